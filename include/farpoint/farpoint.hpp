@@ -1,0 +1,14 @@
+#pragma once
+
+// The upper floor. The thin layer is <farpoint/ucp.hpp>.
+
+#include "farpoint/base/error.hpp"
+#include "farpoint/base/log.hpp"
+#include "farpoint/node/batch.hpp"
+#include "farpoint/node/endpoint.hpp"
+#include "farpoint/node/failover.hpp"
+#include "farpoint/node/node.hpp"
+#include "farpoint/node/segment.hpp"
+#include "farpoint/transfer/limits.hpp"
+#include "farpoint/transfer/request.hpp"
+#include "farpoint/transfer/types.hpp"

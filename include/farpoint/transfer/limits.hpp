@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstddef>
+
+/// Input past one of these is refused at once with `too_large`.
+namespace farpoint::limits {
+
+inline constexpr std::size_t name_size = 255;
+inline constexpr std::size_t metadata_size = std::size_t{128} << 10U;
+inline constexpr std::size_t notification_size = std::size_t{4} << 20U;
+inline constexpr std::size_t batch_blocks = std::size_t{1} << 24U;
+
+}  // namespace farpoint::limits

@@ -1,0 +1,59 @@
+# Each folder adds to these. UCX's headers are given to lib/ucp alone.
+lib_sources = []
+lib_args = ['-DFARPOINT_VERSION="@0@"'.format(meson.project_version())]
+lib_deps = [threads_dep, spdlog_dep, json_dep]
+ucp_sources = []
+ucp_deps = [ucx_dep]
+
+subdir('base')
+subdir('ucp')
+subdir('topology')
+subdir('rendezvous')
+subdir('transfer')
+subdir('node')
+
+thin_layer = static_library(
+  'thin_layer', ucp_sources,
+  include_directories: private_includes,
+  dependencies: [threads_dep, spdlog_dep, ucp_deps],
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+)
+
+link_deps = lib_deps
+foreach dep : ucp_deps
+  link_deps += dep.partial_dependency(link_args: true, links: true)
+endforeach
+
+libfarpoint = both_libraries(
+  'farpoint', lib_sources,
+  cpp_args: lib_args,
+  include_directories: private_includes,
+  link_whole: thin_layer,
+  dependencies: link_deps,
+  gnu_symbol_visibility: 'inlineshidden',
+  version: meson.project_version(),
+  install: true,
+)
+
+farpoint_dep = declare_dependency(
+  include_directories: public_includes,
+  link_with: libfarpoint.get_shared_lib(),
+  dependencies: threads_dep,
+)
+meson.override_dependency('farpoint', farpoint_dep)
+
+# For the command and the tests, which also use what the shared library hides.
+internal_dep = declare_dependency(
+  include_directories: private_includes,
+  link_with: libfarpoint.get_static_lib(),
+  dependencies: link_deps,
+)
+
+install_subdir(meson.project_source_root() / 'include/farpoint', install_dir: get_option('includedir'))
+import('pkgconfig').generate(
+  libfarpoint.get_shared_lib(),
+  name: 'farpoint',
+  description: 'Put, get and flush between processes, over UCX',
+  requires: 'ucx',
+)

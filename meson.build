@@ -1,0 +1,26 @@
+project(
+  'farpoint', 'cpp', 'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>=1.0.0',
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'optimization=2', 'warning_level=2'],
+)
+
+cpp = meson.get_compiler('cpp')
+threads_dep = dependency('threads')
+ucx_dep = dependency('ucx', version: '>=1.13', include_type: 'system')
+hwloc_dep = dependency('hwloc', version: '>=2.0')
+spdlog_dep = dependency('spdlog', include_type: 'system')
+json_dep = dependency('nlohmann_json', include_type: 'system')
+zlib_dep = dependency('zlib')
+
+public_includes = include_directories('include')
+private_includes = include_directories('include', 'lib')
+
+subdir('lib')
+subdir('tools')
+if get_option('tests').allowed()
+  subdir('examples')
+  subdir('bench')
+  subdir('test')
+endif
