@@ -1,0 +1,17 @@
+cli11_dep = dependency('CLI11', include_type: 'system')
+
+# Shared with the benchmarks.
+command_line_dep = declare_dependency(
+  include_directories: include_directories('.'),
+  link_with: static_library(
+    'command_line', 'command.cpp', 'signals.cpp',
+    cpp_args: '-DFARPOINT_VERSION="@0@"'.format(meson.project_version()),
+    include_directories: private_includes,
+    dependencies: [cli11_dep, spdlog_dep],
+  ),
+  dependencies: internal_dep,
+)
+
+tool_sources = files('main.cpp')
+
+farpoint_exe = executable('farpoint', tool_sources, dependencies: command_line_dep, install: true)

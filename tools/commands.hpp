@@ -1,0 +1,9 @@
+#pragma once
+
+#include "command.hpp"
+
+namespace farpoint::tools {
+
+// Each is in the file of its name, and in main's table.
+
+}  // namespace farpoint::tools
