@@ -1,0 +1,150 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <type_traits>
+#include <utility>
+
+#include "farpoint/base/api.hpp"
+#include "farpoint/base/error.hpp"
+
+// What UCP's handles point to: `ucp_ep_h` is `ucp_ep*`.
+struct ucp_conn_request;
+struct ucp_context;
+struct ucp_ep;
+struct ucp_listener;
+struct ucp_mem;
+struct ucp_recv_desc;
+struct ucp_rkey;
+struct ucp_worker;
+
+namespace farpoint::ucp {
+
+namespace detail {
+struct Access;
+struct ContextState;
+struct EndpointState;
+struct KeyState;
+struct ListenerState;
+struct MemoryState;
+struct Operation;
+struct WorkerState;
+}  // namespace detail
+
+/// Where an operation stands: done, pending or failed. It fits a register.
+class Status {
+ public:
+  constexpr Status() = default;
+  constexpr Status(errc code) : value_(static_cast<int>(code)) {}
+  static constexpr Status in_progress() { return static_cast<errc>(-1); }
+
+  /// Finished without an error.
+  constexpr bool ok() const { return value_ == 0; }
+  constexpr bool pending() const { return value_ < 0; }
+  constexpr bool failed() const { return value_ > 0; }
+  /// Empty unless `failed()`.
+  std::error_code error() const {
+    return failed() ? make_error_code(static_cast<errc>(value_)) : std::error_code();
+  }
+  friend constexpr bool operator==(Status, Status) = default;
+
+ private:
+  int value_ = 0;
+};
+
+/// The cheapest way to learn of an operation's end: derive from it, and pass it to the call.
+///
+/// `on_done` runs exactly once for each call that returned a pending Status, never for another,
+/// and never before that call has returned. One Completion may serve many operations at a time.
+/// It runs inside UCX, from `progress`, a `close` or the worker's destruction. It may post and
+/// close, but not wait or throw.
+struct Completion {
+  void (*on_done)(Completion& self, Status status) = nullptr;
+};
+
+enum class MemoryType {
+  detect,  ///< UCX finds out, which costs a look-up where it has device support.
+  host,
+  cuda,
+  cuda_managed,
+  rocm,
+  rocm_managed,
+};
+
+FARPOINT_API std::string_view to_string(MemoryType type);
+
+/// A view of contiguous bytes or of an iov list. Both are borrowed until the operation ends.
+template <class Byte>
+class BasicBuffer {
+ public:
+  BasicBuffer() = default;
+
+  template <std::convertible_to<std::span<Byte>> Bytes>
+  BasicBuffer(Bytes&& bytes, MemoryType type = MemoryType::detect) : type_(type) {
+    const std::span<Byte> view = std::forward<Bytes>(bytes);
+    data_ = view.data();
+    count_ = view.size();
+  }
+
+  template <std::convertible_to<std::span<const iovec>> Pieces>
+  BasicBuffer(Pieces&& pieces, MemoryType type = MemoryType::detect) : type_(type), iov_(true) {
+    const std::span<const iovec> view = std::forward<Pieces>(pieces);
+    data_ = view.data();
+    count_ = view.size();
+  }
+
+ private:
+  friend detail::Access;
+  const void* data_ = nullptr;
+  std::size_t count_ = 0;
+  MemoryType type_ = MemoryType::detect;
+  bool iov_ = false;
+};
+
+using Buffer = BasicBuffer<std::byte>;
+using ConstBuffer = BasicBuffer<const std::byte>;
+
+using Tag = std::uint64_t;
+
+/// The mask under which a tag matches only itself.
+inline constexpr Tag exact_tag = ~Tag{0};
+
+struct TagInfo {
+  Tag tag = 0;  ///< As the sender gave it.
+  std::size_t size = 0;
+};
+
+enum class AtomicOp { add, swap, compare_swap, bit_and, bit_or, bit_xor };
+
+struct Atomic {
+  AtomicOp op = AtomicOp::add;
+  std::uint64_t operand = 0;   ///< For `compare_swap`, the new value.
+  std::uint64_t expected = 0;  ///< For `compare_swap` alone.
+  std::size_t size = 8;        ///< In bytes: 4 or 8.
+};
+
+/// How an active message's payload travels.
+enum class Protocol {
+  automatic,   ///< By its size.
+  eager,       ///< With the header, so the handler sees it.
+  rendezvous,  ///< When the handler asks for it, straight into its buffer.
+};
+
+struct ActiveOptions {
+  Protocol protocol = Protocol::automatic;
+  bool allow_reply = false;  ///< Lets the handler use `ActiveMessage::reply`.
+};
+
+struct SocketAddress {
+  std::string host;  ///< An IPv4 or IPv6 address, or a name to look up.
+  std::uint16_t port = 0;
+};
+
+}  // namespace farpoint::ucp
