@@ -67,7 +67,8 @@ class FARPOINT_API Store {
   virtual Listing list(std::string_view prefix) = 0;
 
   /// True once a key under `prefix` may have been written, erased or expired after the listing
-  /// that gave `since`: list again to see. False at the deadline, or soon after `stop`.
+  /// of that prefix that gave `since`: list again to see. A key that came and went meanwhile may go
+  /// unnoticed. False at the deadline, or soon after `stop`.
   virtual bool wait(std::string_view prefix, Revision since, Deadline deadline,
                     std::stop_token stop) = 0;
 

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+namespace farpoint {
+
+/// Serves the store at `url` (`http://HOST:PORT/JOB`) for as long as the result lives.
+std::shared_ptr<void> embed_server(std::string_view url, std::string_view token, bool insecure);
+
+}  // namespace farpoint

@@ -1,0 +1,96 @@
+#include "rendezvous/file/leases.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <charconv>
+
+#include "rendezvous/file/files.hpp"
+#include "rendezvous/file/records.hpp"
+
+namespace farpoint::rendezvous {
+namespace {
+
+// Zero for any name that `id_name` did not make.
+std::uint64_t parse_id(std::string_view name) {
+  std::uint64_t id = 0;
+  std::from_chars(name.data(), name.data() + name.size(), id, 16);
+  return id_name(id) == name ? id : 0;
+}
+
+bool extend(const std::string& term, Duration ttl) {
+  const Duration end = WallClock::now().time_since_epoch() + ttl;
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(end);
+  const timespec time{seconds.count(), (end - seconds).count()};
+  const std::array times{time, time};
+  return files::won(utimensat(AT_FDCWD, term.c_str(), times.data(), 0), "renew", term);
+}
+
+}  // namespace
+
+std::string LeaseFiles::path_of(Lease lease) const { return root_ + "/leases/" + id_name(lease); }
+
+std::optional<Store::Lease> LeaseFiles::grant(Duration ttl) const {
+  const Lease lease = random_id();
+  // Made aside, since a sweep takes a lease without a term for one that has ended.
+  const std::string staged = root_ + "/work/" + id_name(lease);
+  if (files::make_directory(staged) &&
+      files::write(staged + "/term", id_name(static_cast<std::uint64_t>(ttl.count()))) &&
+      extend(staged + "/term", ttl) && files::rename(staged, path_of(lease))) {
+    return lease;
+  }
+  files::remove(staged);
+  return std::nullopt;
+}
+
+bool LeaseFiles::renew(Lease lease) const {
+  const std::string term = path_of(lease) + "/term";
+  const auto ttl = files::read(term, id_name(0).size());
+  return ttl && end_of(lease) && extend(term, Duration(parse_id(*ttl)));
+}
+
+std::optional<WallClock::time_point> LeaseFiles::end_of(Lease lease) const {
+  const std::string term = path_of(lease) + "/term";
+  // Read first, so that a pause in this process cannot end a lease that was renewed meanwhile.
+  const WallClock::time_point now = WallClock::now();
+  // Opening makes NFS fetch the attributes anew, which stat alone does not.
+  const Fd file = files::open(term, O_RDONLY);
+  struct stat status {};
+  if (!file || !files::won(fstat(file.get(), &status), "read", term)) return std::nullopt;
+  const WallClock::time_point end(std::chrono::seconds(status.st_mtim.tv_sec) +
+                                  Duration(status.st_mtim.tv_nsec));
+  if (end > now) return end;
+  files::remove(term);
+  return std::nullopt;
+}
+
+bool LeaseFiles::attach(Lease lease, Store::Revision revision, std::string_view key) const {
+  return end_of(lease) && files::write(path_of(lease) + '/' + id_name(revision), key);
+}
+
+void LeaseFiles::detach(Lease lease, Store::Revision revision) const {
+  files::remove(path_of(lease) + '/' + id_name(revision));
+}
+
+void LeaseFiles::revoke(Lease lease, const Erase& erase) const {
+  const std::string directory = path_of(lease) + '/';
+  files::won(unlink((directory + "term").c_str()), "remove the term of", directory);
+  for (const std::string& name : files::names(directory)) {
+    const auto key = files::read(directory + name, Store::max_key_size);
+    if (key) erase(*key, parse_id(name));
+    files::remove(directory + name);
+  }
+  rmdir(directory.c_str());
+}
+
+std::vector<Store::Lease> LeaseFiles::all() const {
+  std::vector<Lease> leases;
+  for (const std::string& name : files::names(root_ + "/leases")) {
+    if (const Lease lease = parse_id(name); lease != 0) leases.push_back(lease);
+  }
+  return leases;
+}
+
+}  // namespace farpoint::rendezvous

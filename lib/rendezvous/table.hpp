@@ -1,0 +1,64 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "farpoint/rendezvous/store.hpp"
+
+namespace farpoint::rendezvous {
+
+/// A store's state in memory, for `mem://` and the server. It has no lock and no thread: its owner
+/// calls `expire` before anything else, and again at `next_expiry`.
+class Table {
+ public:
+  using Revision = Store::Revision;
+  using Lease = Store::Lease;
+
+  /// `changed` is called with each key that is written, erased or expired.
+  explicit Table(std::function<void(std::string_view key)> changed);
+
+  Lease grant(Duration ttl);
+  bool renew(Lease lease);
+  void revoke(Lease lease);
+  bool has_lease(Lease lease) const { return leases_.contains(lease); }
+
+  void expire();
+  Deadline next_expiry() const;
+
+  /// Writes if the key is at `expected`, where nothing means absent. The lease must exist.
+  std::optional<Revision> put(std::string_view key, std::string_view value, Lease lease,
+                              std::optional<Revision> expected);
+  bool erase(std::string_view key, Revision expected);
+
+  std::optional<Store::Entry> get(std::string_view key) const;
+  Store::Listing list(std::string_view prefix) const;
+  /// Also true for a revision that is too old to tell, or is not this table's.
+  bool changed_since(std::string_view prefix, Revision since) const;
+
+ private:
+  struct Record {
+    std::string value;
+    Revision revision = 0;
+    Lease lease = 0;
+  };
+  struct Term {
+    Duration ttl{};
+    Deadline end{};
+    std::set<std::string_view> keys{};  // Views of the keys of records_.
+  };
+  using Records = std::map<std::string, Record, std::less<>>;
+
+  void remove(Records::iterator record);
+  Revision note_change(std::string_view key);
+
+  std::function<void(std::string_view)> changed_;
+  Records records_;
+  std::unordered_map<Lease, Term> leases_;
+  std::set<std::pair<Deadline, Lease>> ends_;
+  Revision revision_;
+  std::deque<std::string> history_;  // The keys of the latest revisions, oldest first.
+};
+
+}  // namespace farpoint::rendezvous
