@@ -1,0 +1,29 @@
+catch_dep = dependency('catch2', version: '>=2.13', required: get_option('tests'), include_type: 'system')
+if not catch_dep.found()
+  subdir_done()
+endif
+
+subdir('support')
+
+# Each folder becomes the executable test_<folder>. Its meson.build adds to `test_sources` and,
+# where needed, to `test_deps`, `test_args` (for the compiler) and `test_depends` (other targets).
+foreach folder : ['base', 'ucp', 'topology', 'rendezvous', 'directory', 'node', 'faults', 'tools']
+  test_sources = []
+  test_deps = folder == 'ucp' ? ucp_deps : []
+  test_args = []
+  test_depends = []
+  subdir(folder)
+  if test_sources.length() > 0
+    test(
+      folder,
+      executable(
+        'test_' + folder, test_sources,
+        cpp_args: test_args,
+        dependencies: [support_dep, test_deps],
+        override_options: ['optimization=0'],
+      ),
+      depends: test_depends,
+      timeout: 0,  # Each test has its own watchdog.
+    )
+  endif
+endforeach

@@ -1,0 +1,45 @@
+// What the files of test/support share. Tests do not include it.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace farpoint::test::harness {
+
+// A process that outlasts this one by a moment, to end its children and remove its files.
+void start_janitor();
+/// False in a peer, whose children stay in its own process group.
+bool has_janitor();
+void watch_group(pid_t group);
+void forget_group(pid_t group);
+const std::string& temp_root();
+
+// Failures from other processes and threads collect in one file that every peer inherits.
+int failure_descriptor();
+void report_failure(const std::string& text);
+std::string take_failures();
+/// Hands the collected failures to Catch2, when called on its thread.
+void raise_failures();
+int run_role(const std::vector<std::string>& arguments);
+
+// One result for each test, or each row of a test, appended to FARPOINT_TEST_RESULTS.
+/// A later one overrides an earlier one.
+enum class Outcome { passed, cannot, skipped, failed };
+void begin_test(const std::string& name);
+/// Catch2 runs a test's body once for each section.
+void begin_pass();
+void begin_row(const std::string& floor, const std::string& feature, const std::string& row);
+void begin_matrix();
+void mark(Outcome outcome, const std::string& reason = {});
+void end_test();
+bool row_required();
+bool any_failed();
+
+/// Pairs of transport and device, as UCX names them.
+std::vector<std::pair<std::string, std::string>> ucx_resources();
+const char* source_directory();
+
+}  // namespace farpoint::test::harness

@@ -1,0 +1,28 @@
+catch_args = ['-DCATCH_CONFIG_FAST_COMPILE']
+if catch_dep.version().version_compare('>=3')
+  catch_args = ['-DFARPOINT_CATCH3']
+endif
+catch_dep = declare_dependency(compile_args: catch_args, dependencies: catch_dep)
+
+# The few files whose flags depend on the build, apart so that the compiler cache serves the rest.
+support_probe = static_library(
+  'support_probe', 'probe.cpp',
+  cpp_args: '-DFARPOINT_SOURCE_DIR="@0@"'.format(meson.project_source_root()),
+  include_directories: include_directories('..'),
+  dependencies: ucx_dep,
+)
+
+support = static_library(
+  'support',
+  files('channel.cpp', 'janitor.cpp', 'main.cpp', 'matrix.cpp', 'network.cpp',
+        'peer.cpp', 'process.cpp', 'results.cpp', 'util.cpp'),
+  include_directories: [private_includes, include_directories('..')],
+  dependencies: [catch_dep, threads_dep],
+  override_options: ['optimization=0'],
+)
+
+support_dep = declare_dependency(
+  include_directories: include_directories('..'),
+  link_with: [support, support_probe],
+  dependencies: [catch_dep, internal_dep],
+)
