@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string_view>
+
+namespace farpoint::detail {
+
+/// Throws `too_large` or `invalid_argument` unless `name` is 1 to 255 bytes of UTF-8. `kind` says
+/// in the message what it names: "node", "segment" or "barrier".
+void check_name(std::string_view kind, std::string_view name);
+
+}  // namespace farpoint::detail
