@@ -63,12 +63,14 @@ class FARPOINT_API RequestBase {
     std::swap(operation_, other.operation_);
     std::swap(outcome_, other.outcome_);
     std::swap(what_, other.what_);
+    std::swap(why_, other.why_);
     owner_.swap(other.owner_);
   }
 
   Operation* operation_ = nullptr;
   Outcome outcome_;
   const char* what_ = "an empty request";
+  const char* why_ = nullptr;  // Set when the call was refused before it reached UCX.
   std::shared_ptr<void> owner_;  // While pending: the endpoint or the worker.
 };
 

@@ -1,0 +1,168 @@
+// Active messages.
+
+#include "ucp/post.hpp"
+
+namespace farpoint::ucp {
+namespace {
+
+using detail::Access;
+using detail::ActiveSlot;
+using detail::EndpointState;
+using detail::Operation;
+using detail::Pin;
+using detail::Sink;
+using detail::WorkerState;
+
+constexpr unsigned max_id = 0xffff;
+
+struct Outgoing {
+  unsigned id;
+  std::span<const std::byte> header;
+  const ConstBuffer& payload;
+  ActiveOptions options;
+};
+
+std::uint32_t send_flags(ActiveOptions options) {
+  std::uint32_t flags = options.allow_reply ? UCP_AM_SEND_FLAG_REPLY : 0;
+  if (options.protocol == Protocol::eager) flags |= UCP_AM_SEND_FLAG_EAGER;
+  if (options.protocol == Protocol::rendezvous) flags |= UCP_AM_SEND_FLAG_RNDV;
+  return flags;
+}
+
+/// Under a Pin, since the handler runs inside the call when a worker sends to itself.
+[[gnu::always_inline]] inline Status send_on(WorkerState& worker, ucp_ep_h native,
+                                             EndpointState* endpoint, const Outgoing& message,
+                                             Sink sink) {
+  const Status admitted =
+      admit(worker, &Features::active_messages, Access::type(message.payload), sink);
+  if (!admitted.ok()) return admitted;
+  if (message.id > max_id) return sink.refuse(errc::invalid_argument, "ids go up to 65535");
+  if (message.header.size() > worker.max_active_header) {
+    return sink.refuse(errc::too_large, "the header is longer than `max_active_header()`");
+  }
+  return post(worker, {.endpoint = endpoint}, sink, [&](ucp_request_param_t& param, Operation&) {
+    detail::describe(param, message.payload);
+    detail::set_flags(param, send_flags(message.options));
+    return enter_ucx(worker, [&] {
+      return ucp_am_send_nbx(native, message.id, message.header.data(), message.header.size(),
+                             Access::data(message.payload), Access::count(message.payload), &param);
+    });
+  });
+}
+
+[[gnu::always_inline]] inline Status send_to(EndpointState& endpoint, const Outgoing& message,
+                                             Sink sink) {
+  const Pin pin(*endpoint.worker);
+  if (!endpoint.status.ok()) return sink.refuse(endpoint.status, nullptr);
+  return send_on(*endpoint.worker, endpoint.native, &endpoint, message, sink);
+}
+
+std::size_t capacity(const Buffer& buffer) {
+  if (!Access::is_iov(buffer)) return Access::count(buffer);
+  std::size_t total = 0;
+  const std::span pieces(static_cast<const iovec*>(Access::data(buffer)), Access::count(buffer));
+  for (const iovec& piece : pieces) total += piece.iov_len;
+  return total;
+}
+
+}  // namespace
+
+ucs_status_t Access::deliver(void* slot, const void* header, std::size_t header_size, void* data,
+                             std::size_t size, const ucp_am_recv_param_t* param) {
+  const ActiveSlot& receiver = *static_cast<const ActiveSlot*>(slot);
+  if (!receiver.handler) return UCS_OK;
+  ActiveMessage message;
+  message.worker_ = receiver.worker;
+  message.header_ = {static_cast<const std::byte*>(header), header_size};
+  message.size_ = size;
+  if ((param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0) {
+    message.descriptor_ = data;
+  } else {
+    message.payload_ = {static_cast<const std::byte*>(data), size};
+  }
+  if ((param->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) != 0) message.sender_ = param->reply_ep;
+  try {
+    receiver.handler(message);
+  } catch (...) {
+    report_exception("an active message handler");
+  }
+  return UCS_OK;
+}
+
+void Worker::on_active_message(unsigned id, ActiveHandler handler) const {
+  WorkerState& worker = require(state_, "Worker");
+  if (!worker.features.active_messages) {
+    throw make_error(errc::unsupported, "cannot handle active messages: {}", detail::feature_off);
+  }
+  if (id > max_id) {
+    throw make_error(errc::invalid_argument, "active message ids go up to 65535, not {}", id);
+  }
+  // A removed handler stays registered as an empty one: UCX does not check for a missing callback
+  // on every path.
+  auto slot = std::make_shared<ActiveSlot>(ActiveSlot{&worker, std::move(handler)});
+  ucp_am_handler_param_t param{};
+  param.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                     UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
+  param.id = id;
+  param.flags = UCP_AM_FLAG_WHOLE_MSG;
+  param.cb = Access::deliver;
+  param.arg = slot.get();
+
+  const detail::Lock lock(worker);
+  const detail::Complaints replacing(detail::Complaints::Warnings::hide);
+  const ucs_status_t status = ucp_worker_set_am_recv_handler(worker.native, &param);
+  if (status != UCS_OK) throw detail::ucx_error(status, "cannot set a handler", replacing.text());
+  slot.swap(worker.handlers[id]);
+  // The old handler may be the caller.
+  if (slot && worker.inside_ucx != 0) worker.defer([retired = std::move(slot)] {});
+}
+
+Request<> Endpoint::send_active(unsigned id, std::span<const std::byte> header,
+                                const ConstBuffer& payload, ActiveOptions options) const {
+  // A copy, since a handler that the send runs may drop this handle.
+  return as_request<void>("an active message", std::shared_ptr(state_),
+                          [&](EndpointState& endpoint, Sink sink) {
+                            send_to(endpoint, {id, header, payload, options}, sink);
+                          });
+}
+
+Status Endpoint::send_active(unsigned id, std::span<const std::byte> header,
+                             const ConstBuffer& payload, ActiveOptions options,
+                             Completion& completion) const noexcept {
+  if (!state_) return errc::closed;
+  return send_to(*state_, {id, header, payload, options}, {.completion = &completion});
+}
+
+Request<> ActiveMessage::reply(unsigned id, std::span<const std::byte> header,
+                               const ConstBuffer& payload, ActiveOptions options) {
+  return as_request<void>("a reply", worker_->self.lock(), [&](WorkerState& worker, Sink sink) {
+    if (sender_ == nullptr) {
+      sink.refuse(errc::invalid_argument, "the message was sent without `allow_reply`");
+    } else {
+      send_on(worker, sender_, nullptr, {id, header, payload, options}, sink);
+    }
+  });
+}
+
+Request<std::size_t> ActiveMessage::recv(const Buffer& buffer) {
+  const auto start = [&](WorkerState& worker, Sink sink) {
+    if (!rendezvous()) {
+      return sink.refuse(errc::invalid_argument, "an eager message is already in `payload()`");
+    }
+    if (taken_) return sink.refuse(errc::invalid_argument, "the payload was already received");
+    if (capacity(buffer) < size_) return sink.refuse(errc::truncated, nullptr);  // UCX overruns it.
+    const Status admitted = admit(worker, &Features::active_messages, Access::type(buffer), sink);
+    if (!admitted.ok()) return admitted;
+    taken_ = true;
+    return post(worker, {}, sink, [&](ucp_request_param_t& param, Operation& operation) {
+      detail::describe(param, buffer);
+      param.cb.recv_am = detail::on_bytes;
+      operation.outcome.value = size_;
+      return ucp_am_recv_data_nbx(worker.native, descriptor_, Access::data(buffer),
+                                  Access::count(buffer), &param);
+    });
+  };
+  return as_request<std::size_t>("an active message's receive", worker_->self.lock(), start);
+}
+
+}  // namespace farpoint::ucp

@@ -1,0 +1,180 @@
+// Connecting, failing and closing.
+
+#include "farpoint/ucp/endpoint.hpp"
+
+#include "base/log.hpp"
+#include "ucp/post.hpp"
+
+namespace farpoint::ucp {
+namespace {
+
+using detail::EndpointState;
+using detail::Lock;
+using detail::Operation;
+using detail::Pin;
+using detail::Sink;
+using detail::WorkerState;
+
+void on_failure(void* argument, ucp_ep_h /*native*/, ucs_status_t status) {
+  auto* endpoint = static_cast<EndpointState*>(argument);
+  if (!endpoint->status.ok()) return;
+  log::debug("an endpoint failed: {}", ucs_status_string(status));
+  const errc code = detail::to_errc(status);
+  // For a connection that broke, tcp and verbs may give no better than an I/O error.
+  endpoint->status = code == errc::io_error || code == errc::timed_out ? errc::peer_lost : code;
+  ++endpoint->users;
+  endpoint->worker->defer([endpoint, error = endpoint->status.error()] {
+    std::function<void(std::error_code)> handler;
+    {
+      const Lock lock(*endpoint->worker);
+      handler.swap(endpoint->on_error);
+      endpoint->release();
+    }
+    if (handler) handler(error);
+  });
+}
+
+/// Under a Pin, outside UCX.
+void* close_native(EndpointState& endpoint, ucp_request_param_t& param) {
+  detail::set_flags(param, endpoint.forced ? UCP_EP_CLOSE_FLAG_FORCE : 0);
+  return enter_ucx(*endpoint.worker, [&] {
+    return ucp_ep_close_nbx(std::exchange(endpoint.native, nullptr), &param);
+  });
+}
+
+/// A transport may still be using the endpoint from which it called back.
+Status close_later(EndpointState& endpoint, Sink sink) {
+  WorkerState& worker = *endpoint.worker;
+  Operation& closing = worker.acquire();
+  closing.outcome.status = Status::in_progress();
+  track(closing, {}, sink);
+  ++endpoint.users;
+  worker.defer([&worker, &endpoint, &closing] {
+    const Pin pin(worker);
+    Status status = errc::cancelled;
+    if (worker.native != nullptr) {
+      status = submit(closing, [&](ucp_request_param_t& param, Operation&) {
+        return close_native(endpoint, param);
+      });
+    }
+    endpoint.release();
+    if (status.pending()) return;
+    enter_ucx(worker, [&] {
+      worker.finish(closing, status);
+      return 0;
+    });
+  });
+  return Status::in_progress();
+}
+
+Status close_endpoint(EndpointState& endpoint, CloseMode mode, Sink sink) {
+  std::function<void(std::error_code)> handler;  // What it captured is dropped after the lock.
+  WorkerState& worker = *endpoint.worker;
+  const Pin pin(worker);
+  const Status before = endpoint.status;
+  if (before == errc::closed) return sink.refuse({}, nullptr);
+  if (mode == CloseMode::force && !endpoint.handles_errors) {
+    return sink.refuse(errc::unsupported, "UCX forces a close only with ErrorHandling::peer");
+  }
+  handler.swap(endpoint.on_error);
+  endpoint.status = errc::closed;
+  endpoint.forced = endpoint.handles_errors && (mode == CloseMode::force || before.failed());
+
+  // A failed endpoint is released all the same, but it cannot deliver what was posted.
+  const bool undelivered = mode == CloseMode::graceful && before.failed();
+  const Sink told = undelivered ? Sink{} : sink;
+  Status status;
+  if (worker.inside_ucx != 0) {
+    status = close_later(endpoint, told);
+  } else {
+    status = post(worker, {}, told, [&](ucp_request_param_t& param, Operation&) {
+      ++endpoint.users;  // A Completion may drop the last handle.
+      void* const request = close_native(endpoint, param);
+      endpoint.release();
+      return request;
+    });
+    worker.wake();
+  }
+  return undelivered ? sink.refuse(before, nullptr) : status;
+}
+
+Status flush_endpoint(EndpointState& endpoint, Sink sink) {
+  const Lock lock(*endpoint.worker);
+  if (!endpoint.status.ok()) return sink.refuse(endpoint.status, nullptr);
+  return post(*endpoint.worker, {.endpoint = &endpoint}, sink,
+              [&](ucp_request_param_t& param, Operation&) {
+                return ucp_ep_flush_nbx(endpoint.native, &param);
+              });
+}
+
+}  // namespace
+
+Endpoint detail::make_endpoint(const std::shared_ptr<WorkerState>& worker, ucp_ep_params_t params,
+                               EndpointOptions options, std::string_view what) {
+  auto endpoint = std::make_unique<EndpointState>();
+  endpoint->worker = &require(worker, "Worker");
+  endpoint->handles_errors = options.error_handling == ErrorHandling::peer;
+  endpoint->on_error = std::move(options.on_error);
+
+  // Even without error handling there must be a handler, or a failure of CMA aborts.
+  params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+  params.err_mode =
+      endpoint->handles_errors ? UCP_ERR_HANDLING_MODE_PEER : UCP_ERR_HANDLING_MODE_NONE;
+  params.err_handler = {.cb = on_failure, .arg = endpoint.get()};
+  params.name = options.name.c_str();
+  if (!options.name.empty()) params.field_mask |= UCP_EP_PARAM_FIELD_NAME;
+  {
+    const Lock lock(*worker);
+    set_up(what, [&] { return ucp_ep_create(worker->native, &params, &endpoint->native); });
+    worker->wake();
+  }
+
+  Endpoint handle;
+  Access::state(handle).reset(endpoint.release(), [worker](EndpointState* dropped) {
+    close_endpoint(*dropped, dropped->handles_errors ? CloseMode::force : CloseMode::graceful, {});
+    const Lock lock(*worker);
+    dropped->release();
+  });
+  return handle;
+}
+
+Endpoint::Endpoint(const Worker& worker, std::span<const std::byte> address,
+                   EndpointOptions options) {
+  if (address.empty()) throw Error(errc::invalid_argument, "cannot connect to an empty address");
+  ucp_ep_params_t params{};
+  params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+  params.address = reinterpret_cast<const ucp_address_t*>(address.data());
+  *this = make_endpoint(detail::Access::state(worker), params, std::move(options),
+                        "cannot connect to a worker");
+}
+
+Status Endpoint::status() const noexcept {
+  if (!state_) return errc::closed;
+  const Lock lock(*state_->worker);
+  return state_->status;
+}
+
+ucp_ep* Endpoint::native() const {
+  if (!state_) return nullptr;
+  const Lock lock(*state_->worker);
+  return state_->status == errc::closed ? nullptr : state_->native;
+}
+
+Request<> Endpoint::flush() const { return as_request<void>("a flush", state_, flush_endpoint); }
+
+Status Endpoint::flush(Completion& completion) const noexcept {
+  return state_ ? flush_endpoint(*state_, {.completion = &completion}) : errc::closed;
+}
+
+Request<> Endpoint::close(CloseMode mode) const {
+  // A copy, since a Completion that the close runs may drop this handle.
+  return as_request<void>("a close", std::shared_ptr(state_), [&](EndpointState& state, Sink sink) {
+    close_endpoint(state, mode, sink);
+  });
+}
+
+Status Endpoint::close(CloseMode mode, Completion& completion) const noexcept {
+  return state_ ? close_endpoint(*state_, mode, {.completion = &completion}) : errc::closed;
+}
+
+}  // namespace farpoint::ucp

@@ -1,0 +1,69 @@
+#include "ucp/errors.hpp"
+
+#include <sys/resource.h>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+
+namespace farpoint::ucp::detail {
+
+errc to_errc(ucs_status_t status) {
+  switch (status) {
+    case UCS_ERR_CANCELED:
+      return errc::cancelled;
+    case UCS_ERR_MESSAGE_TRUNCATED:
+      return errc::truncated;
+    case UCS_ERR_CONNECTION_RESET:
+    case UCS_ERR_ENDPOINT_TIMEOUT:
+      return errc::peer_lost;
+    case UCS_ERR_UNREACHABLE:
+    case UCS_ERR_NOT_CONNECTED:
+    case UCS_ERR_REJECTED:
+      return errc::unreachable;
+    case UCS_ERR_TIMED_OUT:
+      return errc::timed_out;
+    case UCS_ERR_INVALID_PARAM:
+    case UCS_ERR_INVALID_ADDR:
+      return errc::invalid_argument;
+    case UCS_ERR_UNSUPPORTED:
+    case UCS_ERR_NOT_IMPLEMENTED:
+      return errc::unsupported;
+    case UCS_ERR_NO_MEMORY:
+    case UCS_ERR_NO_RESOURCE:
+    case UCS_ERR_EXCEEDS_LIMIT:
+      return errc::resource_limit;
+    case UCS_ERR_NO_DEVICE:
+    case UCS_ERR_NO_ELEM:
+      return errc::not_found;
+    case UCS_ERR_BUSY:
+      return errc::name_taken;
+    case UCS_ERR_OUT_OF_RANGE:
+      return errc::out_of_bounds;
+    default:
+      return UCS_IS_LINK_ERROR(status) || UCS_IS_ENDPOINT_ERROR(status) ? errc::peer_lost
+                                                                        : errc::io_error;
+  }
+}
+
+Error ucx_error(ucs_status_t status, std::string_view what, std::string_view complaints) {
+  // UCX reports both limits as I/O errors, and tells them apart only in its log.
+  const auto mentions = [&](const char* text) {
+    return complaints.find(text) != std::string_view::npos;
+  };
+  if (mentions("Too many open files")) return system_error(what, EMFILE);
+  rlimit locked{};
+  getrlimit(RLIMIT_MEMLOCK, &locked);
+  if (mentions("locked memory") && locked.rlim_cur != RLIM_INFINITY) {
+    return make_error(errc::resource_limit,
+                      "{}: the limit on locked memory (RLIMIT_MEMLOCK) is {}; raise it with "
+                      "`ulimit -l unlimited`, or `--ulimit memlock=-1` for a container",
+                      what, format_size(locked.rlim_cur));
+  }
+  if (complaints.empty()) {
+    return make_error(to_errc(status), "{}: {}", what, ucs_status_string(status));
+  }
+  return make_error(to_errc(status), "{}: {} (UCX says: {})", what, ucs_status_string(status),
+                    complaints);
+}
+
+}  // namespace farpoint::ucp::detail

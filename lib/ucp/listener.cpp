@@ -1,0 +1,162 @@
+// Both ends of a connection by socket address.
+
+#include "farpoint/ucp/listener.hpp"
+
+#include <netdb.h>
+
+#include <array>
+#include <set>
+
+#include "base/text.hpp"
+#include "ucp/state.hpp"
+
+namespace farpoint::ucp {
+namespace {
+
+using Resolved = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
+
+Resolved resolve(const SocketAddress& address) {
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* found = nullptr;
+  const int error =
+      getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found);
+  if (error != 0) {
+    throw make_error(errc::not_found, "cannot look up the host {}: {}", quote(address.host),
+                     gai_strerror(error));
+  }
+  return {found, freeaddrinfo};
+}
+
+SocketAddress from_native(const sockaddr_storage& address) {
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  if (getnameinfo(reinterpret_cast<const sockaddr*>(&address), sizeof address, host.data(),
+                  host.size(), port.data(), port.size(), NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+    return {};
+  }
+  return {host.data(), static_cast<std::uint16_t>(std::stoul(port.data()))};
+}
+
+}  // namespace
+
+struct detail::ListenerState : std::enable_shared_from_this<ListenerState> {
+  ListenerState() = default;
+  ListenerState(const ListenerState&) = delete;
+  ListenerState& operator=(const ListenerState&) = delete;
+  ~ListenerState() { close(); }
+
+  void close() {
+    const Lock lock(*worker);
+    if (native == nullptr) return;
+    for (ucp_conn_request_h request : waiting) ucp_listener_reject(native, request);
+    waiting.clear();
+    ucp_listener_destroy(std::exchange(native, nullptr));
+  }
+
+  static void on_connection(ucp_conn_request_h request, void* argument) {
+    auto& listener = *static_cast<ListenerState*>(argument);
+    listener.waiting.insert(request);
+    ucp_conn_request_attr_t attributes{};
+    attributes.field_mask = UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR;
+    ucp_conn_request_query(request, &attributes);
+    listener.worker->defer([weak = listener.weak_from_this(), request,
+                            client = from_native(attributes.client_address)] {
+      if (const auto alive = weak.lock()) alive->offer(request, client);
+    });
+  }
+
+  void offer(ucp_conn_request_h request, const SocketAddress& client) {
+    if (const Lock lock(*worker); native == nullptr) return;
+    ConnectionRequest offered;
+    offered.listener_ = shared_from_this();
+    offered.request_ = request;
+    offered.client_ = client;
+    on_request(std::move(offered));
+  }
+
+  std::shared_ptr<WorkerState> worker;
+  ucp_listener_h native = nullptr;
+  SocketAddress address;
+  std::function<void(ConnectionRequest)> on_request;
+  std::set<ucp_conn_request_h> waiting;  // Neither accepted nor rejected.
+};
+
+Endpoint::Endpoint(const Worker& worker, const SocketAddress& address, EndpointOptions options) {
+  const Resolved resolved = resolve(address);
+  ucp_ep_params_t params{};
+  params.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_FLAGS;
+  params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
+  params.sockaddr = {.addr = resolved->ai_addr, .addrlen = resolved->ai_addrlen};
+  *this =
+      make_endpoint(detail::Access::state(worker), params, std::move(options),
+                    fmt::format("cannot connect to {} port {}", quote(address.host), address.port));
+}
+
+Listener::Listener(const Worker& worker, const SocketAddress& address,
+                   std::function<void(ConnectionRequest)> on_request) {
+  const detail::WorkerState& parent = require(detail::Access::state(worker), "Worker");
+  if (!on_request) throw Error(errc::invalid_argument, "a listener needs a handler");
+  const Resolved resolved = resolve(address);
+  state_ = std::make_shared<detail::ListenerState>();
+  state_->worker = detail::Access::state(worker);
+  state_->on_request = std::move(on_request);
+
+  ucp_listener_params_t params{};
+  params.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER;
+  params.sockaddr = {.addr = resolved->ai_addr, .addrlen = resolved->ai_addrlen};
+  params.conn_handler = {.cb = detail::ListenerState::on_connection, .arg = state_.get()};
+  const detail::Lock lock(parent);
+  detail::set_up(fmt::format("cannot listen on {} port {}", quote(address.host), address.port),
+                 [&] { return ucp_listener_create(parent.native, &params, &state_->native); });
+
+  ucp_listener_attr_t attributes{};
+  attributes.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR;
+  detail::set_up("cannot read a listener's port",
+                 [&] { return ucp_listener_query(state_->native, &attributes); });
+  state_->address = from_native(attributes.sockaddr);
+}
+
+SocketAddress Listener::address() const { return require(state_, "Listener").address; }
+
+void Listener::close() const {
+  if (state_) state_->close();
+}
+
+ucp_listener* Listener::native() const {
+  if (!state_) return nullptr;
+  const detail::Lock lock(*state_->worker);
+  return state_->native;
+}
+
+ConnectionRequest& ConnectionRequest::operator=(ConnectionRequest&& other) noexcept {
+  if (this == &other) return *this;
+  reject();
+  listener_ = std::move(other.listener_);
+  request_ = other.request_;
+  client_ = std::move(other.client_);
+  return *this;
+}
+
+Endpoint ConnectionRequest::accept(EndpointOptions options) {
+  const auto listener = std::move(listener_);
+  if (!listener) throw Error(errc::closed, "this connection request has been answered");
+  const detail::Lock lock(*listener->worker);
+  if (listener->waiting.erase(request_) == 0) {
+    throw Error(errc::closed, "cannot accept a client of a listener that was closed");
+  }
+  ucp_ep_params_t params{};
+  params.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
+  params.conn_request = request_;
+  return make_endpoint(listener->worker, params, std::move(options),
+                       fmt::format("cannot accept {} port {}", client_.host, client_.port));
+}
+
+void ConnectionRequest::reject() noexcept {
+  const auto listener = std::move(listener_);
+  if (!listener) return;
+  const detail::Lock lock(*listener->worker);
+  if (listener->waiting.erase(request_) != 0) ucp_listener_reject(listener->native, request_);
+}
+
+}  // namespace farpoint::ucp

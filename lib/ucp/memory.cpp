@@ -1,0 +1,188 @@
+#include "farpoint/ucp/memory.hpp"
+
+#include <array>
+
+#include "base/text.hpp"
+#include "ucp/state.hpp"
+
+namespace farpoint::ucp {
+namespace {
+
+using detail::Access;
+using detail::MemoryState;
+
+struct TypeName {
+  std::string_view name;
+  ucs_memory_type_t native;
+};
+
+// In the order of MemoryType.
+constexpr std::array<TypeName, 6> types{{{"detect", UCS_MEMORY_TYPE_UNKNOWN},
+                                         {"host", UCS_MEMORY_TYPE_HOST},
+                                         {"cuda", UCS_MEMORY_TYPE_CUDA},
+                                         {"cuda_managed", UCS_MEMORY_TYPE_CUDA_MANAGED},
+                                         {"rocm", UCS_MEMORY_TYPE_ROCM},
+                                         {"rocm_managed", UCS_MEMORY_TYPE_ROCM_MANAGED}}};
+
+MemoryType from_native(ucs_memory_type_t native) {
+  for (std::size_t i = 1; i < types.size(); ++i) {
+    if (types[i].native == native) return static_cast<MemoryType>(i);
+  }
+  throw make_error(errc::unsupported, "UCX found {} memory, which Farpoint does not know",
+                   ucs_memory_type_names[native]);
+}
+
+enum class Source { borrowed, read_only, allocated };
+
+ucp_mem_map_params_t map_params(void* data, std::size_t size, const MemoryOptions& options,
+                                Source source) {
+  ucp_mem_map_params_t params{};
+  params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                      UCP_MEM_MAP_PARAM_FIELD_FLAGS;
+  params.address = data;
+  params.length = size;
+  if (source == Source::allocated) params.flags |= UCP_MEM_MAP_ALLOCATE;
+  if (options.on_demand) params.flags |= UCP_MEM_MAP_NONBLOCK;
+  if (source == Source::read_only) {
+    params.field_mask |= UCP_MEM_MAP_PARAM_FIELD_PROT;
+    params.prot = UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_REMOTE_READ;
+  }
+  if (options.type != MemoryType::detect) {
+    params.field_mask |= UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
+    params.memory_type = detail::to_native(options.type);
+  }
+  return params;
+}
+
+std::shared_ptr<MemoryState> map(const Context& context, std::byte* data, std::size_t size,
+                                 const MemoryOptions& options, Source source) {
+  const std::string what = fmt::format(
+      "cannot {} {}", source == Source::allocated ? "allocate" : "register", format_size(size));
+  if (!context.supports(options.type)) {
+    const bool cuda = options.type == MemoryType::cuda || options.type == MemoryType::cuda_managed;
+    throw make_error(errc::unsupported,
+                     "{} of {} memory: UCX {} has no {} support here. It needs a UCX built with "
+                     "it, a GPU, and {}_copy in UCX_TLS if that is set",
+                     what, to_string(options.type), version(), cuda ? "CUDA" : "ROCm",
+                     cuda ? "cuda" : "rocm");
+  }
+  auto state = std::make_shared<MemoryState>();
+  state->context = Access::state(context);
+  const ucp_mem_map_params_t params = map_params(data, size, options, source);
+  const detail::Complaints complaints;
+  ucp_mem_h mapped = nullptr;
+  const ucs_status_t status = ucp_mem_map(context.native(), &params, &mapped);
+  if (source == Source::read_only && status != UCS_OK &&
+      complaints.text().find("Bad address") != std::string::npos) {
+    throw make_error(errc::unsupported,
+                     "{}: UCX {} asks the NIC for write access even to read-only memory; map the "
+                     "file with MAP_PRIVATE and PROT_WRITE",
+                     what, version());
+  }
+  if (status != UCS_OK) throw detail::ucx_error(status, what, complaints.text());
+  state->native = mapped;
+
+  ucp_mem_attr_t attributes{};
+  attributes.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS | UCP_MEM_ATTR_FIELD_MEM_TYPE;
+  ucp_mem_query(mapped, &attributes);
+  // UCX rounds a registration out to pages, so its address is of use only for an allocation.
+  if (source == Source::allocated) data = static_cast<std::byte*>(attributes.address);
+  state->bytes = {data, size};
+  if (options.type != MemoryType::detect) {
+    state->type = options.type;
+  } else if (size != 0) {
+    state->type = from_native(attributes.mem_type);
+  }
+  return state;
+}
+
+}  // namespace
+
+std::string_view to_string(MemoryType type) {
+  return types.at(static_cast<std::size_t>(type)).name;
+}
+
+ucs_memory_type_t detail::to_native(MemoryType type) {
+  return types[static_cast<std::size_t>(type)].native;
+}
+
+MemoryState::~MemoryState() {
+  if (native != nullptr) ucp_mem_unmap(context->native, native);
+}
+
+Memory::Memory(const Context& context, std::span<std::byte> bytes, const MemoryOptions& options)
+    : state_(map(context, bytes.data(), bytes.size(), options, Source::borrowed)) {}
+
+Memory Memory::read_only(const Context& context, std::span<const std::byte> bytes,
+                         const MemoryOptions& options) {
+  Memory memory;
+  memory.state_ =
+      map(context, const_cast<std::byte*>(bytes.data()), bytes.size(), options, Source::read_only);
+  return memory;
+}
+
+Memory Memory::allocate(const Context& context, std::size_t size, const MemoryOptions& options) {
+  Memory memory;
+  memory.state_ = map(context, nullptr, size, options, Source::allocated);
+  return memory;
+}
+
+std::span<std::byte> Memory::bytes() const {
+  return state_ ? state_->bytes : std::span<std::byte>();
+}
+
+std::uint64_t Memory::address() const { return reinterpret_cast<std::uintptr_t>(bytes().data()); }
+
+MemoryType Memory::type() const { return require(state_, "Memory").type; }
+
+std::vector<std::byte> Memory::pack() const {
+  const MemoryState& state = require(state_, "Memory");
+  void* packed = nullptr;
+  std::size_t size = 0;
+  detail::set_up("cannot pack a remote key", [&] {
+    return ucp_rkey_pack(state.context->native, state.native, &packed, &size);
+  });
+  const std::unique_ptr<void, void (*)(void*)> owner(packed, ucp_rkey_buffer_release);
+  const auto* first = static_cast<const std::byte*>(packed);
+  return {first, first + size};
+}
+
+ucp_mem* Memory::native() const { return state_ ? state_->native : nullptr; }
+
+RemoteKey Endpoint::unpack(std::span<const std::byte> packed, RemoteRange range) const {
+  constexpr const char* what = "cannot unpack a remote key";
+  detail::EndpointState& endpoint = require(state_, "Endpoint");
+  if (packed.empty()) throw make_error(errc::invalid_argument, "{}: it is empty", what);
+  const detail::Lock lock(*endpoint.worker);
+  if (!endpoint.status.ok()) {
+    throw make_error(endpoint.status.error(), "{}: the endpoint has ended ({})", what,
+                     endpoint.status.error().message());
+  }
+  auto key = std::make_unique<detail::KeyState>();
+  key->endpoint = &endpoint;
+  key->range = {range.address, std::min(range.size, ~range.address)};
+  detail::set_up(what,
+                 [&] { return ucp_ep_rkey_unpack(endpoint.native, packed.data(), &key->native); });
+  RemoteKey handle;
+  Access::state(handle).reset(key.release(), [parent = state_](detail::KeyState* dropped) {
+    const detail::Lock dropping(*parent->worker);
+    dropped->release();
+  });
+  return handle;
+}
+
+RemoteRange RemoteKey::range() const { return require(state_, "RemoteKey").range; }
+
+std::byte* RemoteKey::local_pointer(std::uint64_t address) const {
+  const detail::KeyState& key = require(state_, "RemoteKey");
+  void* local = nullptr;
+  if (address - key.range.address >= key.range.size ||
+      ucp_rkey_ptr(key.native, address, &local) != UCS_OK) {
+    return nullptr;
+  }
+  return static_cast<std::byte*>(local);
+}
+
+ucp_rkey* RemoteKey::native() const { return state_ ? state_->native : nullptr; }
+
+}  // namespace farpoint::ucp

@@ -1,0 +1,162 @@
+#include "farpoint/ucp/request.hpp"
+
+#include "ucp/post.hpp"
+
+namespace farpoint::ucp::detail {
+namespace {
+
+const char* reason(std::error_code code) {
+  switch (static_cast<errc>(code.value())) {
+    case errc::peer_lost:
+      return "the peer died or closed the connection";
+    case errc::unreachable:
+      return "the peer cannot be reached, or refused the connection";
+    case errc::cancelled:
+      return "it was cancelled, by `cancel`, a close or UCX itself";
+    case errc::closed:
+      return "it is closed";
+    case errc::truncated:
+      return "the message is longer than the buffer";
+    case errc::unsupported:
+      return "UCX cannot do that on this transport or memory type";
+    default:
+      return "FARPOINT_LOG=info shows UCX's reason";
+  }
+}
+
+/// Spins first, since most waits are short; then leaves the core to the peer.
+class Backoff {
+ public:
+  void reset() { idle_ = 0; }
+  /// True when it is worth reading the clock.
+  bool pause() {
+    ++idle_;
+    if (idle_ > yields) {
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    } else if (idle_ > spins) {
+      std::this_thread::yield();
+    }
+    return idle_ > spins;
+  }
+
+ private:
+  static constexpr std::uint64_t spins = 200;
+  static constexpr std::uint64_t yields = 400;
+  std::uint64_t idle_ = 0;
+};
+
+}  // namespace
+
+void on_sent(void* request, ucs_status_t status, void* operation) {
+  Operation& ended = *static_cast<Operation*>(operation);
+  if (ended.request == nullptr) {
+    ended.outcome.status = to_status(status);  // `submit` picks this up.
+    return;
+  }
+  ucp_request_free(request);
+  ended.request = nullptr;
+  ended.worker->finish(ended, to_status(status));
+}
+
+void on_bytes(void* request, ucs_status_t status, std::size_t size, void* operation) {
+  static_cast<Operation*>(operation)->outcome.value = status == UCS_OK ? size : 0;
+  on_sent(request, status, operation);
+}
+
+void on_tag(void* request, ucs_status_t status, const ucp_tag_recv_info_t* info, void* operation) {
+  const bool matched = status == UCS_OK || status == UCS_ERR_MESSAGE_TRUNCATED;
+  Outcome& outcome = static_cast<Operation*>(operation)->outcome;
+  outcome.tag = matched ? info->sender_tag : 0;
+  outcome.value = matched ? info->length : 0;
+  on_sent(request, status, operation);
+}
+
+Status RequestBase::poll() {
+  {
+    const Lock lock(*operation_->worker);
+    if (operation_->outcome.status.pending()) return Status::in_progress();
+    outcome_ = operation_->outcome;
+  }
+  release();
+  return outcome_.status;
+}
+
+void RequestBase::release() noexcept {
+  {
+    Operation& operation = *std::exchange(operation_, nullptr);
+    WorkerState& worker = *operation.worker;
+    const Lock lock(worker);
+    operation.held = false;
+    if (!operation.callback) {
+      if (!operation.outcome.status.pending()) {
+        worker.recycle(operation);
+      } else if (operation.request != nullptr) {
+        ucp_request_cancel(worker.native, operation.request);
+      }
+    }
+  }
+  owner_.reset();
+}
+
+bool RequestBase::wait_until(Deadline deadline) {
+  if (done()) return true;
+  WorkerState& worker = *operation_->worker;
+  if (const Lock lock(worker); worker.inside_ucx != 0) {
+    throw make_error(errc::invalid_argument,
+                     "cannot wait for {} inside a handler or Completion; use `then`", what_);
+  }
+  Backoff backoff;
+  for (unsigned round = 1;; ++round) {
+    const bool busy = worker.progress() != 0;
+    if (done()) return true;
+    if (busy) backoff.reset();
+    const bool slow = !busy && backoff.pause();
+    if ((slow || round % 64 == 0) && deadline != Deadline::max() && Clock::now() >= deadline) {
+      return done();
+    }
+  }
+}
+
+void RequestBase::finish(Deadline deadline) {
+  if (!wait_until(deadline)) {
+    throw make_error(errc::timed_out,
+                     "{} is still pending at its deadline: is the peer progressing its worker?",
+                     what_);
+  }
+  if (outcome_.status.ok()) return;
+  const std::error_code code = outcome_.status.error();
+  throw make_error(code, "{} failed ({}): {}", what_, code.message(),
+                   why_ != nullptr ? why_ : reason(code));
+}
+
+bool RequestBase::attach(Callback& callback) {
+  if (operation_ == nullptr) return false;
+  {
+    const Lock lock(*operation_->worker);
+    if (operation_->outcome.status.pending()) {
+      if (operation_->callback) {
+        throw make_error(errc::invalid_argument, "{} already has a callback", what_);
+      }
+      operation_->callback = std::move(callback);
+      return true;
+    }
+  }
+  poll();
+  return false;
+}
+
+void RequestBase::cancel() {
+  if (operation_ == nullptr) return;
+  const Lock lock(*operation_->worker);
+  if (operation_->request != nullptr) {
+    ucp_request_cancel(operation_->worker->native, operation_->request);
+  }
+}
+
+void* RequestBase::native() const {
+  if (operation_ == nullptr) return nullptr;
+  const Lock lock(*operation_->worker);
+  return operation_->request;
+}
+
+}  // namespace farpoint::ucp::detail

@@ -1,0 +1,198 @@
+// Put, get and atomics.
+
+#include <array>
+#include <bit>
+
+#include "ucp/post.hpp"
+
+namespace farpoint::ucp {
+namespace {
+
+using detail::Access;
+using detail::EndpointState;
+using detail::KeyState;
+using detail::Lock;
+using detail::Operation;
+using detail::Sink;
+
+constexpr bool within(std::uint64_t first, std::uint64_t size, RemoteRange range) {
+  const std::uint64_t offset = first - range.address;
+  return offset <= range.size && size <= range.size - offset;
+}
+
+[[gnu::always_inline]] inline Status check_target(const EndpointState& endpoint,
+                                                  const KeyState* key, std::uint64_t address,
+                                                  std::size_t size, Sink sink) {
+  if (key == nullptr) [[unlikely]] {
+    return sink.refuse(errc::closed, "the key is empty");
+  }
+  if (key->endpoint != &endpoint) [[unlikely]] {
+    return sink.refuse(errc::invalid_argument, "the key was unpacked on another endpoint");
+  }
+  if (!within(address, size, key->range)) [[unlikely]] {
+    return sink.refuse(errc::out_of_bounds, "the access leaves the key's range");
+  }
+  return {};
+}
+
+[[gnu::always_inline]] inline Status check_local(const EndpointState& endpoint,
+                                                 const detail::MemoryState* memory,
+                                                 std::span<const std::byte> bytes, Sink sink) {
+  if (memory == nullptr || memory->context != endpoint.worker->context) [[unlikely]] {
+    return sink.refuse(errc::invalid_argument, "the Memory is empty, or of another context");
+  }
+  const RemoteRange range{reinterpret_cast<std::uintptr_t>(memory->bytes.data()),
+                          memory->bytes.size()};
+  if (!within(reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size(), range)) [[unlikely]] {
+    return sink.refuse(errc::out_of_bounds, "the buffer leaves its Memory");
+  }
+  return {};
+}
+
+/// A put if the bytes are const, and a get if not.
+template <class Byte>
+[[gnu::always_inline]] inline Status copy(EndpointState& endpoint, std::span<Byte> bytes,
+                                          std::uint64_t address, const RemoteKey& remote,
+                                          Local local, Sink sink) {
+  const Lock lock(*endpoint.worker);
+  detail::Uses uses{.endpoint = &endpoint, .key = Access::state(remote).get()};
+  Status status = admit(endpoint, &Features::rma, local.type, sink);
+  if (!status.ok()) return status;
+  status = check_target(endpoint, uses.key, address, bytes.size(), sink);
+  if (!status.ok()) return status;
+  if (bytes.empty()) return sink.refuse({}, nullptr);
+  if (local.memory != nullptr) {
+    uses.memory = &Access::state(*local.memory);
+    status = check_local(endpoint, uses.memory->get(), bytes, sink);
+    if (!status.ok()) return status;
+    local.type = (*uses.memory)->type;
+  }
+  return post(*endpoint.worker, uses, sink, [&](ucp_request_param_t& param, Operation&) {
+    detail::describe(param, local.type);
+    if (uses.memory != nullptr) {
+      param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+      param.memh = (*uses.memory)->native;
+    }
+    if constexpr (std::is_const_v<Byte>) {
+      return ucp_put_nbx(endpoint.native, bytes.data(), bytes.size(), address, uses.key->native,
+                         &param);
+    } else {
+      return ucp_get_nbx(endpoint.native, bytes.data(), bytes.size(), address, uses.key->native,
+                         &param);
+    }
+  });
+}
+
+// In the order of AtomicOp.
+constexpr std::array opcodes{UCP_ATOMIC_OP_ADD, UCP_ATOMIC_OP_SWAP, UCP_ATOMIC_OP_CSWAP,
+                             UCP_ATOMIC_OP_AND, UCP_ATOMIC_OP_OR,   UCP_ATOMIC_OP_XOR};
+
+// A 32-bit atomic uses the first half of the 64-bit operand and result.
+static_assert(std::endian::native == std::endian::little);
+
+enum class Result { ignored, wanted };
+
+[[gnu::always_inline]] inline Status update(EndpointState& endpoint, const Atomic& atomic,
+                                            std::uint64_t address, const RemoteKey& remote,
+                                            Result result, Sink sink) {
+  const auto index = static_cast<std::size_t>(atomic.op);
+  if ((atomic.size != 4 && atomic.size != 8) || index >= opcodes.size()) [[unlikely]] {
+    return sink.refuse(errc::invalid_argument, "an atomic is an AtomicOp on 4 or 8 bytes");
+  }
+  const Lock lock(*endpoint.worker);
+  KeyState* const key = Access::state(remote).get();
+  const auto feature = atomic.size == 4 ? &Features::atomic32 : &Features::atomic64;
+  Status status = admit(endpoint, feature, MemoryType::host, sink);
+  if (!status.ok()) return status;
+  status = check_target(endpoint, key, address, atomic.size, sink);
+  if (!status.ok()) return status;
+  if ((address & (atomic.size - 1)) != 0) [[unlikely]] {
+    return sink.refuse(errc::misaligned, "the address is not a multiple of the atomic's size");
+  }
+
+  const bool compares = atomic.op == AtomicOp::compare_swap;
+  // UCX has the two swaps only in their fetching form.
+  const bool fetches = result == Result::wanted || compares || atomic.op == AtomicOp::swap;
+  const auto call = [&](ucp_request_param_t& param, Operation& operation) {
+    // For compare-swap, UCX takes the expected value as the operand and the new one as the reply.
+    const std::uint64_t mask = atomic.size == 4 ? 0xffff'ffff : ~std::uint64_t{0};
+    operation.operand = compares ? atomic.expected : atomic.operand;
+    operation.outcome.value = compares ? atomic.operand & mask : 0;
+    // Without the flag, UCX 1.13 reports a queued atomic as done while it still needs the key.
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE |
+                          (fetches ? UCP_OP_ATTR_FIELD_REPLY_BUFFER : UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
+    param.datatype = ucp_dt_make_contig(atomic.size);
+    param.reply_buffer = &operation.outcome.value;
+    return ucp_atomic_op_nbx(endpoint.native, opcodes[index], &operation.operand, 1, address,
+                             key->native, &param);
+  };
+  return post(*endpoint.worker, {.endpoint = &endpoint, .key = key}, sink, call);
+}
+
+}  // namespace
+
+Request<> Endpoint::put(std::span<const std::byte> source, std::uint64_t address,
+                        const RemoteKey& key, Local local) const {
+  return as_request<void>("a put", state_, [&](EndpointState& endpoint, Sink sink) {
+    copy(endpoint, source, address, key, local, sink);
+  });
+}
+
+Status Endpoint::put(std::span<const std::byte> source, std::uint64_t address, const RemoteKey& key,
+                     Local local, Completion& completion) const noexcept {
+  if (!state_) return errc::closed;
+  return copy(*state_, source, address, key, local, {.completion = &completion});
+}
+
+Status Endpoint::put_implicit(std::span<const std::byte> source, std::uint64_t address,
+                              const RemoteKey& key, Local local) const noexcept {
+  if (!state_) return errc::closed;
+  return copy(*state_, source, address, key, local, {});
+}
+
+Request<> Endpoint::get(std::span<std::byte> target, std::uint64_t address, const RemoteKey& key,
+                        Local local) const {
+  return as_request<void>("a get", state_, [&](EndpointState& endpoint, Sink sink) {
+    copy(endpoint, target, address, key, local, sink);
+  });
+}
+
+Status Endpoint::get(std::span<std::byte> target, std::uint64_t address, const RemoteKey& key,
+                     Local local, Completion& completion) const noexcept {
+  if (!state_) return errc::closed;
+  return copy(*state_, target, address, key, local, {.completion = &completion});
+}
+
+Status Endpoint::get_implicit(std::span<std::byte> target, std::uint64_t address,
+                              const RemoteKey& key, Local local) const noexcept {
+  if (!state_) return errc::closed;
+  return copy(*state_, target, address, key, local, {});
+}
+
+Request<> Endpoint::apply(const Atomic& atomic, std::uint64_t address, const RemoteKey& key) const {
+  return as_request<void>("an atomic", state_, [&](EndpointState& endpoint, Sink sink) {
+    update(endpoint, atomic, address, key, Result::ignored, sink);
+  });
+}
+
+Status Endpoint::apply(const Atomic& atomic, std::uint64_t address, const RemoteKey& key,
+                       Completion& completion) const noexcept {
+  if (!state_) return errc::closed;
+  return update(*state_, atomic, address, key, Result::ignored, {.completion = &completion});
+}
+
+Request<std::uint64_t> Endpoint::fetch(const Atomic& atomic, std::uint64_t address,
+                                       const RemoteKey& key) const {
+  return as_request<std::uint64_t>("an atomic", state_, [&](EndpointState& endpoint, Sink sink) {
+    update(endpoint, atomic, address, key, Result::wanted, sink);
+  });
+}
+
+Status Endpoint::fetch(const Atomic& atomic, std::uint64_t address, const RemoteKey& key,
+                       std::uint64_t& previous, Completion& completion) const noexcept {
+  if (!state_) return errc::closed;
+  return update(*state_, atomic, address, key, Result::wanted,
+                {.completion = &completion, .previous = &previous});
+}
+
+}  // namespace farpoint::ucp

@@ -1,0 +1,229 @@
+#include "farpoint/ucp/worker.hpp"
+
+#include <poll.h>
+#include <pthread.h>
+
+#include <algorithm>
+
+#include "ucp/post.hpp"
+
+namespace farpoint::ucp {
+namespace {
+
+using detail::Lock;
+using detail::Pin;
+using detail::Sink;
+using detail::WorkerState;
+
+unsigned event_bits(const WakeEvents& events) {
+  const auto bit = [](bool wanted, unsigned value) { return wanted ? value : 0; };
+  const unsigned kinds = bit(events.rma, UCP_WAKEUP_RMA) | bit(events.atomic, UCP_WAKEUP_AMO) |
+                         bit(events.tag_send, UCP_WAKEUP_TAG_SEND) |
+                         bit(events.tag_recv, UCP_WAKEUP_TAG_RECV) | bit(events.tx, UCP_WAKEUP_TX) |
+                         bit(events.rx, UCP_WAKEUP_RX);
+  const unsigned all = UCP_WAKEUP_RMA | UCP_WAKEUP_AMO | UCP_WAKEUP_TAG_SEND | UCP_WAKEUP_TAG_RECV |
+                       UCP_WAKEUP_TX | UCP_WAKEUP_RX;
+  return (kinds == 0 ? all : kinds) | bit(events.edge_triggered, UCP_WAKEUP_EDGE);
+}
+
+ucp_worker_params_t worker_params(const WorkerOptions& options, ThreadMode mode) {
+  ucp_worker_params_t params{};
+  params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_EVENTS |
+                      UCP_WORKER_PARAM_FIELD_USER_DATA;
+  params.thread_mode = mode == ThreadMode::single       ? UCS_THREAD_MODE_SINGLE
+                       : mode == ThreadMode::serialized ? UCS_THREAD_MODE_SERIALIZED
+                                                        : UCS_THREAD_MODE_MULTI;
+  params.events = event_bits(options.events);
+  params.user_data = options.user_data;
+  params.name = options.name.c_str();
+  if (!options.name.empty()) params.field_mask |= UCP_WORKER_PARAM_FIELD_NAME;
+  for (const unsigned cpu : options.cpus) {
+    if (cpu >= UCS_CPU_SETSIZE) {
+      throw make_error(errc::invalid_argument, "CPU {} is past UCX's limit of {} CPUs", cpu,
+                       UCS_CPU_SETSIZE);
+    }
+    params.field_mask |= UCP_WORKER_PARAM_FIELD_CPU_MASK;
+    UCS_CPU_SET(cpu, &params.cpu_mask);
+  }
+  return params;
+}
+
+WorkerState& wakeable(const std::shared_ptr<WorkerState>& state) {
+  WorkerState& worker = require(state, "Worker");
+  if (!worker.features.wakeup) {
+    throw Error(errc::unsupported, "a worker can sleep only if its context has the wakeup feature");
+  }
+  return worker;
+}
+
+/// UCS_OK, UCS_ERR_BUSY or a failure. Under the lock.
+ucs_status_t try_arm(const WorkerState& worker) {
+  return worker.ready != 0 ? UCS_ERR_BUSY : ucp_worker_arm(worker.native);
+}
+
+bool armed(ucs_status_t status) {
+  if (status == UCS_OK || status == UCS_ERR_BUSY) return status == UCS_OK;
+  throw detail::ucx_error(status, "cannot arm a worker");
+}
+
+bool sleep(WorkerState& worker, Duration timeout) {
+  {
+    const Lock lock(worker);
+    if (!armed(try_arm(worker))) return true;
+    worker.sleeping = true;
+  }
+  // Checked after arming, which swallows the signal that comes with a stop.
+  if (worker.stopping) timeout = Duration::zero();
+  const auto parts = std::lldiv(std::max(timeout, Duration::zero()).count(), std::nano::den);
+  const timespec limit{.tv_sec = parts.quot, .tv_nsec = parts.rem};
+  pollfd events{.fd = worker.event_fd, .events = POLLIN, .revents = 0};
+  const int result = ppoll(&events, 1, timeout == Duration::max() ? nullptr : &limit, nullptr);
+  const Lock lock(worker);
+  worker.sleeping = false;
+  return result != 0;
+}
+
+void serve(WorkerState& worker) {
+  const Pin pin(worker);
+  --worker.pins;  // The one that was held for this thread until it ran.
+  pin.unlock();
+  while (!worker.stopping) {
+    if (worker.progress() != 0) continue;
+    try {
+      if (worker.features.wakeup) {
+        sleep(worker, Duration::max());
+      } else {
+        std::this_thread::yield();
+      }
+    } catch (const Error&) {
+      // A transport that cannot be armed can still be polled.
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+  pin.lock();
+}
+
+void start_progress_thread(WorkerState& worker, const std::vector<unsigned>& cpus) {
+  const Lock lock(worker);
+  worker.thread = start_thread("fp-progress", [&worker] { serve(worker); });
+  ++worker.pins;
+  if (cpus.empty()) return;
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (const unsigned cpu : cpus) CPU_SET(cpu, &set);
+  if (pthread_setaffinity_np(worker.thread.native_handle(), sizeof set, &set) != 0) {
+    throw Error(errc::invalid_argument,
+                "this process may run on none of the worker's CPUs; `taskset -p` shows its own");
+  }
+}
+
+void drop(WorkerState* worker) {
+  const Pin pin(*worker);
+  worker->dropped = true;
+  if (!worker->thread.joinable()) return;
+  worker->stopping = true;
+  if (worker->features.wakeup) ucp_worker_signal(worker->native);
+  // A callback cannot wait for the thread, whose own Pin then ends the worker.
+  if (worker->inside_ucx != 0 || worker->thread.get_id() == std::this_thread::get_id()) return;
+  pin.unlock();
+  worker->thread.join();
+  pin.lock();
+}
+
+Status flush_all(WorkerState& worker, Sink sink) {
+  const Lock lock(worker);
+  return post(worker, {}, sink, [&](ucp_request_param_t& param, detail::Operation&) {
+    return ucp_worker_flush_nbx(worker.native, &param);
+  });
+}
+
+}  // namespace
+
+Worker::Worker(const Context& context, const WorkerOptions& options)
+    : state_(new WorkerState, drop) {
+  WorkerState& worker = *state_;
+  worker.features = require(detail::Access::state(context), "Context").features;
+  worker.context = detail::Access::state(context);
+  worker.self = state_;
+  worker.user_data = options.user_data;
+  worker.thread_mode = options.progress_thread ? ThreadMode::multi : options.thread_mode;
+  if (worker.thread_mode == ThreadMode::multi) {
+    worker.mutex = std::make_unique<std::recursive_mutex>();
+  }
+  const ucp_worker_params_t params = worker_params(options, worker.thread_mode);
+  detail::set_up("cannot make a worker",
+                 [&] { return ucp_worker_create(context.native(), &params, &worker.native); });
+
+  if (worker.features.active_messages) {
+    ucp_worker_attr_t attributes{};
+    attributes.field_mask = UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER;
+    ucp_worker_query(worker.native, &attributes);
+    worker.max_active_header = attributes.max_am_header;
+  }
+  if (worker.features.wakeup) {
+    detail::set_up("cannot get a worker's event descriptor",
+                   [&] { return ucp_worker_get_efd(worker.native, &worker.event_fd); });
+  }
+  if (options.progress_thread) start_progress_thread(worker, options.cpus);
+}
+
+std::vector<std::byte> Worker::address() const {
+  const WorkerState& worker = require(state_, "Worker");
+  const Lock lock(worker);
+  ucp_address_t* packed = nullptr;
+  std::size_t size = 0;
+  detail::set_up("cannot get a worker's address",
+                 [&] { return ucp_worker_get_address(worker.native, &packed, &size); });
+  const auto* first = reinterpret_cast<const std::byte*>(packed);
+  std::vector<std::byte> address(first, first + size);
+  ucp_worker_release_address(worker.native, packed);
+  return address;
+}
+
+Context Worker::context() const {
+  Context context;
+  detail::Access::state(context) = require(state_, "Worker").context;
+  return context;
+}
+
+ThreadMode Worker::thread_mode() const { return require(state_, "Worker").thread_mode; }
+
+void* Worker::user_data() const { return require(state_, "Worker").user_data; }
+
+std::size_t Worker::max_active_header() const {
+  return require(state_, "Worker").max_active_header;
+}
+
+ucp_worker* Worker::native() const { return state_ ? state_->native : nullptr; }
+
+unsigned Worker::progress() const noexcept { return state_ ? state_->progress() : 0; }
+
+Request<> Worker::flush() const { return as_request<void>("a worker's flush", state_, flush_all); }
+
+Status Worker::flush(Completion& completion) const noexcept {
+  return state_ ? flush_all(*state_, {.completion = &completion}) : errc::closed;
+}
+
+void Worker::fence() const {
+  WorkerState& worker = require(state_, "Worker");
+  const Pin pin(worker);
+  const ucs_status_t status = enter_ucx(worker, [&] { return ucp_worker_fence(worker.native); });
+  if (status != UCS_OK) throw detail::ucx_error(status, "a fence failed");
+}
+
+bool Worker::arm() const {
+  const WorkerState& worker = wakeable(state_);
+  const Lock lock(worker);
+  return armed(try_arm(worker));
+}
+
+int Worker::event_fd() const { return wakeable(state_).event_fd; }
+
+bool Worker::wait(Duration timeout) const { return sleep(wakeable(state_), timeout); }
+
+void Worker::signal() const {
+  const ucs_status_t status = ucp_worker_signal(wakeable(state_).native);
+  if (status != UCS_OK) throw detail::ucx_error(status, "cannot signal a worker");
+}
+
+}  // namespace farpoint::ucp
