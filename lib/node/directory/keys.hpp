@@ -1,0 +1,50 @@
+#pragma once
+
+// A name goes into a key as its length, a colon and its bytes. So no name needs escaping, and no
+// name's key is a prefix of another's.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/format.hpp"
+
+namespace farpoint::detail::keys {
+
+inline constexpr std::string_view nodes = "nodes/";
+/// Under `nodes`, so that one watch sees both.
+inline constexpr std::string_view tombstones = "nodes/left/";
+inline constexpr std::string_view segments = "segments/";
+
+inline std::string node(std::string_view name) {
+  return fmt::format("{}{}:{}", nodes, name.size(), name);
+}
+
+inline std::string tombstone(std::uint64_t incarnation) {
+  return fmt::format("{}{:016x}", tombstones, incarnation);
+}
+
+inline std::string segment(std::string_view node, std::string_view name) {
+  return fmt::format("{}{}:{}/{}:{}", segments, node.size(), node, name.size(), name);
+}
+
+/// The prefix of all that a barrier keeps.
+inline std::string barrier(std::string_view name) {
+  return fmt::format("barriers/{}:{}/", name.size(), name);
+}
+
+inline std::string round(std::string_view name) { return barrier(name) + "round"; }
+
+inline std::string outcome(std::string_view name, std::uint64_t round) {
+  return fmt::format("{}{:016x}/outcome", barrier(name), round);
+}
+
+inline std::string arrivals(std::string_view name, std::uint64_t round) {
+  return fmt::format("{}{:016x}/arrived/", barrier(name), round);
+}
+
+inline std::string arrival(std::string_view name, std::uint64_t round, std::uint64_t incarnation) {
+  return fmt::format("{}{:016x}", arrivals(name, round), incarnation);
+}
+
+}  // namespace farpoint::detail::keys
