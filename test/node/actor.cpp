@@ -1,0 +1,152 @@
+#include "node/actor.hpp"
+
+namespace farpoint::test {
+namespace {
+
+enum class Reply : char { value, farpoint_error, other_error };
+
+std::vector<call::Function>& functions() {
+  static std::vector<call::Function> all;
+  return all;
+}
+
+/// Calls are ordered with a node's own threads through another process, which a thread sanitizer
+/// cannot see. Passing through the node's lock shows it that order.
+void synchronise(const Stage& stage) {
+  if (stage.node) stage.node->probe(0);
+}
+
+std::string answer(Stage& stage, std::string_view message) {
+  std::size_t number = 0;
+  call::read(message, number);
+  std::string reply;
+  synchronise(stage);
+  try {
+    const std::string value = functions().at(number)(stage, message);
+    call::write(reply, Reply::value);
+    reply += value;
+  } catch (const Error& error) {
+    call::write(reply, Reply::farpoint_error);
+    call::write(reply, error.code());
+    reply += error.what();
+  } catch (const std::exception& error) {
+    call::write(reply, Reply::other_error);
+    reply += error.what();
+  }
+  synchronise(stage);
+  return reply;
+}
+
+template <class Options>
+auto fields(Options& o) {
+  return std::tie(o.name, o.rendezvous, o.transports, o.devices, o.path, o.topology, o.timeout,
+                  o.lease, o.metadata);
+}
+
+TEST_ROLE("actor") {
+  Stage stage;
+  while (const auto message = parent.next()) parent.send(answer(stage, *message));
+}
+
+}  // namespace
+
+namespace call {
+
+std::size_t enrol(Function function) noexcept {
+  functions().push_back(function);
+  return functions().size() - 1;
+}
+
+void write(std::string& out, const std::string& text) {
+  write(out, text.size());
+  out += text;
+}
+
+void read(std::string_view& in, std::string& text) {
+  std::size_t size = 0;
+  read(in, size);
+  text = in.substr(0, size);
+  in.remove_prefix(size);
+}
+
+void write(std::string& out, const std::error_code& code) {
+  write(out, code.category() == error_category() ? code.value() : -code.value());
+}
+
+void read(std::string_view& in, std::error_code& code) {
+  int value = 0;
+  read(in, value);
+  code = ok;
+  if (value > 0) code.assign(value, error_category());
+  if (value < 0) code.assign(-value, std::generic_category());
+}
+
+void write(std::string& out, const NodeOptions& options) {
+  std::apply([&](const auto&... field) { (write(out, field), ...); }, fields(options));
+}
+
+void read(std::string_view& in, NodeOptions& options) {
+  std::apply([&](auto&... field) { (read(in, field), ...); }, fields(options));
+}
+
+}  // namespace call
+
+Actor::Actor(const std::optional<NodeOptions>& node, const PeerOptions& process)
+    : process_(std::make_unique<Peer>("actor", process)) {
+  if (!node) return;
+  run([](Stage& stage, const NodeOptions& options) { stage.node.emplace(options); }, *node);
+}
+
+Actor::Actor(const Node& node) { local_.node = node; }
+
+Actor::~Actor() {
+  if (!process_ || std::uncaught_exceptions() > 0 || !process_->running()) return;
+  resume();
+  const std::string failure = message_of([&] { finish(); });
+  if (!failure.empty()) check_failed(__FILE__, __LINE__, failure.c_str());
+}
+
+std::string Actor::exchange(const std::string& message) {
+  if (process_) process_->send(message);
+  const std::string reply = process_ ? process_->receive(limit_) : answer(local_, message);
+  std::string_view in = reply;
+  Reply kind{};
+  call::read(in, kind);
+  if (kind == Reply::value) return std::string(in);
+  if (kind == Reply::other_error) throw std::runtime_error("in the actor: " + std::string(in));
+  std::error_code code;
+  call::read(in, code);
+  throw Error(code, std::string(in));
+}
+
+void Actor::create(const std::string& name, std::size_t size, const Traits& traits) {
+  run(
+      [](Stage& stage, const std::string& key, std::size_t bytes, const Traits& wanted) {
+        SegmentOptions options{.access = wanted.access, .atomics = wanted.atomics};
+        if (wanted.backing == Backing::heap) {
+          const Pages pages(bytes);
+          options.keep_alive = pages.keep_alive();
+          stage.segments[key] = stage.node->expose(key, pages.bytes(), options);
+        } else {
+          stage.segments[key] = stage.node->allocate(key, bytes, options);
+        }
+      },
+      name, size, traits);
+}
+
+void Actor::open(const std::string& peer, const std::string& segment) {
+  run(
+      [](Stage& stage, const std::string& node, const std::string& name) {
+        stage.ep = result(stage.node->connect(node));
+        stage.remote = result(stage.ep.open(name));
+      },
+      peer, segment);
+}
+
+bool Actor::holds(std::span<const std::byte> expected, const std::string& segment) {
+  return checksum(expected) ==
+         run([](Stage& stage, const std::string& name) { return checksum(stage.bytes(name)); },
+             segment);
+}
+
+}  // namespace farpoint::test

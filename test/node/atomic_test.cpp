@@ -1,0 +1,118 @@
+#include <algorithm>
+
+#include "node/fixture.hpp"
+
+namespace farpoint::test {
+namespace {
+
+/// Runs every atomic on the word at `offset`, whose neighbours hold a pattern.
+template <Word T>
+void check_atomics(Pair& pair, const RemoteSegment& segment, std::uint64_t offset) {
+  CAPTURE(sizeof(T), offset);
+  const Endpoint& ep = pair.ep;
+  const RemoteAddress at = segment.at(offset);
+  pair.fill(1, segment.name());
+  Bytes model = pattern(segment.size(), 1);
+  T word = 0;
+  copy_to(room_in(word), 0, std::span(model).subspan(offset, sizeof(T)));
+  const auto step = [&](Request<T> request, T after) {
+    CHECK(result(request) == word);
+    word = after;
+    copy_to(model, offset, bytes_of(word));
+    CHECK(pair.holds(model, segment.name()));
+  };
+
+  const auto a = static_cast<T>(0xF0E1'D2C3'B4A5'9687);
+  const auto b = static_cast<T>(0x8FF0'0FF0'8FF0'0FF1);
+  step(ep.swap(at, ~T{0}), ~T{0});
+  step(ep.fetch_add(at, T{3}), 2);  // Wraps, with no carry into the neighbour.
+  step(ep.fetch_add(at, a), a + 2);
+  step(ep.fetch_and(at, b), word & b);
+  step(ep.fetch_or(at, a), word | a);
+  step(ep.fetch_xor(at, b), word ^ b);
+  step(ep.compare_swap(at, static_cast<T>(word ^ (T{1} << (8 * sizeof(T) - 1))), a), word);
+  step(ep.compare_swap(at, word, b), b);
+}
+
+WAY_TEST("each atomic gives the earlier value and changes its word alone", "[node]",
+         .feature = "atomics") {
+  Pair pair(way, 64);
+  check_atomics<std::uint64_t>(pair, pair.data, 8);
+  check_atomics<std::uint64_t>(pair, pair.data, 56);
+  check_atomics<std::uint32_t>(pair, pair.data, 16);
+  check_atomics<std::uint32_t>(pair, pair.data, 60);
+}
+
+/// Draws tickets in bursts, and adds to a second word by compare-and-swap once per burst.
+std::vector<std::uint64_t> draw_tickets(const Endpoint& ep, const RemoteSegment& segment,
+                                        std::size_t bursts) {
+  std::vector<std::uint64_t> tickets;
+  std::uint32_t guess = 0;
+  for (std::size_t burst = 0; burst < bursts; ++burst) {
+    std::vector<Request<std::uint64_t>> requests(16);
+    for (auto& request : requests) request = ep.fetch_add(segment.at(0), std::uint64_t{1});
+    for (auto& request : requests) tickets.push_back(result(request));
+    // Each miss is another's success, so this ends.
+    for (bool swapped = false; !swapped;) {
+      const std::uint32_t found = result(ep.compare_swap(segment.at(8), guess, guess + 1));
+      swapped = found == guess;
+      guess = swapped ? guess + 1 : found;
+    }
+  }
+  return tickets;
+}
+
+/// Draws against a second process that opens `name` with `options`; no ticket is drawn twice.
+void check_contention(Pair& pair, const RemoteSegment& segment, const NodeOptions& options) {
+  constexpr std::size_t bursts = 50;
+  Actor rival(options);
+  rival.open(pair.owner_name, segment.name());
+  auto theirs =
+      rival.start([](Stage& stage) { return draw_tickets(stage.ep, stage.remote, bursts); });
+
+  // Keeps drawing for as long as the rival does, however much faster this path is.
+  std::vector<std::uint64_t> tickets;
+  do {
+    const auto more = draw_tickets(pair.ep, segment, 1);
+    tickets.insert(tickets.end(), more.begin(), more.end());
+  } while (theirs.wait_for(200us) != std::future_status::ready && tickets.size() < 30'000);
+  const auto more = theirs.get();
+  tickets.insert(tickets.end(), more.begin(), more.end());
+
+  std::ranges::sort(tickets);
+  CHECK((std::ranges::adjacent_find(tickets) == tickets.end()));
+  CHECK(tickets.back() == tickets.size() - 1);
+  CHECK(pair.word(0, segment.name()) == tickets.size());
+  CHECK(pair.word(8, segment.name()) == tickets.size() / 16);
+}
+
+WAY_TEST("atomics from two processes on different paths lose no update", "[node]",
+         .feature = "atomics", .except = "self") {
+  Pair pair(way, 64);
+  NodeOptions options = pair.options("rival");
+  options.path = pair.way.path == Path::carried ? Path::direct : Path::carried;
+  check_contention(pair, pair.data, options);
+}
+
+WAY_TEST("a segment may ask for one NIC as the agent of its atomics", "[node]",
+         .feature = "NIC atomics", .except = "self") {
+  Pair pair(way, 64);
+  RemoteSegment segment;
+  const Error refusal = thrown([&] {
+    segment = pair.add("nic", 64, {.atomics = AtomicAgent::nic});
+    result(pair.ep.fetch_add(segment.at(32), std::uint64_t{0}));
+  });
+  if (refusal.code()) {
+    INFO(refusal.what());
+    CHECK(refusal.code() == errc::unsupported);
+    CHECK(mentions(refusal, "atomic"));
+    ucx_cannot("no atomics in a NIC");
+    return;
+  }
+  check_contention(pair, segment, pair.options("rival"));
+  check_atomics<std::uint64_t>(pair, segment, 16);
+  check_atomics<std::uint32_t>(pair, segment, 28);
+}
+
+}  // namespace
+}  // namespace farpoint::test
