@@ -9,7 +9,7 @@ project(
 cpp = meson.get_compiler('cpp')
 threads_dep = dependency('threads')
 ucx_dep = dependency('ucx', version: '>=1.13', include_type: 'system')
-hwloc_dep = dependency('hwloc', version: '>=2.0')
+hwloc_dep = dependency('hwloc', version: '>=2.1', include_type: 'system')
 spdlog_dep = dependency('spdlog', include_type: 'system')
 json_dep = dependency('nlohmann_json', include_type: 'system')
 zlib_dep = dependency('zlib')

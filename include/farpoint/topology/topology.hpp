@@ -52,8 +52,8 @@ class FARPOINT_API Topology {
   /// hwloc's XML or a matrix, of any machine.
   static Topology parse(std::string_view text);
 
-  /// Replaces the matrix with Mooncake's JSON. It may name only NICs of `nics()`, unless that is
-  /// empty. Throws `invalid_argument` or `not_found`, and then changes nothing.
+  /// Replaces the matrix, and `nics()`, with Mooncake's JSON. If this topology came from a machine,
+  /// the JSON may name only that machine's devices. When it throws, nothing has changed.
   void read_json(std::string_view text);
   std::string to_json() const;
 
@@ -65,8 +65,8 @@ class FARPOINT_API Topology {
   bool empty() const { return nics_.empty() && matrix_.empty(); }
   void clear() { *this = {}; }
 
-  /// The enabled NICs for `location`. One that the matrix lacks gets the entry `*`, or without that
-  /// every NIC. When no preferred one is left, the others become preferred.
+  /// The enabled NICs for `location`; when no preferred one is left, the others become preferred.
+  /// A location that has none gets the entry `*`, or without that every NIC.
   NicChoice choice(std::string_view location) const;
 
   /// An index into `nics()`, or nothing if none is enabled. Attempt 0 moves on to the location's
@@ -84,6 +84,8 @@ class FARPOINT_API Topology {
   friend struct TopologyBuilder;
   std::size_t index_of(std::string_view nic) const;
 
+  /// Every port of the machine, if there is a machine.
+  std::optional<std::vector<Nic>> known_;
   std::vector<Nic> nics_;
   std::vector<Nic> interfaces_;
   NicMatrix matrix_;

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+
+namespace farpoint::topology {
+
+std::string read_topology_file(const std::string& file);
+/// Otherwise it is taken for a matrix.
+bool is_xml(std::string_view text);
+
+/// Gives the file's text to `use`, and puts the file's name into the errors of that.
+template <class Use>
+auto with_file(const std::string& file, const Use& use) {
+  const std::string text = read_topology_file(file);
+  try {
+    return use(text);
+  } catch (const Error& error) {
+    throw make_error(error.code(), "topology file {}: {}", quote(file), error.what());
+  }
+}
+
+}  // namespace farpoint::topology
