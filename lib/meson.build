@@ -5,6 +5,10 @@ lib_deps = [threads_dep, spdlog_dep, json_dep]
 ucp_sources = []
 ucp_deps = [ucx_dep]
 
+if get_option('fuzzers')
+  lib_args += '-fsanitize=fuzzer-no-link'
+endif
+
 subdir('base')
 subdir('ucp')
 subdir('topology')

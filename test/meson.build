@@ -22,8 +22,13 @@ foreach folder : ['base', 'ucp', 'topology', 'rendezvous', 'directory', 'node', 
         dependencies: [support_dep, test_deps],
         override_options: ['optimization=0'],
       ),
+      suite: 'catch',
       depends: test_depends,
       timeout: 0,  # Each test has its own watchdog.
     )
   endif
 endforeach
+
+if get_option('fuzzers')
+  subdir('fuzz')
+endif

@@ -1,0 +1,96 @@
+# shellcheck shell=bash disable=SC2154 # `cache` and `die` are dev's.
+# What each job needs, and how ./dev gets it.
+
+have() { command -v "$1" >/dev/null; }
+
+# Formatting differs between versions of LLVM, so use 16 wherever the distribution has it.
+llvm=
+if have clang-format-16 || grep -qsE '^VERSION_CODENAME=(bookworm|noble)$' /etc/os-release; then
+  llvm=-16
+fi
+
+# Debian's package, and how to tell that it is there: a program, a pkg-config module (.pc), or
+# nothing when only dpkg can tell.
+declare -A packages=(
+  [build]="g++:c++ gcc:cc meson:meson ninja-build:ninja pkg-config:pkg-config python3:python3
+    libucx-dev:ucx.pc libhwloc-dev:hwloc.pc libspdlog-dev:spdlog.pc libcli11-dev:CLI11.pc
+    nlohmann-json3-dev:nlohmann_json.pc catch2:catch2.pc zlib1g-dev:zlib.pc
+    libcurl4-openssl-dev:libcurl.pc libhiredis-dev:hiredis.pc libevent-dev:libevent.pc
+    libibverbs-dev:libibverbs.pc libhwloc-plugins: ibverbs-providers: ccache: mold:"
+  [tests]="iproute2:ip util-linux:unshare ucx-utils:ucx_perftest redis-tools: etcd-server:etcd
+    redis-server:redis-server"
+  [lint]="clang-format$llvm:clang-format$llvm clang-tidy$llvm:clang-tidy$llvm shellcheck:shellcheck"
+  [sanitizers]="clang$llvm:clang++$llvm libclang-rt$llvm-dev: llvm$llvm:llvm-symbolizer$llvm"
+  [guest]="qemu-system-x86:qemu-system-x86_64 busybox-static: cpio:cpio kmod:modprobe xz-utils:xz
+    iproute2:rdma"
+)
+
+# Installing these would start a service, so they are unpacked into the cache instead.
+# redis-server is a link to a program of redis-tools.
+declare -A unpacked=([etcd-server]=etcd-server [redis-server]="redis-server redis-tools")
+PATH=$PATH:/usr/sbin:/sbin:$cache/servers/usr/bin
+
+installed_some=0
+
+is_present() {
+  case $2 in
+    '') ! have dpkg-query || [[ $(dpkg-query -Wf '${db:Status-Status}\n' "$1" 2>&1) == installed* ]] ;;
+    *.pc) have pkg-config && pkg-config --exists "${2%.pc}" ;;
+    *) have "$2" ;;
+  esac
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  else
+    have sudo || die "there is no sudo; run this as root: $*"
+    sudo "$@"
+  fi
+}
+
+unpack() (
+  downloads=$(mktemp -d)
+  trap 'rm -rf "$downloads"' EXIT
+  cd "$downloads" || exit
+  apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$@"
+  mkdir -p "$cache/servers"
+  for deb in ./*.deb; do dpkg -x "$deb" "$cache/servers"; done
+)
+
+# require JOB...
+require() {
+  local job entry missing=() probes=() install=() servers=()
+  for job in "$@"; do
+    for entry in ${packages[$job]}; do
+      if is_present "${entry%:*}" "${entry#*:}"; then continue; fi
+      missing+=("${entry%:*}")
+      probes+=("${entry#*:}")
+    done
+  done
+  ((${#missing[@]})) || return 0
+  have apt-get || die "please install: ${probes[*]} (in Debian: ${missing[*]})"
+
+  for entry in "${missing[@]}"; do
+    if [[ -v unpacked[$entry] ]]; then
+      read -ra probes <<<"${unpacked[$entry]}"
+      servers+=("${probes[@]}")
+    else
+      install+=("$entry")
+    fi
+  done
+  echo "dev: missing ${missing[*]}"
+  # One broken source must not stop what the others can give.
+  as_root apt-get -qq update || echo "dev: some package lists are stale" >&2
+  if ((${#install[@]})); then
+    echo "dev: installing ${install[*]}"
+    as_root env DEBIAN_FRONTEND=noninteractive \
+      apt-get -qq install --no-install-recommends "${install[@]}" >/dev/null
+    # shellcheck disable=SC2034 # dev reads it.
+    installed_some=1
+  fi
+  if ((${#servers[@]})); then
+    echo "dev: unpacking ${servers[*]} into $cache/servers"
+    unpack "${servers[@]}"
+  fi
+}
