@@ -16,7 +16,8 @@ declare -A packages=(
     libucx-dev:ucx.pc libhwloc-dev:hwloc.pc libspdlog-dev:spdlog.pc libcli11-dev:CLI11.pc
     nlohmann-json3-dev:nlohmann_json.pc catch2:catch2.pc zlib1g-dev:zlib.pc
     libcurl4-openssl-dev:libcurl.pc libhiredis-dev:hiredis.pc libevent-dev:libevent.pc
-    libibverbs-dev:libibverbs.pc libhwloc-plugins: ibverbs-providers: ccache: mold:"
+    libssl-dev:libcrypto.pc libibverbs-dev:libibverbs.pc
+    libhwloc-plugins: ibverbs-providers: ccache: mold:"
   [tests]="iproute2:ip util-linux:unshare ucx-utils:ucx_perftest redis-tools: etcd-server:etcd
     redis-server:redis-server"
   [lint]="clang-format$llvm:clang-format$llvm clang-tidy$llvm:clang-tidy$llvm shellcheck:shellcheck"
