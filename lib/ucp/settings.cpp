@@ -48,6 +48,7 @@ std::vector<Field> fields_named(std::string_view name) {
   for (ucs_list_link_t* link = ucs_config_global_list.next; link != &ucs_config_global_list;
        link = link->next) {
     const auto* table = ucs_container_of(link, ucs_config_global_list_entry_t, list);
+    if (table->table == nullptr) continue;
     Field path{nullptr, {table->prefix == nullptr ? "" : table->prefix}, table->size};
     find_in(table->table, path, name, found);
   }
