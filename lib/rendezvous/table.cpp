@@ -108,8 +108,9 @@ void Table::remove(Records::iterator record) {
 Table::Revision Table::note_change(std::string_view key) {
   history_.emplace_back(key);
   if (history_.size() > history_length) history_.pop_front();
+  ++revision_;
   changed_(key);
-  return ++revision_;
+  return revision_;
 }
 
 }  // namespace farpoint::rendezvous

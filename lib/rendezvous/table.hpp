@@ -34,6 +34,7 @@ class Table {
 
   std::optional<Store::Entry> get(std::string_view key) const;
   Store::Listing list(std::string_view prefix) const;
+  Revision revision() const { return revision_; }
   /// Also true for a revision that is too old to tell, or is not this table's.
   bool changed_since(std::string_view prefix, Revision since) const;
 

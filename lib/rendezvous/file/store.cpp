@@ -285,7 +285,7 @@ std::shared_ptr<Store> open_default(const StoreOptions& options) {
   for (const char* variable : {"XDG_RUNTIME_DIR", "TMPDIR"}) {
     const std::string base = environment(variable);
     // Logins have /run/user/UID while cron and batch jobs do not, so they would never meet there.
-    if (base.starts_with('/') && !base.starts_with("/run/user/") &&
+    if (base.starts_with('/') && std::filesystem::path(base).parent_path() != "/run/user" &&
         access(base.c_str(), W_OK | X_OK) == 0) {
       return open_directory(std::filesystem::path(base) / ("farpoint-" + user), Sharing::owner_only,
                             options);

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "farpoint/base/error.hpp"
+
+namespace farpoint::rendezvous {
+
+struct Address {
+  std::string host;  // Without brackets.
+  std::uint16_t port = 0;
+
+  /// `HOST:PORT`, as in a URL.
+  std::string text() const;
+};
+
+/// `scheme://[USER:PASSWORD@]HOST[:PORT][,HOST...][/JOB][?NAME=VALUE&...]`, decoded.
+struct ServerUrl {
+  std::string scheme;
+  std::string user;
+  std::string password;
+  std::vector<Address> addresses;
+  std::string job;  // Percent-encoded, so it holds no separator that a back end might use.
+  std::map<std::string, std::string, std::less<>> parameters;
+  std::string shown;  // Without the user and password.
+
+  /// "" when it was not given.
+  std::string parameter(std::string_view name) const;
+  /// Throws unless there is exactly one.
+  const Address& only_address() const;
+};
+
+ServerUrl parse_url(std::string_view url, std::uint16_t default_port,
+                    std::initializer_list<std::string_view> known_parameters = {});
+/// Throws `invalid_argument`, with a message that starts with `what` and does not repeat `text`.
+Address parse_address(std::string_view text, std::uint16_t default_port, std::string_view what);
+
+Error malformed_url(std::string_view why);
+std::string percent_encode(std::string_view bytes);
+std::string percent_decode(std::string_view text);
+
+}  // namespace farpoint::rendezvous
