@@ -13,6 +13,7 @@ int main(int argc, char** argv) {
   };
   const std::vector<Command> commands{
       // In the order of the help.
+      serve_command(),
   };
   return run_program(program, commands, argc, argv);
 }

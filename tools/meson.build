@@ -13,5 +13,6 @@ command_line_dep = declare_dependency(
 )
 
 tool_sources = files('main.cpp')
+tool_sources += files('serve.cpp')
 
 farpoint_exe = executable('farpoint', tool_sources, dependencies: command_line_dep, install: true)

@@ -15,7 +15,7 @@ support_probe = static_library(
 support = static_library(
   'support',
   files('channel.cpp', 'janitor.cpp', 'main.cpp', 'matrix.cpp', 'network.cpp',
-        'peer.cpp', 'process.cpp', 'results.cpp', 'util.cpp'),
+        'peer.cpp', 'process.cpp', 'results.cpp', 'servers.cpp', 'util.cpp'),
   include_directories: [private_includes, include_directories('..')],
   dependencies: [catch_dep, threads_dep],
   override_options: ['optimization=0'],
