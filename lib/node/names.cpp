@@ -1,7 +1,6 @@
 #include "node/names.hpp"
 
 #include "base/format.hpp"
-#include "base/text.hpp"
 #include "farpoint/transfer/limits.hpp"
 #include "transfer/sealed.hpp"
 
@@ -14,7 +13,7 @@ void check_name(std::string_view kind, std::string_view name) {
   }
   if (name.empty()) throw make_error(errc::invalid_argument, "a {} name cannot be empty", kind);
   if (!is_utf8(name)) {
-    throw make_error(errc::invalid_argument, "the {} name {} is not UTF-8", kind, quote(name));
+    throw make_error(errc::invalid_argument, "a {} name must be valid UTF-8", kind);
   }
 }
 

@@ -113,7 +113,7 @@ void Barriers::attend(Ticket ticket, BarrierRound& round, const std::string& nam
              make_error(failure->code(), "barrier {} failed: {}", quote(name), failure->what()));
     } else if (failure->code() == errc::not_found) {
       afterlife_.forget_lease();
-      parts_.keeper.renew_now();
+      parts_.keeper.check_now();
     } else if (const auto loss = round.loss()) {
       finish(ticket, meaning_of(*loss, name));
     }

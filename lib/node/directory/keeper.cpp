@@ -40,8 +40,9 @@ void Keeper::set_segment(const std::string& name, std::shared_ptr<const SegmentI
   }
 }
 
-void Keeper::renew_now() {
+void Keeper::check_now() {
   const std::scoped_lock lock(mutex_);
+  doubted_ = true;
   if (!failure_) maintenance_ = {};
   changed_.notify_one();
 }
@@ -79,6 +80,7 @@ void Keeper::maintain() {
   std::unique_lock lock(mutex_);
   maintenance_ = deadline_after(context_.lease / 3);
   if (auto self = std::exchange(new_self_, std::nullopt)) tenure_.describe(std::move(*self));
+  const bool doubted = std::exchange(doubted_, false);
   lock.unlock();
 
   if (!tenure_.renew()) {
@@ -90,6 +92,7 @@ void Keeper::maintain() {
     }
   }
   tenure_.restore();
+  if (doubted) tenure_.confirm();
 
   lock.lock();
   if (queue_.empty()) backoff_.reset();

@@ -29,8 +29,8 @@ class Keeper {
                    Attempted attempted);
 
   Store::Lease lease() const { return tenure_.lease(); }
-  /// Someone has a sign that the lease has ended.
-  void renew_now();
+  /// There is a sign that the lease has ended or the node's record is gone.
+  void check_now();
   /// The last call to the store failed.
   bool failing() const;
 
@@ -61,6 +61,7 @@ class Keeper {
   mutable std::mutex mutex_;
   std::condition_variable_any changed_;
   Deadline maintenance_;
+  bool doubted_ = false;
   Failure failure_;
   std::optional<NodeInfo> new_self_;
   std::unordered_map<std::string, Record> records_;

@@ -136,7 +136,7 @@ void Membership::absorb(const PrefixWatch::Sight& sight) {
   parsed_ = std::move(parsed);
 
   const Store::Entry* own = find_entry(sight.listing, keys::node(context_.name));
-  if (own == nullptr) keeper_.renew_now();
+  if (own == nullptr) keeper_.check_now();
   if (own == nullptr || own->revision != own_revision_.value_or(own->revision)) shaken_at_ = now;
   if (own != nullptr) own_revision_ = own->revision;
 

@@ -1,0 +1,51 @@
+// The input is a record without its checksum, which a fuzzer would never guess. A record is refused
+// with bad_record, or else written so that it reads back the same.
+#include "node/directory/records.hpp"
+
+#include <cstdint>
+#include <cstdlib>
+
+#include "node/directory/keys.hpp"
+#include "transfer/handshake.hpp"
+#include "transfer/sealed.hpp"
+
+namespace {
+
+using namespace farpoint;
+using namespace farpoint::detail;
+
+template <class Rewrite>
+void check(const std::string& text, Rewrite rewrite) {
+  std::string written;
+  try {
+    written = rewrite(text);
+  } catch (const Error& error) {
+    if (error.code() != errc::bad_record) std::abort();
+    return;
+  }
+  if (rewrite(written) != written) std::abort();
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using Text = const std::string&;
+  const std::string raw(reinterpret_cast<const char*>(data), size);
+  const std::string text = with_checksum(raw);
+  check(raw, [](Text t) { return encode(decode_segment(t)); });
+  check(text, [](Text t) { return encode(decode_segment(t)); });
+  check(text, [](Text t) { return encode(decode_hello(t)); });
+  check(text, [](Text t) { return encode_node(decode_node({keys::node("n"), t})); });
+  check(text, [](Text t) {
+    return encode_segment("n", decode_segment(Store::Entry{keys::segment("n", "s"), t}).info);
+  });
+  check(text, [](Text t) { return encode_tombstone(decode_tombstone({keys::tombstone(1), t})); });
+  check(text, [](Text t) { return encode_round("b", decode_round({keys::round("b"), t})); });
+  check(text, [](Text t) {
+    return encode_arrival("b", 2, decode_arrival({keys::arrival("b", 2, 1), t}));
+  });
+  check(text, [](Text t) {
+    return encode_outcome("b", 2, decode_outcome({keys::outcome("b", 2), t}));
+  });
+  return 0;
+}
