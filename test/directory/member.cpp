@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <fstream>
 #include <sstream>
 
 #include "node/directory/keys.hpp"
@@ -195,9 +196,13 @@ void damage(Store& store, const std::string& key) {
   }
 }
 
-std::size_t thread_count() {
-  const std::filesystem::directory_iterator tasks("/proc/self/task");
-  return static_cast<std::size_t>(std::distance(begin(tasks), end(tasks)));
+std::size_t thread_count(std::string_view prefix) {
+  std::size_t count = 0;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string name;
+    if (std::ifstream(task.path() / "comm") >> name && name.starts_with(prefix)) ++count;
+  }
+  return count;
 }
 
 }  // namespace farpoint::test

@@ -120,6 +120,7 @@ bool has_node(Store& store, const std::string& name);
 [[nodiscard]] bool await_arrivals(Store& store, const std::string& barrier, std::size_t count);
 /// Flips one bit in the middle of the record.
 void damage(Store& store, const std::string& key);
-std::size_t thread_count();
+/// This process's threads whose names start with `prefix`.
+std::size_t thread_count(std::string_view prefix = "");
 
 }  // namespace farpoint::test

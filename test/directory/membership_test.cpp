@@ -182,6 +182,28 @@ TEST_CASE("a barrier fails when a node is lost, arrived or not, and the survivor
   CHECK(a.barrier_result() == "ok");
 }
 
+TEST_CASE("a loss between two barriers fails the second, and the third waits for the restart") {
+  const std::string noticed = GENERATE("by the barrier", "earlier", "with no watch running");
+  INFO("noticed " << noticed);
+  const TempDir dir;
+  Member a(dir.url(), "a");
+  Remote victim(dir.url(), "victim");
+  REQUIRE(a.peers() == Strings{"victim"});
+  victim.send("barrier step 2");
+  REQUIRE(a.barrier("step", 2) == "ok");
+  if (noticed == "with no watch running") {
+    REQUIRE(eventually([&] { return thread_count("fp-watch") == 0; }));
+  }
+  victim.kill();
+  if (noticed != "by the barrier") REQUIRE(a.peers().empty());
+  CHECK_THAT(a.barrier("step", 2), contains(describe(errc::peer_lost)) && contains("victim"));
+
+  CHECK_THAT(a.barrier("step", 2, 100ms), contains(describe(errc::timed_out)));
+  a.enter("step", 2);
+  CHECK(Remote(dir.url(), "victim").ask("barrier step 2") == "ok");
+  CHECK(a.barrier_result() == "ok");
+}
+
 TEST_CASE("a node that leaves fails no barrier", "[threads]") {
   const auto store = open_store("mem://leaver");
   Member a(store, "a");

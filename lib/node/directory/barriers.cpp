@@ -55,13 +55,13 @@ void Barriers::enter(Ticket ticket, const std::string& name, std::size_t members
                     .members = members,
                     .timeout = timeout,
                     .done = std::move(done),
-                    .start = now,
+                    .wait = {.start = now, .horizon = std::min(now, horizon_)},
                     .progress_at = now,
                     .timer = timer};
   if (!refusal) lines_.at(name).tickets.push_back(ticket);
 }
 
-void Barriers::forget(Ticket ticket) { take(ticket); }
+void Barriers::forget(Ticket ticket) { take(ticket, Ending::failed); }
 
 void Barriers::nudge() {
   const std::scoped_lock lock(mutex_);
@@ -75,7 +75,7 @@ void Barriers::serve(const std::string& name, Line& line) {
     line.tickets.pop_front();
     const auto call = calls_.find(ticket);
     if (call == calls_.end()) continue;
-    BarrierRound round(parts_, name, call->second.members, call->second.start);
+    BarrierRound round(parts_, name, call->second.members, call->second.wait);
     lock.unlock();
     if (const Failure failure = failure_of([&] { parts_.membership.begin_vigil(); })) {
       finish(ticket, failure);
@@ -169,11 +169,12 @@ void Barriers::check_deadline(Ticket ticket) {
   finish(ticket, error);
 }
 
-std::function<void(Barriers::Failure)> Barriers::take(Ticket ticket) {
+std::function<void(Barriers::Failure)> Barriers::take(Ticket ticket, Ending ending) {
   const std::scoped_lock lock(mutex_);
   auto call = calls_.extract(ticket);
   if (!call) return nullptr;
   context_.clock.cancel(call.mapped().timer);
+  horizon_ = ending == Ending::passed ? call.mapped().wait.start : Clock::now();
   if (const auto line = lines_.find(call.mapped().name); line != lines_.end()) {
     line->second.nudge.ring();
   }
@@ -181,7 +182,8 @@ std::function<void(Barriers::Failure)> Barriers::take(Ticket ticket) {
 }
 
 void Barriers::finish(Ticket ticket, const Failure& failure) {
-  if (const auto done = take(ticket)) context_.crew.call([&] { done(failure); });
+  const auto done = take(ticket, failure ? Ending::failed : Ending::passed);
+  if (done) context_.crew.call([&] { done(failure); });
 }
 
 }  // namespace farpoint::detail

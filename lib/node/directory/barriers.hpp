@@ -32,12 +32,14 @@ class Barriers {
     std::size_t members = 0;
     Duration timeout{};
     std::function<void(Failure)> done;
-    Deadline start{};
+    Membership::Wait wait{};
     Deadline progress_at{};
     std::size_t arrived = 1;
     Failure store_failure{};
     Strand::Timer timer{};
   };
+
+  enum class Ending { passed, failed };
 
   struct Line {
     std::deque<Ticket> tickets;
@@ -50,7 +52,7 @@ class Barriers {
   bool pending(Ticket ticket);
   void note(Ticket ticket, std::size_t arrived, Deadline progress_at, const Failure& failure);
   void check_deadline(Ticket ticket);
-  std::function<void(Failure)> take(Ticket ticket);
+  std::function<void(Failure)> take(Ticket ticket, Ending ending);
   void finish(Ticket ticket, const Failure& failure);
 
   DirectoryContext& context_;
@@ -60,6 +62,9 @@ class Barriers {
   std::mutex mutex_;
   std::map<Ticket, Call> calls_;
   std::map<std::string, Line> lines_;
+  // A loss between two barriers fails the second. One that has had its turn does not, so that the
+  // survivors can wait for a restart.
+  Deadline horizon_ = Deadline::max();
 };
 
 }  // namespace farpoint::detail

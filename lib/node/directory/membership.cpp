@@ -82,11 +82,11 @@ void Membership::end_vigil() {
   });
 }
 
-std::optional<Peer> Membership::loss_since(Deadline start, std::size_t members) {
+std::optional<Peer> Membership::loss_since(Wait wait, std::size_t members) {
   const std::scoped_lock lock(mutex_);
   for (const Loss& loss : losses_) {
-    if (loss.noticed < start) continue;
-    if (loss.alive_at >= start) return loss.peer;
+    if (loss.noticed < wait.horizon) continue;
+    if (loss.alive_at >= wait.start) return loss.peer;
     // It may have died before the barrier began, and then matters only if it is needed.
     const auto others =
         std::ranges::count(members_, false, [](auto& m) { return m.second.ending; });

@@ -17,6 +17,12 @@ namespace farpoint::detail {
 /// lease, says who is lost. docs/membership.md gives the rules.
 class Membership {
  public:
+  /// The times of one barrier call.
+  struct Wait {
+    Deadline start;
+    Deadline horizon;  // Losses that were noticed earlier are old news.
+  };
+
   /// `on_loss` is called when `loss_since` may have a new answer.
   Membership(DirectoryContext& context, Keeper& keeper, std::function<void(PeerEvent)> on_event,
              std::function<void()> on_loss);
@@ -30,8 +36,8 @@ class Membership {
   /// Between these, members are watched and probed, and their losses kept.
   void begin_vigil();
   void end_vigil();
-  /// A node whose loss dooms a barrier of `members` that began at `start`.
-  std::optional<Peer> loss_since(Deadline start, std::size_t members);
+  /// A node whose loss dooms a barrier of `members`.
+  std::optional<Peer> loss_since(Wait wait, std::size_t members);
 
  private:
   struct Member {

@@ -84,7 +84,8 @@ void Membership::judge(Member& member, Liveness liveness, Deadline asked) {
   }
 
   const std::uint64_t incarnation = member.peer.incarnation;
-  if (!watch_ || (!member.listed && !member.watched && !member.announced)) {
+  // Once this node has used events or barriers, it matters how the member ended.
+  if (watches_started_ == 0 || (!member.listed && !member.watched && !member.announced)) {
     end(incarnation, std::nullopt);
     return;
   }

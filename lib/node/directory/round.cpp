@@ -45,12 +45,13 @@ void Afterlife::passed(const std::string& barrier, const std::vector<std::uint64
   }
 }
 
-BarrierRound::BarrierRound(Parts parts, std::string name, std::size_t members, Deadline start)
+BarrierRound::BarrierRound(Parts parts, std::string name, std::size_t members,
+                           Membership::Wait wait)
     : parts_(parts),
       store_(*parts.context.store),
       name_(std::move(name)),
       members_(members),
-      start_(start) {}
+      wait_(wait) {}
 
 // A listing need not be a snapshot. That is safe because whatever ends a round, moving on from it
 // included, must win the one write of its outcome.
@@ -157,7 +158,7 @@ std::optional<Outcome> BarrierRound::judge(const std::vector<const Arrival*>& ar
 }
 
 std::optional<Outcome> BarrierRound::loss() const {
-  const auto peer = parts_.membership.loss_since(start_, members_);
+  const auto peer = parts_.membership.loss_since(wait_, members_);
   if (!peer) return std::nullopt;
   return Outcome{.kind = Outcome::Kind::lost,
                  .reason = fmt::format("node {} (process {} on {}) was lost", quote(peer->name),

@@ -48,7 +48,7 @@ class BarrierRound {
 
   enum class Step { look_again, wait, ended };
 
-  BarrierRound(Parts parts, std::string name, std::size_t members, Deadline start);
+  BarrierRound(Parts parts, std::string name, std::size_t members, Membership::Wait wait);
 
   /// Takes the next step that a listing of the barrier's prefix calls for.
   Step advance(const Store::Listing& listing);
@@ -77,7 +77,7 @@ class BarrierRound {
   Store& store_;
   const std::string name_;
   const std::size_t members_;
-  const Deadline start_;
+  const Membership::Wait wait_;
   std::optional<std::uint64_t> round_;
   std::optional<Store::Revision> arrival_revision_;
   std::map<std::string, std::pair<Store::Revision, Arrival>> parsed_;  // By key.
