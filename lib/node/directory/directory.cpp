@@ -75,7 +75,7 @@ void Directory::publish(SegmentInfo segment, std::function<void(Failure)> attemp
 }
 
 void Directory::retract(std::string segment, std::function<void(Failure)> attempted) {
-  parts_->services->keeper.set_segment(std::move(segment), nullptr, std::move(attempted));
+  parts_->services->keeper.set_segment(segment, nullptr, std::move(attempted));
 }
 
 Directory::Ticket Directory::find_node(std::string name,
