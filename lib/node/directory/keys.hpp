@@ -4,6 +4,7 @@
 // name's key is a prefix of another's.
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -15,6 +16,7 @@ inline constexpr std::string_view nodes = "nodes/";
 /// Under `nodes`, so that one watch sees both.
 inline constexpr std::string_view tombstones = "nodes/left/";
 inline constexpr std::string_view segments = "segments/";
+inline constexpr std::string_view barriers = "barriers/";
 
 inline std::string node(std::string_view name) {
   return fmt::format("{}{}:{}", nodes, name.size(), name);
@@ -30,7 +32,7 @@ inline std::string segment(std::string_view node, std::string_view name) {
 
 /// The prefix of all that a barrier keeps.
 inline std::string barrier(std::string_view name) {
-  return fmt::format("barriers/{}:{}/", name.size(), name);
+  return fmt::format("{}{}:{}/", barriers, name.size(), name);
 }
 
 inline std::string round(std::string_view name) { return barrier(name) + "round"; }
@@ -41,6 +43,12 @@ inline std::string outcome(std::string_view name, std::uint64_t round) {
 
 inline std::string arrivals(std::string_view name, std::uint64_t round) {
   return fmt::format("{}{:016x}/arrived/", barrier(name), round);
+}
+
+/// The prefix of the arrivals in the round that `key` is the outcome of, if it is one.
+inline std::optional<std::string> arrivals_beside(std::string_view key) {
+  if (!key.ends_with("/outcome")) return std::nullopt;
+  return fmt::format("{}/arrived/", key.substr(0, key.rfind('/')));
 }
 
 inline std::string arrival(std::string_view name, std::uint64_t round, std::uint64_t incarnation) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/log.hpp"
 #include "node/directory/keys.hpp"
 #include "node/directory/records.hpp"
 
@@ -46,6 +47,16 @@ void add_segments(JobListing& job, const Store::Listing& listing) {
   for (JobListing::Node& node : job.nodes) std::ranges::sort(node.segments, {}, &SegmentInfo::name);
 }
 
+// A member takes its arrival back once it has read the outcome.
+bool has_unread_outcome(const Store::Listing& listing) {
+  return std::ranges::any_of(listing.entries, [&](const Store::Entry& entry) {
+    const auto arrivals = keys::arrivals_beside(entry.key);
+    if (!arrivals) return false;
+    const auto first = std::ranges::lower_bound(listing.entries, *arrivals, {}, &Store::Entry::key);
+    return first != listing.entries.end() && first->key.starts_with(*arrivals);
+  });
+}
+
 }  // namespace
 
 JobListing list_job(Store& store) { return await_job(store, 0, Clock::now()); }
@@ -60,6 +71,17 @@ JobListing await_job(Store& store, std::size_t count, Deadline deadline) {
     }
     store.wait(keys::nodes, nodes.revision, deadline, {});
   }
+}
+
+void await_barrier_members(Store& store) try {
+  const Deadline deadline = deadline_after(std::chrono::seconds(3));
+  while (Clock::now() < deadline) {
+    const Store::Listing listing = store.list(keys::barriers);
+    if (!has_unread_outcome(listing)) return;
+    store.wait(keys::barriers, listing.revision, deadline, {});
+  }
+} catch (const std::exception& error) {
+  log::debug("cannot wait for the members of barriers: {}", error.what());
 }
 
 }  // namespace farpoint::detail

@@ -29,4 +29,8 @@ JobListing list_job(Store& store);
 /// Calls `list_job` until it has `count` nodes or the deadline passes, and returns the last answer.
 JobListing await_job(Store& store, std::size_t count, Deadline deadline);
 
+/// For a node that serves the store, after it has left: waits up to 3 s for the members of ended
+/// barriers to read how they ended. Never throws.
+void await_barrier_members(Store& store);
+
 }  // namespace farpoint::detail
