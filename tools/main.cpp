@@ -14,6 +14,7 @@ int main(int argc, char** argv) {
   const std::vector<Command> commands{
       // In the order of the help.
       serve_command(),
+      topo_command(),
   };
   return run_program(program, commands, argc, argv);
 }

@@ -8,11 +8,13 @@ command_line_dep = declare_dependency(
     cpp_args: '-DFARPOINT_VERSION="@0@"'.format(meson.project_version()),
     include_directories: private_includes,
     dependencies: [cli11_dep, spdlog_dep],
+    override_options: ['optimization=0'],  # CLI11 is slow to optimise, and runs once.
   ),
   dependencies: internal_dep,
 )
 
 tool_sources = files('main.cpp')
 tool_sources += files('serve.cpp')
+tool_sources += files('topo.cpp', 'topo_svg.cpp', 'topo_view.cpp')
 
 farpoint_exe = executable('farpoint', tool_sources, dependencies: command_line_dep, install: true)

@@ -36,6 +36,8 @@ namespace farpoint {
 struct TopologyBuilder {
   static Topology from(const topology::Machine& machine,
                        const std::vector<std::string>& named = {});
+  /// Checked against this machine, and cut down to `devices` if there are any.
+  static Topology from_matrix(std::string_view text, const std::vector<std::string>& devices);
 };
 
 }  // namespace farpoint

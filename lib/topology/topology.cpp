@@ -47,6 +47,24 @@ bool topology::is_xml(std::string_view text) {
   return first != std::string_view::npos && text[first] == '<';
 }
 
+Topology TopologyBuilder::from_matrix(std::string_view text,
+                                      const std::vector<std::string>& devices) {
+  Topology loaded = Topology::discover(devices);
+  const std::vector<Nic> named = loaded.nics_;
+  loaded.read_json(text);
+  if (devices.empty()) return loaded;
+
+  loaded.nics_ = named;
+  const auto not_named = [&](const std::string& name) {
+    return topology::find_nic(named, name) == nullptr;
+  };
+  for (auto& [location, choice] : loaded.matrix_) {
+    std::erase_if(choice.preferred, not_named);
+    std::erase_if(choice.others, not_named);
+  }
+  return loaded;
+}
+
 Topology Topology::discover(const std::vector<std::string>& devices) {
   return TopologyBuilder::from(topology::this_machine(), devices);
 }
@@ -56,20 +74,7 @@ Topology Topology::load(const std::string& file, const std::vector<std::string>&
     if (topology::is_xml(text)) {
       return TopologyBuilder::from(topology::machine_from_xml(text), devices);
     }
-    Topology loaded = discover(devices);
-    const std::vector<Nic> named = loaded.nics_;
-    loaded.read_json(text);
-    if (devices.empty()) return loaded;
-
-    loaded.nics_ = named;
-    const auto not_named = [&](const std::string& name) {
-      return topology::find_nic(named, name) == nullptr;
-    };
-    for (auto& [location, choice] : loaded.matrix_) {
-      std::erase_if(choice.preferred, not_named);
-      std::erase_if(choice.others, not_named);
-    }
-    return loaded;
+    return TopologyBuilder::from_matrix(text, devices);
   });
 }
 

@@ -1,1 +1,4 @@
-test_sources += files()
+test_sources += files(
+  'command_test.cpp', 'discovery_test.cpp', 'gid_test.cpp', 'machines.cpp', 'matrix_test.cpp',
+)
+test_depends += farpoint_exe

@@ -1,0 +1,64 @@
+#include <fstream>
+#include <memory>
+
+#include "base/system.hpp"
+#include "commands.hpp"
+#include "topo_view.hpp"
+#include "topology/file.hpp"
+
+namespace farpoint::tools {
+namespace {
+
+struct TopoOptions {
+  std::string input;
+  std::string devices = environment("FARPOINT_DEVICES");
+  std::string svg;
+  bool json = false;
+};
+
+TopoView read_view(const TopoOptions& options) {
+  const std::vector<std::string> devices = split_list(options.devices);
+  const std::string file = options.input.empty() ? environment("FARPOINT_TOPOLOGY") : options.input;
+  if (file.empty()) return view_of(topology::this_machine(), devices);
+  return topology::with_file(file, [&](std::string_view text) {
+    if (topology::is_xml(text)) return view_of(topology::machine_from_xml(text), devices);
+    // --input may be another machine's matrix. The variable's is what a node here would use.
+    const bool elsewhere = !options.input.empty() && devices.empty();
+    return view_of(elsewhere ? Topology::parse(text) : TopologyBuilder::from_matrix(text, devices));
+  });
+}
+
+void run_topo(const TopoOptions& options) {
+  const TopoView view = [&] {
+    try {
+      return read_view(options);
+    } catch (const Error& error) {
+      throw std::runtime_error(error.what());  // A bad file is a failure, not a wrong call.
+    }
+  }();
+  if (!options.svg.empty()) {
+    const std::string picture = to_svg(view);
+    std::ofstream file(options.svg);
+    if (!(file << picture << std::flush)) throw system_error("cannot write " + quote(options.svg));
+  }
+  write_output(options.json ? view.topology.to_json() : to_text(view));
+}
+
+}  // namespace
+
+Command topo_command() {
+  const auto options = std::make_shared<TopoOptions>();
+  return {
+      .name = "topo",
+      .summary = "Show which NICs suit which memory",
+      .example = "farpoint topo --input machine.xml --svg machine.svg",
+      .options = {{"--input", "FILE", "hwloc's XML or a NIC matrix, in place of this machine",
+                   into(options->input)},
+                  {"--devices", "LIST", "Use these NICs alone", into(options->devices)},
+                  {"--json", "", "Print the NIC matrix alone", into(options->json)},
+                  {"--svg", "FILE", "Draw it too", into(options->svg)}},
+      .run = [options] { run_topo(*options); },
+  };
+}
+
+}  // namespace farpoint::tools
