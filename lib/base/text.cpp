@@ -88,6 +88,7 @@ Duration parse_duration(std::string_view text) {
 
 std::string format_duration(Duration duration) {
   const double seconds = std::chrono::duration<double>(duration).count();
+  if (seconds >= 1000) return fmt::format("{:.0f} s", seconds);
   return seconds >= 1 ? fmt::format("{:.4g} s", seconds) : fmt::format("{:.4g} ms", seconds * 1e3);
 }
 

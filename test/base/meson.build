@@ -1,1 +1,1 @@
-test_sources += files('support_test.cpp')
+test_sources += files('base_test.cpp', 'support_test.cpp')
