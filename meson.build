@@ -7,6 +7,11 @@ project(
 )
 
 cpp = meson.get_compiler('cpp')
+if meson.is_unity()
+  # GCC takes every included file for a header, where this would be a fault.
+  add_project_arguments(cpp.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
+endif
+
 threads_dep = dependency('threads')
 ucx_dep = dependency('ucx', version: '>=1.13', include_type: 'system')
 hwloc_dep = dependency('hwloc', version: '>=2.1', include_type: 'system')

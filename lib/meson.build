@@ -1,5 +1,4 @@
-# Each folder adds to these. UCX's headers are given to lib/ucp alone.
-lib_sources = []
+# Each folder adds to `lib_sources` and to these. UCX's headers are given to lib/ucp alone.
 lib_args = ['-DFARPOINT_VERSION="@0@"'.format(meson.project_version())]
 lib_deps = [threads_dep, spdlog_dep, json_dep]
 ucp_sources = []
@@ -9,15 +8,24 @@ if get_option('fuzzers')
   lib_args += '-fsanitize=fuzzer-no-link'
 endif
 
-subdir('base')
-subdir('ucp')
-subdir('topology')
-subdir('rendezvous')
-subdir('transfer')
-subdir('node')
+# A library for each folder, so that a unity build never mixes the file-local names of two.
+layers = []
+foreach folder : ['base', 'topology', 'rendezvous', 'transfer', 'node']
+  lib_sources = []
+  subdir(folder)
+  layers += static_library(
+    folder, lib_sources,
+    cpp_args: lib_args,
+    include_directories: private_includes,
+    dependencies: lib_deps,
+    gnu_symbol_visibility: 'inlineshidden',
+    pic: true,
+  )
+endforeach
 
-thin_layer = static_library(
-  'thin_layer', ucp_sources,
+subdir('ucp')
+layers += static_library(
+  'ucp', ucp_sources,
   include_directories: private_includes,
   dependencies: [threads_dep, spdlog_dep, ucp_deps],
   gnu_symbol_visibility: 'inlineshidden',
@@ -30,12 +38,9 @@ foreach dep : ucp_deps
 endforeach
 
 libfarpoint = both_libraries(
-  'farpoint', lib_sources,
-  cpp_args: lib_args,
-  include_directories: private_includes,
-  link_whole: thin_layer,
+  'farpoint',
+  link_whole: layers,
   dependencies: link_deps,
-  gnu_symbol_visibility: 'inlineshidden',
   version: meson.project_version(),
   install: true,
 )

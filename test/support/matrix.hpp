@@ -65,4 +65,4 @@ void ucx_cannot(const std::string& reason);
   static void function(const ::farpoint::test::Row& row)
 
 #define MATRIX_TEST(name, tags, ...) \
-  FARPOINT_MATRIX_TEST(FARPOINT_TEST_JOIN(matrix_test_, __LINE__), name, tags, __VA_ARGS__)
+  FARPOINT_MATRIX_TEST(FARPOINT_TEST_JOIN(matrix_test_, __COUNTER__), name, tags, __VA_ARGS__)

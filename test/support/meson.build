@@ -14,15 +14,23 @@ support_probe = static_library(
 
 support = static_library(
   'support',
-  files('channel.cpp', 'janitor.cpp', 'main.cpp', 'matrix.cpp', 'network.cpp',
+  files('channel.cpp', 'janitor.cpp', 'matrix.cpp', 'network.cpp',
         'peer.cpp', 'process.cpp', 'results.cpp', 'servers.cpp', 'util.cpp'),
   include_directories: [private_includes, include_directories('..')],
   dependencies: [catch_dep, threads_dep],
   override_options: ['optimization=0'],
 )
 
+# Apart, because it must be the first of its unit to include Catch2.
+support_main = static_library(
+  'support_main', 'main.cpp',
+  include_directories: [private_includes, include_directories('..')],
+  dependencies: catch_dep,
+  override_options: ['optimization=0'],
+)
+
 support_dep = declare_dependency(
   include_directories: include_directories('..'),
-  link_with: [support, support_probe],
+  link_with: [support_main, support, support_probe],
   dependencies: [catch_dep, internal_dep],
 )

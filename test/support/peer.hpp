@@ -64,7 +64,7 @@ void check_failed(const char* file, int line, const char* condition);
   static void function([[maybe_unused]] ::farpoint::test::Channel& parent,            \
                        [[maybe_unused]] const ::farpoint::test::Strings& args)
 
-#define TEST_ROLE(name) FARPOINT_TEST_ROLE(name, FARPOINT_TEST_JOIN(test_role_, __LINE__))
+#define TEST_ROLE(name) FARPOINT_TEST_ROLE(name, FARPOINT_TEST_JOIN(test_role_, __COUNTER__))
 
 /// Fails the test from any thread or process. It ends a peer; the test's own threads go on.
 #define ROLE_CHECK(...) \

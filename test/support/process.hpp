@@ -1,8 +1,8 @@
 // Other programs. None outlives its Process, or the test executable, however that ends.
 //
-//   test::Output done = test::run({test::build_path("tools/farpoint"), "ls"});   // .status .out
-//   .err test::Process server({"redis-server", "--port", port});                      // in the
-//   background std::string line = server.wait_for_line("Ready");
+//   test::Output done = test::run({test::build_path("tools/farpoint"), "ls"});
+//   test::Process server({"redis-server", "--port", port});  // in the background
+//   std::string line = server.wait_for_line("Ready");
 //
 // A call whose timeout passes throws, which fails the test.
 #pragma once

@@ -12,7 +12,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr std::uint16_t default_port = 2379;
+constexpr std::uint16_t etcd_port = 2379;
 constexpr int page_size = 1000;
 
 // An etcd that comes back empty counts its revisions from 1 again. So a Revision is the key's
@@ -219,7 +219,7 @@ class EtcdStore final : public Store {
 }  // namespace
 
 std::shared_ptr<Store> open_etcd(std::string_view url, const StoreOptions& options) {
-  return std::make_shared<EtcdStore>(parse_url(url, default_port, {"cacert", "cert", "key"}),
+  return std::make_shared<EtcdStore>(parse_url(url, etcd_port, {"cacert", "cert", "key"}),
                                      options.timeout);
 }
 

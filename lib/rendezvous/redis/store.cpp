@@ -15,7 +15,7 @@ using redis::Connection;
 using redis::Reply;
 using redis::text_of;
 
-constexpr std::uint16_t default_port = 6379;
+constexpr std::uint16_t redis_port = 6379;
 
 std::string hex(std::uint64_t number) { return fmt::format("{:016x}", number); }
 
@@ -195,7 +195,7 @@ class RedisStore final : public Store {
 }  // namespace
 
 std::shared_ptr<Store> open_redis(std::string_view url, const StoreOptions& options) {
-  return std::make_shared<RedisStore>(parse_url(url, default_port, {"db"}), options.timeout);
+  return std::make_shared<RedisStore>(parse_url(url, redis_port, {"db"}), options.timeout);
 }
 
 }  // namespace farpoint::rendezvous
