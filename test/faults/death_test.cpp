@@ -1,0 +1,316 @@
+// Peers that are killed, restarted, dismissed, or that leave.
+
+#include <unistd.h>
+
+#include <array>
+#include <random>
+
+#include "faults/faults.hpp"
+
+namespace farpoint::test {
+namespace {
+
+WAY_TEST("a killed owner fails its own endpoints at once, and harms no other", "[faults][threads]",
+         .feature = "failure", .except = no_peer) {
+  const bool busy = GENERATE(false, true);
+  CAPTURE(busy);
+  // On ud only UCX's timeout shows a death, and on a NIC only its retries or a keep-alive.
+  std::optional<ScopedEnv> impatient;
+  if (way.family == "ud") impatient.emplace("UCX_UD_TIMEOUT", "5s");
+  const bool by_kernel = way.family == "shm" || way.family == "tcp";
+  const Duration notice = scaled(by_kernel ? 100ms : 4s);
+
+  Bytes block = pattern(4 * MiB, 1);
+  Pair pair(way, block.size());
+  Actor bystander(pair.options("bystander"));
+  bystander.create("data", 4096, {.backing = way.backing});
+  const Endpoint other = result(pair.node.connect("bystander"));
+  const RemoteSegment other_data = result(other.open("data"));
+  round_trip(pair.ep, pair.data, 4096, 1);
+
+  Request<> untaken = pair.connect().send(1, block);
+  std::atomic<int> transfers = 0;
+  std::future<std::error_code> traffic;
+  if (busy) {
+    traffic = std::async(std::launch::async, [&, ep = pair.connect()] {
+      std::error_code code;
+      for (const Deadline end = deadline_after(scaled(long_enough)); !code && Clock::now() < end;) {
+        code = outcome(ep.put(block, pair.data.at(0)));
+        ++transfers;
+      }
+      return code;
+    });
+    REQUIRE(eventually([&] { return transfers > 1; }));
+  }
+
+  pair.owner.kill();
+  const Deadline died = Clock::now();
+  Request<> put = pair.ep.put(bytes_of(died), pair.data.at(0));
+  CHECK(outcome(pair.ep.flush()) == errc::peer_lost);
+  CHECK(outcome(untaken) == errc::peer_lost);
+  if (busy) CHECK(traffic.get() == errc::peer_lost);
+  CHECK(milliseconds(Clock::now() - died) < milliseconds(notice));
+
+  CHECK(outcome(put) == errc::peer_lost);
+  CHECK(pair.ep.status() == errc::peer_lost);
+  CHECK(outcome(pair.ep.flush()) == errc::peer_lost);
+  CHECK(outcome(pair.ep.get(block, pair.data.at(0))) == errc::peer_lost);
+  CHECK(outcome(pair.ep.fetch_add(pair.data.at(0), std::uint64_t{1})) == errc::peer_lost);
+  CHECK(outcome(pair.ep.open("data")) == errc::peer_lost);
+  CHECK(mentions(failure(pair.ep.notify("late")), "owner"));
+  round_trip(other, other_data, 4096, 2);
+}
+
+WAY_TEST("an endpoint that nobody uses learns of its owner's death", "[faults]",
+         .feature = "failure", .except = no_sign_of_death, .paths = "first") {
+  Pair pair(way);
+  pair.owner.kill();
+  CHECK(eventually([&] { return pair.ep.status() == errc::peer_lost; }));
+}
+
+WAY_TEST("connecting to a killed peer waits for its successor", "[faults]", .feature = "failure",
+         .except = no_sign_of_death, .paths = "first") {
+  Pair pair(way);
+  pair.owner.kill();
+  REQUIRE(eventually([&] { return pair.ep.status() != ok; }));
+  Request<Endpoint> patient = pair.node.connect("owner");
+  const Error error = failure(pair.node.connect("owner", {.timeout = scaled(200ms)}));
+  CHECK(mentions(error, "owner"));
+  CHECK((error.code() == errc::peer_lost || error.code() == errc::unreachable));
+  CHECK_FALSE(patient.done());
+
+  Actor successor(pair.options("owner"));
+  CHECK(result(patient).peer().pid == successor.process().pid());
+}
+
+WAY_TEST("senders that are killed mid-message end their receives and leak nothing", "[faults]",
+         .feature = "failure", .except = no_sign_of_death, .paths = "first") {
+  constexpr std::size_t size = 16 * MiB;
+  const std::size_t kills = setting("FARPOINT_TEST_KILLS", repeats(200));
+  allow(60s + kills * 1s);
+  const Job job(way);
+  Bytes into(size);
+  const Node node(job.options("owner"));
+  const Segment segment = node.allocate("data", 4096);
+  Actor bystander(job.options("bystander"));
+  bystander.open("owner");
+
+  // The next sender starts while this one is at work.
+  const auto start_sender = [&](std::size_t round) {
+    return std::async(std::launch::async, [&job, round] {
+      return std::make_unique<Actor>(job.options("sender-" + std::to_string(round % 2)));
+    });
+  };
+  auto next = start_sender(0);
+  std::mt19937 random(1);
+  Usage warm;
+  for (std::uint64_t round = 0; round < kills; ++round) {
+    CAPTURE(round);
+    const std::unique_ptr<Actor> sender = next.get();
+    if (round == kills / 10) warm = usage_of(getpid());
+    if (round + 1 < kills) next = start_sender(round + 1);
+    sender->open("owner");
+    sender->run(
+        [](Stage& stage, std::uint64_t tag) {
+          static const Pages message(size);
+          fill_pattern(message.bytes().last(4096), tag);
+          stage.requests.push_back(stage.ep.send(tag, message.bytes()));
+        },
+        round);
+    REQUIRE(eventually([&] { return node.probe(round).has_value(); }));
+
+    // A stopped sender is certain to die before the end; the others die anywhere.
+    const bool stopped = round % 4 == 0;
+    if (stopped) sender->stop();
+    Request<Message> receive = node.recv(round, into);
+    receive.wait_for(std::chrono::microseconds(random() % 2000));
+    sender->kill();
+    if (outcome(receive) == ok && !stopped) {
+      REQUIRE(has_pattern(std::span(into).last(4096), round));
+    } else {
+      REQUIRE(receive.status() == errc::peer_lost);
+    }
+
+    round_trip(bystander, 4096, round);
+    bystander.run([](Stage& stage) { result(stage.ep.notify("alive")); });
+    REQUIRE(result(node.next_notification()).sender == "bystander");
+  }
+
+  Usage growth;
+  const bool level = eventually([&] {
+    growth = usage_of(getpid()) - warm;
+    return growth.descriptors <= 4 &&
+           (sanitized || (growth.mappings <= 40 && growth.memory < std::int64_t{24} << 20));
+  });
+  INFO("the owner grew by " << describe(growth));
+  CHECK(level);
+}
+
+WAY_TEST("an owner restarts under 8 threads: old handles write nothing and new ones work",
+         "[faults][threads]", .feature = "failure", .except = no_sign_of_death) {
+  constexpr std::size_t threads = 8;
+  // Each thread writes the incarnation that it believes in to its word. Old handles aim past those.
+  using Words = std::array<std::uint64_t, 2 * threads>;
+  const Job job(way);
+  const Node node(job.options("user"));
+  std::optional<Actor> owner;
+  std::array<std::atomic<std::uint64_t>, threads> served{};
+
+  const auto use = [&](std::size_t thread, const std::stop_token& stop) {
+    Endpoint old_ep;
+    std::optional<RemoteSegment> old_data;
+    while (!stop.stop_requested()) {
+      const Error error = thrown([&] {
+        const Endpoint ep = result(node.connect("owner"));
+        const RemoteSegment data = result(ep.open("data"));
+        const std::uint64_t incarnation = ep.peer().incarnation;
+        if (old_data) {
+          const RemoteAddress stale = old_data->at(8 * (threads + thread));
+          ensure(outcome(old_ep.put(bytes_of(incarnation), stale)) != ok, "an old endpoint fails");
+          ensure(outcome(ep.put(bytes_of(incarnation), stale)) != ok, "an old segment fails");
+        }
+        old_ep = ep;
+        old_data = data;
+        while (!stop.stop_requested()) {
+          result(ep.put(bytes_of(incarnation), result(ep.open("data")).at(8 * thread)));
+          result(ep.flush());
+          served.at(thread) = incarnation;
+          std::this_thread::sleep_for(1ms);
+        }
+      });
+      if (error.code() && error.code() != errc::peer_lost) throw Error(error);
+    }
+  };
+  const Background users(threads, use);
+
+  for (int life = 0; life < 4; ++life) {
+    CAPTURE(life);
+    if (owner) owner->kill();
+    owner.emplace(job.options("owner"));
+    owner->create("data", sizeof(Words), {.backing = way.backing});
+    const std::uint64_t incarnation =
+        owner->run([](Stage& stage) { return stage.node->self().incarnation; });
+    for (const auto& latest : served) REQUIRE(eventually([&] { return latest == incarnation; }));
+
+    const Endpoint ep = result(node.connect("owner"));
+    const RemoteSegment data = job.checked(result(ep.open("data")));
+    for (std::size_t word = 0; word < 2 * threads; ++word) {
+      std::uint64_t value = 1;
+      result(ep.get(room_in(value), data.at(8 * word)));
+      CHECK(value == (word < threads ? incarnation : 0));
+    }
+  }
+}
+
+/// A segment of the user's own, for the owner to write to.
+Segment make_inbox(const Pair& pair) {
+  if (pair.way.backing == Backing::allocated) return pair.node.allocate("inbox", MiB);
+  const Pages pages(MiB);
+  return pair.node.expose("inbox", pages.bytes(), {.keep_alive = pages.keep_alive()});
+}
+
+constexpr std::uint64_t letters = 1000;
+
+std::size_t letter_size(std::uint64_t number) { return number * 37 % 2048; }
+
+void post_letters(Stage& stage, const Endpoint& ep) {
+  for (std::uint64_t number = 0; number < letters; ++number) {
+    ep.send(number, stage.buffers.emplace_back(pattern(letter_size(number), number)));
+  }
+}
+
+void read_letters(const Node& node, std::size_t senders) {
+  std::map<std::string, std::uint64_t> next;
+  Bytes into(2048);
+  for (std::size_t i = 0; i < senders * letters; ++i) {
+    const Message message = result(node.recv(TagFilter{.mask = 0}, into));
+    ensure(message.tag == next[message.sender]++, "messages arrive once and in order");
+    ensure(
+        same(std::span(into).first(message.size), pattern(letter_size(message.tag), message.tag)),
+        "a message arrives whole");
+  }
+}
+
+WAY_TEST("all that was posted before a graceful end arrives, however soon the process exits",
+         "[faults]", .feature = "failure", .except = no_peer) {
+  const bool closes = GENERATE(true, false);
+  CAPTURE(closes);
+  Pair pair(way);
+  const Segment inbox = make_inbox(pair);
+  Actor& sender = pair.owner;
+  sender.open("user", "inbox");
+  sender.run(
+      [](Stage& stage, bool close) {
+        post_letters(stage, stage.ep);
+        stage.ep.put(stage.buffers.emplace_back(pattern(MiB, 1)), stage.remote.at(0),
+                     {.notify = "last"});
+        if (close) result(stage.ep.close());
+      },
+      closes);
+  if (closes) {
+    sender.kill();
+  } else {
+    sender.finish();
+    CHECK(eventually([&] { return pair.ep.status() == errc::peer_lost; }));
+  }
+  read_letters(pair.node, 1);
+  CHECK(result(pair.node.next_notification()).payload == "last");
+  CHECK(has_pattern(inbox.bytes(), 1));
+}
+
+WAY_TEST("peers that write to each other exit in any order, with no barrier", "[faults]",
+         .feature = "failure", .except = no_peer, .paths = "first") {
+  constexpr int members = 3;
+  const Job job(way);
+  std::deque<Actor> actors;
+  for (int member = 0; member < members; ++member) actors.emplace_back(std::nullopt);
+  const auto take_part = [](Stage& stage, const NodeOptions& options) {
+    const Node node(options);
+    std::vector<Request<>> closes;
+    for (int member = 0; member < members; ++member) {
+      if (std::to_string(member) == options.name) continue;
+      const Endpoint ep = result(node.connect(std::to_string(member)));
+      post_letters(stage, ep);
+      closes.push_back(ep.close());
+    }
+    read_letters(node, members - 1);
+    wait_all(closes);
+  };
+  CHECK_NOTHROW(in_parallel(members, [&](std::size_t member) {
+    actors[member].run(take_part, job.options(std::to_string(member)));
+    actors[member].finish();
+  }));
+}
+
+WAY_TEST("disconnect cancels here, is a loss there, and stops the peer's writes",
+         "[faults][threads]", .feature = "failure", .except = no_peer) {
+  const Bytes block(MiB);
+  Pair pair(way);
+  const Segment inbox = make_inbox(pair);
+  pair.owner.open("user", "inbox");
+  auto writer = pair.owner.start([](Stage& stage) {
+    const Bytes bytes = pattern(MiB, 1);
+    std::error_code code = outcome(stage.ep.put(bytes, stage.remote.at(0), {.notify = "begun"}));
+    for (const Deadline end = deadline_after(scaled(long_enough)); !code && Clock::now() < end;) {
+      code = outcome(stage.ep.put(bytes, stage.remote.at(0)));
+    }
+    return code;
+  });
+  Request<> untaken = pair.ep.send(1, block);
+  result(pair.node.next_notification());
+
+  REQUIRE(outcome(pair.node.disconnect("owner")) == ok);
+  fill_pattern(inbox.bytes(), 2);
+  CHECK(outcome(untaken) == errc::cancelled);
+  CHECK(pair.ep.status() == errc::cancelled);
+  CHECK(writer.get() == errc::peer_lost);
+
+  pair.reconnect();
+  round_trip(pair.ep, pair.data, 64, 3);
+  CHECK(has_pattern(inbox.bytes(), 2));
+  pair.owner.open("user", "inbox");
+  round_trip(pair.owner, MiB, 4);
+}
+
+}  // namespace
+}  // namespace farpoint::test
