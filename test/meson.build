@@ -14,18 +14,15 @@ foreach folder : ['base', 'ucp', 'topology', 'rendezvous', 'directory', 'node', 
   test_depends = []
   subdir(folder)
   if test_sources.length() > 0
-    test(
-      folder,
-      executable(
-        'test_' + folder, test_sources,
-        cpp_args: test_args,
-        dependencies: [support_dep, test_deps],
-        override_options: ['optimization=0'],
-      ),
-      suite: 'catch',
-      depends: test_depends,
-      timeout: 0,  # Each test has its own watchdog.
+    test_exe = executable(
+      'test_' + folder, test_sources,
+      cpp_args: test_args,
+      dependencies: [support_dep, test_deps],
+      override_options: ['optimization=0'],
     )
+    # No time limit here: each test has its own watchdog.
+    test(folder, test_exe, suite: 'catch', depends: test_depends, timeout: 0)
+    alias_target('tests-' + folder, test_exe, test_depends)
   endif
 endforeach
 

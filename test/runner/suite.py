@@ -119,7 +119,7 @@ def main() -> int:
     parser.add_argument("build", type=Path)
     parser.add_argument("--results", type=Path, required=True)
     parser.add_argument("--tests", help="a Catch2 test selection")
-    parser.add_argument("--folders", nargs="+", help="only these executables")
+    parser.add_argument("--folders", nargs="*", help="only these executables")
     parser.add_argument("--guest", action="store_true", help="the verbs tests, in the guest")
     parser.add_argument("--fuzz", action="store_true", help="the fuzzers alone")
     options = parser.parse_args()
