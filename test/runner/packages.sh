@@ -19,7 +19,7 @@ declare -A packages=(
     libssl-dev:libcrypto.pc libibverbs-dev:libibverbs.pc
     libhwloc-plugins: ibverbs-providers: ccache: mold:"
   [tests]="iproute2:ip util-linux:unshare ucx-utils:ucx_perftest redis-tools: etcd-server:etcd
-    redis-server:redis-server"
+    etcd-client:etcdctl redis-server:redis-server curl:curl openssl:openssl"
   [lint]="clang-format$llvm:clang-format$llvm clang-tidy$llvm:clang-tidy$llvm shellcheck:shellcheck"
   [sanitizers]="clang$llvm:clang++$llvm libclang-rt$llvm-dev: llvm$llvm:llvm-symbolizer$llvm"
   [guest]="qemu-system-x86:qemu-system-x86_64 busybox-static: cpio:cpio kmod:modprobe xz-utils:xz

@@ -43,7 +43,9 @@ void require_store(const std::string& kind) {
   if (error_of([&] { open_store(kind + "://localhost/job"); }) == errc::unsupported) {
     skip("this build has no " + kind + ":// store");
   }
-  if (kind == "etcd" && !have_program("etcd")) skip("etcd is not installed");
+  if (kind == "etcd" && !(have_program("etcd") && have_program("etcdctl"))) {
+    skip("etcd or etcdctl is not installed");
+  }
   if (kind == "redis" && !have_program(redis_program())) skip("redis-server is not installed");
 }
 
@@ -58,8 +60,9 @@ StoreHost::StoreHost(std::string kind, HostOptions options)
 std::string StoreHost::url(const std::string& job) const {
   if (kind_ == "mem" || kind_ == "file") return kind_ + "://" + directory_ / ("data/" + job);
   std::string url = kind_ + (options_.tls ? "s://" : "://");
-  if (!options_.password.empty())
+  if (!options_.password.empty()) {
     url += (kind_ == "etcd" ? "root:" : ":") + options_.password + '@';
+  }
   for (std::size_t i = 0; i < members_.size(); ++i) url += (i == 0 ? "" : ",") + address(i);
   return url + '/' + job;
 }
@@ -125,7 +128,7 @@ Strings StoreHost::command(std::size_t member) const {
   const bool alone = members_.size() == 1;
   return {"etcd",
           "--name=" + name(member),
-          "--data-dir=data/" + name(member),
+          "--data-dir=" + directory_ / ("data/" + name(member)),
           "--listen-client-urls=" + client,
           "--advertise-client-urls=" + client,
           "--listen-peer-urls=" + peer(member),

@@ -1,5 +1,7 @@
 #include "rendezvous/etcd/cluster.hpp"
 
+#include <utility>
+
 #include "base/log.hpp"
 #include "base/system.hpp"
 
@@ -14,6 +16,11 @@ constexpr int invalid_argument = 3;
 constexpr int permission_denied = 7;
 constexpr int resource_exhausted = 8;
 constexpr int unauthenticated = 16;
+
+/// A failure that a member reported, so it is up: it may be electing a leader.
+struct Refusal : Error {
+  explicit Refusal(const Error& error) : Error(error) {}
+};
 
 // A streaming method wraps its result or its error once more than the others.
 Answer answer_of(json body) {
@@ -39,7 +46,7 @@ Cluster::Cluster(ServerUrl url, Duration timeout)
       timeout_(timeout),
       client_(url_.shown,
               {url_.parameter("cacert"), url_.parameter("cert"), url_.parameter("key")}),
-      member_(random_id() % url_.addresses.size()) {
+      choice_{.member = random_id() % url_.addresses.size()} {
   if (url_.user.empty() != url_.password.empty()) {
     throw malformed_url("etcd takes a user with a password, as in etcd://USER:PASSWORD@HOST");
   }
@@ -52,29 +59,39 @@ Answer Cluster::call(std::string_view method, const json& request, Code tolerate
   // A request that went to a leader as it died is never answered, so one attempt gets only a share.
   const Duration share = members == 1 ? timeout_ : timeout_ / 3;
   const std::string body = request.dump();
-  std::size_t member = member_;
+  std::size_t member = choice().member;
   std::size_t silent = 0;
   for (bool repeated = false;; repeated = true, member = (member + 1) % members) {
-    std::optional<Answer> answer;
     try {
-      answer = call_member(member, method, body, bounds.within(share));
-      if (answer->code != ok && answer->code != tolerated) throw failure(*answer);
-      member_ = member;
-      answer->repeated = repeated;
-      return std::move(*answer);
+      Answer answer = call_member(member, method, body, bounds.within(share));
+      if (answer.code != ok && answer.code != tolerated) throw Refusal(failure(answer));
+      if (repeated) choose(member);
+      answer.repeated = repeated;
+      return answer;
     } catch (const Error& error) {
       if (error.code() != errc::unreachable && error.code() != errc::timed_out) throw;
-      // A member that answers may be electing a leader. When none does, waiting is no use.
-      silent = answer || error.code() == errc::timed_out ? 0 : silent + 1;
-      if (answer) pause(bounds, 50ms);
-      if (silent == members || Clock::now() >= bounds.deadline) throw;
+      // When no member is up, waiting is no use.
+      const bool answered = dynamic_cast<const Refusal*>(&error) != nullptr;
+      silent = answered || error.code() == errc::timed_out ? 0 : silent + 1;
+      if (answered) pause(bounds, 50ms);
+      if (silent == members || Clock::now() >= bounds.deadline) {
+        forget_token();
+        throw;
+      }
       log::debug("trying etcd's next member: {}", error.what());
     }
   }
 }
 
 bool Cluster::watch(const json& request, const Bounds& bounds) {
-  const std::size_t member = member_;
+  // A member whose host is gone closes nothing, so a watch follows the other calls away from it.
+  const auto [member, left] = choice();
+  std::stop_source end;
+  const auto request_end = [&end] { end.request_stop(); };
+  const std::stop_callback on_stop(bounds.stop, request_end);
+  const std::stop_callback on_leaving(left.get_token(), request_end);
+  const Bounds watching{bounds.deadline, end.get_token()};
+
   const std::string body = request.dump();
   bool changed = false;
   HttpClient::Request call = request_for(member, "watch");
@@ -87,15 +104,33 @@ bool Cluster::watch(const json& request, const Bounds& bounds) {
     return !changed && answer.code == ok && !answer.body.contains("canceled");
   };
   try {
-    if (!url_.user.empty()) call.headers.push_back("Authorization: " + token(member, bounds));
-    client_.send(call, bounds);
+    if (!url_.user.empty()) call.headers.push_back("Authorization: " + token(member, watching));
+    client_.send(call, watching);
   } catch (const Error& error) {
-    if (error.code() == errc::timed_out) return false;
+    if (error.code() == errc::timed_out || error.code() == errc::cancelled) return false;
     if (error.code() != errc::unreachable) throw;
   }
   // Compaction, a lost leader, an old token: the caller's next read mends or reports each.
   if (!changed) pause(bounds, 100ms);
   return changed;
+}
+
+void Cluster::forget_token() {
+  const std::scoped_lock lock(mutex_);
+  token_.clear();
+}
+
+Cluster::Choice Cluster::choice() {
+  const std::scoped_lock lock(mutex_);
+  return choice_;
+}
+
+void Cluster::choose(std::size_t member) {
+  std::unique_lock lock(mutex_);
+  if (member == choice_.member) return;
+  Choice old = std::exchange(choice_, {.member = member});
+  lock.unlock();
+  old.left.request_stop();
 }
 
 Answer Cluster::call_member(std::size_t member, std::string_view method, const std::string& body,
@@ -106,8 +141,7 @@ Answer Cluster::call_member(std::size_t member, std::string_view method, const s
     if (!url_.user.empty()) request.headers.push_back("Authorization: " + token(member, bounds));
     Answer answer = send(request, bounds);
     if (url_.user.empty() || !token_is_stale(answer) || attempt > 0) return answer;
-    const std::scoped_lock lock(token_mutex_);
-    token_.clear();
+    forget_token();
   }
 }
 
@@ -135,7 +169,7 @@ Answer Cluster::send(const HttpClient::Request& request, const Bounds& bounds) {
 }
 
 std::string Cluster::token(std::size_t member, const Bounds& bounds) {
-  std::unique_lock lock(token_mutex_);
+  std::unique_lock lock(mutex_);
   if (!token_.empty()) return token_;
   lock.unlock();
   const std::string body = json{{"name", url_.user}, {"password", url_.password}}.dump(
@@ -143,7 +177,7 @@ std::string Cluster::token(std::size_t member, const Bounds& bounds) {
   HttpClient::Request request = request_for(member, "auth/authenticate");
   request.body = body;
   const Answer answer = send(request, bounds);
-  if (answer.code != ok) throw failure(answer);
+  if (answer.code != ok) throw Refusal(failure(answer));
   lock.lock();
   return token_ = answer.body.value("token", "");
 }
@@ -159,6 +193,7 @@ Error Cluster::failure(const Answer& answer) const {
     return make_error(errc::unauthorized, "the store {} refused access: {:?}", url(), message);
   }
   const errc code = says(answer, "too large")           ? errc::too_large
+                    : says(answer, "too many requests") ? errc::unreachable
                     : answer.code == resource_exhausted ? errc::resource_limit
                     : answer.code == invalid_argument   ? errc::io_error
                                                         : errc::unreachable;

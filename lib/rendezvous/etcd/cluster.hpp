@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <nlohmann/json.hpp>
 
 #include "rendezvous/remote/http_client.hpp"
@@ -35,9 +34,21 @@ class Cluster {
   /// True at the first event. False at the deadline, or when the watch must be made anew.
   bool watch(const nlohmann::json& request, const Bounds& bounds);
 
+  /// Makes the next call log in. A token holds an index into etcd's log, and an etcd that has come
+  /// back empty does not refuse it: it keeps the call until its log is that long again.
+  void forget_token();
+
   const std::string& url() const { return url_.shown; }
 
  private:
+  /// The member in use. `left` is stopped once a call has had to use another.
+  struct Choice {
+    std::size_t member = 0;
+    std::stop_source left{};
+  };
+
+  Choice choice();
+  void choose(std::size_t member);
   Answer call_member(std::size_t member, std::string_view method, const std::string& body,
                      const Bounds& bounds);
   HttpClient::Request request_for(std::size_t member, std::string_view method) const;
@@ -48,8 +59,8 @@ class Cluster {
   ServerUrl url_;
   Duration timeout_;
   HttpClient client_;
-  std::atomic<std::size_t> member_;
-  std::mutex token_mutex_;
+  std::mutex mutex_;
+  Choice choice_;
   std::string token_;
 };
 

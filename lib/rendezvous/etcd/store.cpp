@@ -89,7 +89,10 @@ class EtcdStore final : public Store {
   }
 
   bool renew(Lease lease) override {
-    return number(cluster_.call("lease/keepalive", {{"ID", decimal(lease)}}).body, "TTL") > 0;
+    const etcd::Answer answer = cluster_.call("lease/keepalive", {{"ID", decimal(lease)}});
+    if (number(answer.body, "TTL") > 0) return true;
+    cluster_.forget_token();  // etcd may have come back empty between two calls.
+    return false;
   }
 
   void revoke(Lease lease) override {

@@ -1,9 +1,8 @@
 #include "rendezvous/redis/connection.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
-
-#include <fcntl.h>
 
 #include <algorithm>
 

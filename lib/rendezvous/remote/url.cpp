@@ -92,8 +92,9 @@ Address parse_address(std::string_view text, std::uint16_t default_port, std::st
 
 ServerUrl parse_url(std::string_view url, std::uint16_t default_port,
                     std::initializer_list<std::string_view> known_parameters) {
-  if (url.size() > longest_url)
+  if (url.size() > longest_url) {
     throw malformed_url(fmt::format("it is over {} bytes", longest_url));
+  }
   ServerUrl result;
   result.scheme = url.substr(0, url.find(':'));
   url.remove_prefix(result.scheme.size() + std::string_view("://").size());
