@@ -1,0 +1,2 @@
+
+rendezvous_bench = executable('rendezvous', 'rendezvous.cpp', dependencies: command_line_dep)

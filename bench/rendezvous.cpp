@@ -1,0 +1,195 @@
+// A simulated node is a real node's directory with a store client of its own, and no UCX.
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "base/system.hpp"
+#include "command.hpp"
+#include "node/directory.hpp"
+
+namespace farpoint::tools {
+namespace {
+
+using namespace std::chrono_literals;
+using detail::Directory;
+using Milliseconds = std::chrono::duration<double, std::milli>;
+
+constexpr std::size_t lookups = 10;
+constexpr std::size_t drivers = 32;
+constexpr Duration patience = 30s;
+
+struct Tally {
+  std::atomic<std::uint64_t> writes = 0;
+  std::atomic<std::uint64_t> reads = 0;
+  /// Apart, since they grow with the length of the run.
+  std::atomic<std::uint64_t> renewals = 0;
+  std::atomic<std::uint64_t> bytes_written = 0;
+};
+
+class CountingStore final : public Store {
+ public:
+  CountingStore(const std::string& url, std::shared_ptr<Tally> tally)
+      : store_(open_store(url, {.timeout = patience})), tally_(std::move(tally)) {}
+
+  Lease grant(Duration ttl) override { return write().grant(ttl); }
+  bool renew(Lease lease) override {
+    ++tally_->renewals;
+    return store_->renew(lease);
+  }
+  void revoke(Lease lease) override { write().revoke(lease); }
+  std::optional<Revision> put_if_absent(std::string_view key, std::string_view value,
+                                        Lease lease) override {
+    return write(value).put_if_absent(key, value, lease);
+  }
+  std::optional<Revision> replace(std::string_view key, std::string_view value, Lease lease,
+                                  Revision expected) override {
+    return write(value).replace(key, value, lease, expected);
+  }
+  bool erase(std::string_view key, Revision expected) override {
+    return write().erase(key, expected);
+  }
+  std::optional<Entry> get(std::string_view key) override { return read().get(key); }
+  Listing list(std::string_view prefix) override { return read().list(prefix); }
+  bool wait(std::string_view prefix, Revision since, Deadline deadline,
+            std::stop_token stop) override {
+    return read().wait(prefix, since, deadline, std::move(stop));
+  }
+  std::string url() const override { return store_->url(); }
+
+ private:
+  Store& write(std::string_view value = {}) {
+    ++tally_->writes;
+    tally_->bytes_written += value.size();
+    return *store_;
+  }
+  Store& read() {
+    ++tally_->reads;
+    return *store_;
+  }
+
+  std::shared_ptr<Store> store_;
+  std::shared_ptr<Tally> tally_;
+};
+
+/// A node with two rails, whose worker addresses have 300 bytes each.
+detail::NodeInfo simulated_node(std::string name) {
+  detail::NodeInfo info;
+  info.peer = detail::describe_process(std::move(name), random_id(), "");
+  info.place = detail::current_place();
+  info.matrix["cpu:0"] = {.preferred = {"mlx5_0"}, .others = {"eth0"}};
+  const std::string address(300, 'a');
+  info.rails = {{.id = 0, .transport = "rc", .device = "mlx5_0", .address = address},
+                {.id = 1, .transport = "tcp", .device = "eth0", .address = address}};
+  return info;
+}
+
+void look_up(Directory& directory, const std::string& name) {
+  const auto found = std::make_shared<std::promise<bool>>();
+  const Directory::Ticket ticket = directory.find_node(
+      name, [found, first = true](const auto& info, const Directory::Failure& failure) mutable {
+        if (!std::exchange(first, false)) return;
+        failure ? found->set_exception(std::make_exception_ptr(*failure))
+                : found->set_value(info.has_value());
+      });
+  const bool present = found->get_future().get();
+  directory.forget(ticket);
+  if (!present) throw make_error(errc::not_found, "the record of {} is missing", name);
+}
+
+/// The seconds that `step` takes for all nodes.
+double time_all(std::size_t nodes, const std::function<void(std::size_t)>& step) {
+  const Deadline start = Clock::now();
+  std::vector<std::future<void>> threads;
+  for (std::size_t first = 0; first < drivers; ++first) {
+    threads.push_back(std::async(std::launch::async, [&, first] {
+      for (std::size_t node = first; node < nodes; node += drivers) step(node);
+    }));
+  }
+  for (auto& thread : threads) thread.get();
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+void run_job(const std::string& url, std::size_t count) {
+  const auto tally = std::make_shared<Tally>();
+  const auto name = [run = random_id()](std::size_t i) { return fmt::format("{:x}-{}", run, i); };
+  std::vector<std::unique_ptr<Directory>> nodes(count);
+
+  const double join = time_all(count, [&](std::size_t i) {
+    nodes[i] = std::make_unique<Directory>(std::make_shared<CountingStore>(url, tally),
+                                           simulated_node(name(i)),
+                                           Directory::Options{10s, patience, {}, {}});
+  });
+  const std::uint64_t record_size = tally->bytes_written / count;
+  const double find = time_all(count, [&](std::size_t i) {
+    for (std::size_t step = 1; step <= lookups; ++step)
+      look_up(*nodes[i], name((i + step) % count));
+  });
+  const double leave = time_all(count, [&](std::size_t i) { nodes[i].reset(); });
+
+  const auto each = [count](std::uint64_t total) {
+    return static_cast<double>(total) / static_cast<double>(count);
+  };
+  print("{} nodes: join {:.3f} s, look up {:.3f} s, leave {:.3f} s\n", count, join, find, leave);
+  print("  per node: {:.2f} writes, {:.2f} reads; {:.2f} renewals; a record of {} bytes\n",
+        each(tally->writes), each(tally->reads), each(tally->renewals), record_size);
+}
+
+void run_wakes(const std::string& url, std::size_t count) {
+  const auto publisher = open_store(url);
+  const auto waiter = open_store(url);
+  const Store::Lease lease = publisher->grant(1min);
+  const std::string top = fmt::format("wakes/{:x}/", random_id());
+  std::vector<Milliseconds> times;
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::string key = fmt::format("{}{}/", top, i);
+    auto woken = std::async(std::launch::async, [&, since = waiter->list(key).revision] {
+      if (waiter->wait(key, since, deadline_after(patience), {})) return Clock::now();
+      throw Error(errc::timed_out, "a waiter did not wake");
+    });
+    publisher->renew(lease);
+    // A waiter that is not yet in place after this only makes the figure worse.
+    std::this_thread::sleep_for(10ms);
+    const Deadline start = Clock::now();
+    publisher->put_if_absent(key, std::string(1000, 'x'), lease);
+    times.emplace_back(woken.get() - start);
+  }
+  publisher->revoke(lease);
+  std::ranges::sort(times);
+  print("{} wakes, from the start of the write: median {:.2f} ms, 90% within {:.2f} ms\n", count,
+        times[count / 2].count(), times[count * 9 / 10].count());
+}
+
+struct Arguments {
+  std::string url = "mem://bench";
+  std::uint64_t nodes = 100;
+  std::uint64_t wakes = 0;
+};
+
+void bench(const Arguments& arguments) {
+  if (arguments.nodes > 10'000 || (arguments.nodes > 0 && arguments.nodes <= lookups)) {
+    throw Error(errc::invalid_argument, "--nodes must be 0, or from 11 to 10000");
+  }
+  if (arguments.nodes > 0) run_job(arguments.url, arguments.nodes);
+  if (arguments.wakes > 0) run_wakes(arguments.url, arguments.wakes);
+}
+
+}  // namespace
+}  // namespace farpoint::tools
+
+int main(int argc, char** argv) {
+  using namespace farpoint::tools;
+  Arguments arguments;
+  const Command program{
+      .name = "rendezvous",
+      .summary = "Simulated nodes join a store, look up 10 others each, and leave.",
+      .example = "rendezvous --rendezvous etcd://localhost:2379/bench --nodes 1000 --wakes 200",
+      .options = {{"--rendezvous", "URL", "The store (default: mem://bench)", into(arguments.url)},
+                  {"--nodes", "N", "How many (default: 100)", into(arguments.nodes, parse_count)},
+                  {"--wakes", "N", "Also time N writes, each until its waiter wakes",
+                   into(arguments.wakes, parse_count)}},
+      .run = [&] { bench(arguments); },
+  };
+  return run_program(program, {}, argc, argv);
+}
