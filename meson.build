@@ -7,9 +7,12 @@ project(
 )
 
 cpp = meson.get_compiler('cpp')
-if meson.is_unity()
-  # GCC takes every included file for a header, where this would be a fault.
-  add_project_arguments(cpp.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
+if cpp.get_id() == 'gcc'
+  # False alarms: the first two from inside std::optional and std::string when optimising, the last
+  # in a unity build, where every source file looks like a header.
+  add_project_arguments(
+    '-Wno-maybe-uninitialized', '-Wno-restrict', '-Wno-subobject-linkage', language: 'cpp',
+  )
 endif
 
 threads_dep = dependency('threads')

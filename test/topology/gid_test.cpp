@@ -2,6 +2,8 @@
 
 #include <arpa/inet.h>
 
+#include <algorithm>
+
 #include "support/test.hpp"
 
 namespace farpoint::test {
