@@ -211,6 +211,8 @@ Machine this_machine() {
   // end would move this thread over every core.
   hwloc_topology_set_type_filter(tree.get(), HWLOC_OBJ_OS_DEVICE, HWLOC_TYPE_FILTER_KEEP_NONE);
   hwloc_topology_set_components(tree.get(), HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
+  // The Linux back end finds the PCI devices too. This one adds only their names, and leaks.
+  hwloc_topology_set_components(tree.get(), HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "pci");
   if (hwloc_topology_load(tree.get()) != 0) throw system_error("hwloc cannot read this machine");
   Machine machine = read_machine(tree);
   machine.devices = read_devices(machine, "/sys", addressed_interfaces());
