@@ -1,7 +1,9 @@
-lib_sources += files(
+basic_stores = files(
   'store.cpp', 'table.cpp', 'mem.cpp',
   'file/bell.cpp', 'file/files.cpp', 'file/leases.cpp', 'file/records.cpp', 'file/store.cpp',
 )
+absent_server = files('http/absent.cpp')
+lib_sources += basic_stores
 lib_deps += zlib_dep
 
 # Each needs libcurl, if only to parse its URL, and one library more.
@@ -29,6 +31,6 @@ if built_stores.length() > 0
   lib_sources += files('remote/calls.cpp', 'remote/http_client.cpp', 'remote/url.cpp')
 endif
 if 'http' not in built_stores
-  lib_sources += files('http/absent.cpp')
+  lib_sources += absent_server
 endif
 summary('stores', ['mem', 'file'] + built_stores, list_sep: ', ')

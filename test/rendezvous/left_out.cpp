@@ -1,4 +1,4 @@
-// Is linked with the registry and the server of a build that has no optional store.
+// Is linked with lib/rendezvous as it is in a build that has no optional store.
 
 #include <cstdio>
 

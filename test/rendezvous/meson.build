@@ -4,8 +4,7 @@ test_deps += [dependency('dl'), declare_dependency(link_args: '-rdynamic')]
 test_depends += [farpoint_exe, rendezvous_bench, store_examples]
 
 test_depends += executable(
-  'left_out', 'left_out.cpp', '../../lib/rendezvous/store.cpp',
-  '../../lib/rendezvous/http/absent.cpp',
+  'left_out', 'left_out.cpp', basic_stores, absent_server,
   dependencies: internal_dep,
   override_options: ['optimization=0'],
 )
