@@ -1,3 +1,10 @@
-lib_sources += files('descriptor_fields.cpp', 'handshake.cpp', 'sealed.cpp')
+lib_sources += files(
+  'descriptor_fields.cpp', 'handshake.cpp', 'sealed.cpp', 'arena.cpp', 'callbacks.cpp',
+  'link_plan.cpp', 'rail_plan.cpp', 'reactor.cpp', 'region.cpp', 'types.cpp',
+  'acceptor.cpp', 'carried.cpp', 'channel.cpp', 'direct.cpp', 'engine.cpp', 'exports.cpp',
+  'imports.cpp', 'inbox.cpp', 'incoming.cpp', 'incoming_work.cpp',
+  'lanes.cpp', 'link.cpp', 'link_operations.cpp', 'local_channel.cpp', 'outbox.cpp', 'rail.cpp',
+  'rail_watch.cpp', 'scope.cpp',
+)
 # The C library's resolv has base64.
 lib_deps += [zlib_dep, cpp.find_library('resolv')]

@@ -11,7 +11,6 @@
 namespace farpoint {
 namespace detail {
 struct EndpointHandle;
-enum class AtomicOp : std::uint8_t { add, bit_and, bit_or, bit_xor, swap, compare_swap };
 }  // namespace detail
 
 /// What atomics work on.
@@ -22,7 +21,7 @@ concept Word = std::same_as<T, std::uint32_t> || std::same_as<T, std::uint64_t>;
 /// `Node::connect` makes another cheaply. Once its link has failed it stays failed.
 ///
 /// Every failure arrives through the request. Buffers are borrowed until the request has ended.
-/// A call blocks only while the link's queue is full, and no longer than its timeout.
+/// A call blocks only while the link's queue is full, and then by its timeout's rule.
 class FARPOINT_API Endpoint {
  public:
   Endpoint() = default;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "farpoint/base/time.hpp"
 #include "farpoint/transfer/types.hpp"
@@ -69,8 +70,9 @@ struct OperationOptions {
 };
 
 struct TransferOptions {
-  /// Sent to the owner once this transfer and the Endpoint's earlier ones are complete.
-  std::optional<std::string> notify{};
+  /// Sent to the owner once this transfer and the Endpoint's earlier ones are complete. The call
+  /// copies it. It is a view because GCC 12 breaks a string in an argument of `co_await`.
+  std::optional<std::string_view> notify{};
   std::optional<Duration> timeout{};
 };
 

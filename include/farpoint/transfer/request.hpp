@@ -11,6 +11,7 @@
 #include <type_traits>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include "farpoint/base/error.hpp"
 #include "farpoint/base/time.hpp"
@@ -37,7 +38,7 @@ struct FARPOINT_API State {
       false;              // The program has seen the outcome, or will in a continuation.
   bool consumes = false;  // A receive, to be told when it is dropped unobserved.
   std::optional<Error> error;
-  std::function<void()> continuation;
+  std::vector<std::function<void()>> continuations;
 };
 
 template <class T>
@@ -45,6 +46,8 @@ using Slot = std::optional<std::conditional_t<std::is_void_v<T>, std::monostate,
 
 template <class T>
 struct Result : State {
+  /// Runs outside the node's lock, so a handle that keeps the node alive can be made here.
+  virtual Slot<T> get() const { return value; }
   Slot<T> value;
 };
 
@@ -97,7 +100,7 @@ class Request {
       state_->observed = true;
       if (state_->error) throw Error(*state_->error);
     }
-    if constexpr (!std::is_void_v<T>) return *(state_ ? state_->value : ready_);
+    if constexpr (!std::is_void_v<T>) return *(state_ ? state_->get() : ready_);
   }
 
   /// Whether it ended, well or badly, within `timeout`. Giving up changes nothing.

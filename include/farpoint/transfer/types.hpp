@@ -27,6 +27,10 @@ enum class Access { read_write, read_only };
 /// Who performs every atomic on a segment. A CPU and a NIC are not atomic against each other.
 enum class AtomicAgent { cpu, nic };
 
+namespace detail {
+enum class AtomicOp : std::uint32_t { add, bit_and, bit_or, bit_xor, swap, compare_swap };
+}
+
 /// One incarnation of a node.
 struct Peer {
   std::string name;

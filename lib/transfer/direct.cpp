@@ -1,0 +1,173 @@
+#include "transfer/direct.hpp"
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "transfer/link.hpp"
+
+namespace farpoint::detail {
+namespace {
+
+using Kind = Operation::Kind;
+
+// A flight bounds the work of one call, and its end is the progress that deadlines count.
+constexpr std::uint64_t flight_bytes = std::uint64_t{1} << 20U;
+constexpr unsigned flight_blocks = 1024;
+constexpr std::size_t flights_per_lane = 4;
+
+Lanes::Use use_of(const Operation& operation) {
+  return operation.kind == Kind::atomic ? Lanes::Use::nic_atomic : Lanes::Use::rma;
+}
+
+ucp::Atomic to_ucp(const Operands& operands) {
+  // In the order of AtomicOp.
+  static constexpr std::array ops{ucp::AtomicOp::add,    ucp::AtomicOp::bit_and,
+                                  ucp::AtomicOp::bit_or, ucp::AtomicOp::bit_xor,
+                                  ucp::AtomicOp::swap,   ucp::AtomicOp::compare_swap};
+  return {ops[static_cast<std::size_t>(operands.op)], operands.value, operands.expected,
+          operands.width};
+}
+
+void on_done(ucp::Completion& completion, ucp::Status status) {
+  auto& flight = static_cast<Flight&>(completion);
+  if (status.failed()) flight.channel->report(status.error());
+  if (--flight.unfinished == 0) flight.link->reactor().schedule(*flight.link);
+}
+
+}  // namespace
+
+struct DirectPath::Load {
+  bool full() const { return bytes + 1024 > flight_bytes || blocks == flight_blocks; }
+
+  std::uint64_t bytes = 0;
+  unsigned blocks = 0;
+  // The last byte put, if it has to be read back.
+  const ucp::RemoteKey* written_key = nullptr;
+  std::uint64_t written = 0;
+};
+
+void DirectPath::settle() {
+  const auto& lanes = link_.lanes().all();
+  for (std::size_t i = 0; i < lanes.size(); ++i) {
+    Lane& lane = *lanes[i];
+    // After a failure UCX may still call a flush a success.
+    while (!lane.flights.empty() && lane.flights.front()->unfinished == 0 &&
+           !lane.channel->failure() && link_.check_pulse()) {
+      auto flight = std::move(lane.flights.front());
+      lane.flights.pop_front();
+      lane.heard = lane.answered = link_.reactor().now();
+      link_.land(std::move(flight));
+    }
+  }
+  while (!link_.failure()) {
+    Lane* const lane = next_lane();
+    if (lane == nullptr) return;
+    send_flight(*lane);
+  }
+}
+
+Lane* DirectPath::next_lane() {
+  while (!queue.empty()) {
+    const auto* const lanes = link_.lanes_for(queue.front(), use_of(queue.front()));
+    if (lanes == nullptr) continue;
+    for (std::size_t i = 0; i < lanes->size(); ++i) {
+      Lane* const lane = (*lanes)[++turn_ % lanes->size()];
+      if (lane->flights.size() < flights_per_lane) return lane;
+    }
+    break;
+  }
+  return nullptr;
+}
+
+void DirectPath::send_flight(Lane& lane) {
+  if (!lane.busy()) lane.heard = link_.reactor().now();
+  Flight& flight = *lane.flights.emplace_back(link_.new_flight());
+  flight.on_done = on_done;
+  flight.link = &link_;
+  flight.channel = lane.ucx;
+  Load load;
+  while (!queue.empty() && !load.full()) {
+    Operation& operation = queue.front();
+    const auto* const lanes = link_.lanes_for(operation, use_of(operation));
+    if (lanes == nullptr) continue;
+    if (std::ranges::find(*lanes, &lane) == lanes->end()) break;
+    ++operation.holds;
+    flight.shares.push_back({&operation, 0});
+    const Import& import = *operation.cursor.run().import;
+    try {
+      const ucp::Status status = issue(operation, lane, flight, load);
+      if (status.failed())
+        throw Error(status.error(),
+                    fmt::format("UCX {} answered {}", ucp::version(), status.error().message()));
+      link_.dispatch(operation);
+    } catch (const Error& error) {
+      link_.abort(operation,
+                  make_error(error.code(), "direct access to segment {} of {} over {} failed: {}",
+                             quote(import.segment.name), quote(import.peer),
+                             lane.pair->local.transport, error.what()));
+    }
+  }
+  const ucp::Endpoint& endpoint = lane.ucx->endpoint();
+  if (load.written_key != nullptr) {
+    const ucp::Status status = endpoint.get_implicit(
+        {&flight.read_back, 1}, load.written, *load.written_key, {.type = ucp::MemoryType::host});
+    if (status.failed()) lane.ucx->report(status.error());
+  }
+  ++flight.unfinished;
+  if (const ucp::Status status = endpoint.flush(flight); !status.pending()) on_done(flight, status);
+}
+
+ucp::Status DirectPath::issue(Operation& operation, Lane& lane, Flight& flight, Load& load) {
+  Cursor& cursor = operation.cursor;
+  const Run& run = cursor.run();
+  const ucp::Endpoint& endpoint = lane.ucx->endpoint();
+  const ucp::RemoteKey& key = key_for(lane, *run.import);
+  const std::uint64_t base = run.import->segment.address;
+  if (operation.kind == Kind::atomic) {
+    const ucp::Status status = endpoint.fetch(
+        to_ucp(operation.operands), base + cursor.rest().offset, key, operation.previous, flight);
+    if (status.pending()) ++flight.unfinished;
+    ++load.blocks;
+    cursor.advance(operation.operands.width);
+    return status;
+  }
+
+  const Domain& domain = lane.ucx->rail().domain();
+  ucp::Local local{.type = run.region ? run.region->type() : ucp::MemoryType::host};
+  if (run.region && (domain.does_rma || run.region->on_device()))
+    local.memory = &run.region->registration(domain);
+  const bool put = operation.kind == Kind::put;
+  // A NIC acknowledges a write before it is in memory. What follows on the same rail into host
+  // memory cannot overtake it; anything else could.
+  const bool read_back =
+      put && domain.does_rma &&
+      (link_.lanes().several() || is_device_location(run.import->segment.location));
+  for (bool more = true; more && !load.full();) {
+    const Block rest = cursor.rest();
+    const std::uint64_t address = base + rest.offset;
+    const std::uint64_t size = piece_size(address, rest.length, flight_bytes - load.bytes);
+    const ucp::Status status = put ? endpoint.put_implicit({rest.local, size}, address, key, local)
+                                   : endpoint.get_implicit({rest.local, size}, address, key, local);
+    if (status.failed()) return status;
+    if (read_back) {
+      load.written_key = &key;
+      load.written = address + size - 1;
+    }
+    load.bytes += size;
+    ++load.blocks;
+    more = cursor.advance(size);
+  }
+  return {};
+}
+
+const ucp::RemoteKey& DirectPath::key_for(Lane& lane, const Import& import) {
+  ucp::RemoteKey& key = lane.keys[import.handle];
+  if (!key) {
+    // The lane was chosen for having one.
+    const auto packed = std::ranges::find(import.keys, lane.pair->remote.id, &RailKey::rail);
+    key = lane.ucx->endpoint().unpack(bytes_of_text(packed->packed),
+                                      {import.segment.address, import.segment.length});
+  }
+  return key;
+}
+
+}  // namespace farpoint::detail

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "farpoint/topology/gid.hpp"
+#include "farpoint/ucp/endpoint.hpp"
+#include "transfer/channel.hpp"
+#include "transfer/descriptors.hpp"
+#include "transfer/rail_plan.hpp"
+#include "transfer/reactor.hpp"
+#include "transfer/region.hpp"
+
+namespace farpoint::detail {
+
+class RailChannel;
+
+/// One UCP context and worker, on one device and one transport family. It is built without the
+/// node's lock, and used and destroyed under it once attached.
+class Rail final : private Source {
+ public:
+  using Receiver = std::function<void(Rail&, const Frame&)>;
+
+  /// `gid` is Farpoint's choice, and `pinned` the user's index.
+  Rail(RailPlan plan, std::uint32_t id, std::uint32_t generation, std::optional<Gid> gid,
+       std::optional<int> pinned);
+  Rail(const Rail&) = delete;
+  Rail& operator=(const Rail&) = delete;
+  ~Rail();
+
+  void attach(Reactor& reactor, Receiver receiver);
+
+  const RailPlan& plan() const { return plan_; }
+  const RailInfo& info() const { return info_; }
+  const std::optional<Gid>& gid() const { return gid_; }
+  const Domain& domain() const { return domain_; }
+
+  /// Breaks its channels, and takes no new ones.
+  void shut_down(const Error& why);
+  bool down() const { return down_; }
+  /// Whether a peer has ever been heard on it.
+  bool proven() const { return proven_; }
+
+ private:
+  friend RailChannel;
+
+  /// A frame that UCX may still be reading.
+  struct Parcel : ucp::Completion {
+    RailChannel* channel = nullptr;
+    std::size_t capacity = 0;
+    struct {
+      FrameHeader header;
+      Record record;
+    } head;
+    std::unique_ptr<std::byte[]> body;  // NOLINT(*-avoid-c-arrays): left uninitialised
+  };
+
+  std::unique_ptr<Parcel> take_parcel(std::size_t capacity);
+  void give_back(std::unique_ptr<Parcel> parcel);
+
+  bool poll() override;
+  bool arm() override;
+  void readable() override { next_idle_poll_ = {}; }
+
+  RailPlan plan_;
+  std::optional<Gid> gid_;
+  RailInfo info_;
+  Channel::Limits limits_;
+  Reactor* reactor_ = nullptr;
+  Receiver receiver_;
+  std::set<RailChannel*> channels_;
+  std::vector<std::unique_ptr<Parcel>> spare_frames_;
+  Deadline next_idle_poll_;
+  bool down_ = false;
+  bool proven_ = false;
+  Domain domain_;
+  ucp::Worker worker_;
+};
+
+/// A lane's UCP endpoint. A frame is one eager active message.
+class RailChannel final : public Channel {
+ public:
+  RailChannel(std::shared_ptr<Rail> rail, const RailInfo& remote);
+  ~RailChannel() override { rail_->channels_.erase(this); }
+
+  Rail& rail() const { return *rail_; }
+  const ucp::Endpoint& endpoint() const { return endpoint_; }
+  /// Turns a failure of UCX on this endpoint into the channel's.
+  void report(std::error_code code);
+
+  void lend(const FrameHeader& header, const Record& record, Bytes data) override;
+  void close() override;
+  bool closed() const override { return closing_ && unfinished_ == 0; }
+
+ private:
+  friend Rail;
+
+  struct Closer : ucp::Completion {
+    RailChannel* channel = nullptr;
+  };
+
+  std::byte* reserve(std::size_t capacity) override;
+  void transmit(const FrameHeader& header, std::size_t size) override;
+  void send(std::unique_ptr<Rail::Parcel> parcel, std::size_t head_size, Bytes body);
+  void finished();
+
+  std::shared_ptr<Rail> rail_;
+  ucp::Endpoint endpoint_;
+  std::unique_ptr<Rail::Parcel> building_;
+  Closer closer_;
+  std::size_t unfinished_ = 0;
+  bool closing_ = false;
+};
+
+}  // namespace farpoint::detail
