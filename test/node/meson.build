@@ -1,7 +1,7 @@
 # The fault tests use these too.
 node_fixture = files('actor.cpp', 'checks.cpp', 'fixture.cpp')
 
-# test_sources += node_fixture + files(
-#   'atomic_test.cpp', 'batch_test.cpp', 'message_test.cpp', 'node_test.cpp', 'request_test.cpp',
-#   'segment_test.cpp', 'transfer_test.cpp',
-# )
+test_sources += node_fixture + files(
+  'atomic_test.cpp', 'batch_test.cpp', 'message_test.cpp', 'node_test.cpp', 'request_test.cpp',
+  'segment_test.cpp', 'transfer_test.cpp',
+)

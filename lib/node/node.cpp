@@ -1,0 +1,149 @@
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "node/core.hpp"
+#include "node/names.hpp"
+
+namespace farpoint {
+namespace detail {
+namespace {
+
+struct Connecting final : Timed<Endpoint> {
+  Connecting(Reactor& reactor, const std::shared_ptr<NodeCore>& node)
+      : Timed(reactor), core(node) {}
+  Slot<Endpoint> get() const override {
+    return Handles::wrap<Endpoint>(
+        std::make_shared<EndpointHandle>(EndpointHandle{living_node(core), scope}));
+  }
+
+  std::weak_ptr<NodeCore> core;
+  std::shared_ptr<Scope> scope;
+};
+
+/// Starts a request under the lock. What `begin` throws becomes the request's failure.
+template <class T, class Kind = Timed<T>, class Begin, class... Args>
+Request<T> start(const std::shared_ptr<NodeCore>& core, Begin begin, const Args&... args) {
+  const Reactor::Change change(core->reactor());
+  const auto request = core->engine().make_request<Kind>(args...);
+  try {
+    begin(request);
+  } catch (const Error& error) {
+    request->end(error);
+  }
+  return make_request<T>(core, core->reactor(), request);
+}
+
+}  // namespace
+}  // namespace detail
+
+using detail::Handles;
+using detail::NodeCore;
+using detail::Reactor;
+
+Node::Node(const NodeOptions& options) : handle_(NodeCore::make(options)) {}
+
+const Peer& Node::self() const { return Handles::of(*this).self(); }
+
+Request<Endpoint> Node::connect(std::string_view name, const OperationOptions& options) const {
+  NodeCore& core = Handles::of(*this);
+  const auto begin = [&](const std::shared_ptr<detail::Connecting>& request) {
+    detail::check_name("node", name);
+    const std::string peer(name);
+    const auto reached = [&core, request](const std::shared_ptr<detail::Link>& link,
+                                          const std::optional<Error>& error) {
+      if (link) request->scope = core.engine().make_scope(link);
+      request->end(error);
+    };
+    if (const auto link = core.connector().link_to(peer)) {
+      reached(link, std::nullopt);
+      return;
+    }
+    const Duration timeout = core.timeout(options.timeout);
+    request->begin(timeout,
+                   [&core, peer, timeout] { return core.connector().explain(peer, timeout); });
+    const std::uint64_t waiter = core.connector().reach(peer, reached);
+    request->on_end = [&core, peer, waiter] { core.connector().forget(peer, waiter); };
+  };
+  return detail::start<Endpoint, detail::Connecting>(handle_, begin, handle_);
+}
+
+Request<> Node::disconnect(std::string_view name, const OperationOptions& options) const {
+  NodeCore& core = Handles::of(*this);
+  return detail::start<void>(handle_, [&](const std::shared_ptr<detail::Timed<void>>& request) {
+    detail::check_name("node", name);
+    const std::string peer(name);
+    const Duration timeout = core.timeout(options.timeout);
+    core.connector().disconnect(peer);
+    const auto links = core.engine().acceptor().links(peer);
+    const auto left = std::make_shared<std::size_t>(links.size());
+    for (const auto& link : links) {
+      link->end("it has disconnected from this node",
+                std::min<Duration>(timeout / 2, std::chrono::milliseconds(200)));
+      link->when_gone([request, left] {
+        if (--*left == 0) request->end();
+      });
+    }
+    request->begin(timeout, [peer, timeout] {
+      return make_error(
+          errc::timed_out,
+          "{} has not let go of this node's shared memory within {}; it may be stopped",
+          quote(peer), format_duration(timeout));
+    });
+    if (links.empty()) request->end();
+  });
+}
+
+Request<> Node::flush(const OperationOptions& options) const {
+  NodeCore& core = Handles::of(*this);
+  const Reactor::Change change(core.reactor());
+  return make_request(handle_, core.reactor(), core.engine().flush(core.timeout(options.timeout)));
+}
+
+Request<Notification> Node::next_notification() const {
+  NodeCore& core = Handles::of(*this);
+  const Reactor::Change change(core.reactor());
+  return make_request(handle_, core.reactor(), core.engine().inbox().next_notification());
+}
+
+Request<Message> Node::recv(TagFilter filter, std::span<std::byte> into) const {
+  NodeCore& core = Handles::of(*this);
+  if (core.device_ranges().find(into)) {
+    return detail::start<Message>(handle_, [](const auto& /*request*/) {
+      throw Error(errc::unsupported,
+                  "a message cannot be received into device memory; use put or get");
+    });
+  }
+  const Reactor::Change change(core.reactor());
+  return make_request(handle_, core.reactor(),
+                      core.engine().inbox().receive(filter.tag, filter.mask, into));
+}
+
+std::optional<Message> Node::probe(TagFilter filter) const {
+  NodeCore& core = Handles::of(*this);
+  core.reactor().poll();
+  const Reactor::Lock lock(core.reactor());
+  return core.engine().inbox().probe(filter.tag, filter.mask);
+}
+
+std::vector<Peer> Node::peers() const { return Handles::of(*this).directory().peers(); }
+
+Request<PeerEvent> Node::next_peer_event() const {
+  NodeCore& core = Handles::of(*this);
+  core.directory().watch_peers();
+  const Reactor::Change change(core.reactor());
+  return make_request(handle_, core.reactor(), core.engine().inbox().next_peer_event());
+}
+
+Request<> Node::barrier(std::string_view name, std::size_t members,
+                        const OperationOptions& options) const {
+  NodeCore& core = Handles::of(*this);
+  return detail::start<void>(handle_, [&](const std::shared_ptr<detail::Timed<void>>& request) {
+    detail::check_name("barrier", name);
+    // The directory keeps the deadline, since it sees the progress.
+    const auto ticket = core.directory().barrier(
+        std::string(name), members, core.timeout(options.timeout), ender(core.reactor(), request));
+    request->begin(Duration::max(), {});
+    request->on_end = [&core, ticket] { core.directory().forget(ticket); };
+  });
+}
+
+}  // namespace farpoint

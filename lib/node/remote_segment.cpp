@@ -1,0 +1,89 @@
+// Opening a peer's segment, and what its handle tells.
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "node/core.hpp"
+#include "node/names.hpp"
+
+namespace farpoint {
+namespace detail {
+namespace {
+
+struct Opening final : Timed<RemoteSegment> {
+  Opening(Reactor& reactor, const std::shared_ptr<NodeCore>& node, Link& on)
+      : Timed(reactor), core(node), link(std::static_pointer_cast<Link>(on.shared_from_this())) {}
+  Slot<RemoteSegment> get() const override {
+    return Handles::wrap<RemoteSegment>(
+        std::make_shared<RemoteHandle>(RemoteHandle{living_node(core), link, import}));
+  }
+
+  std::weak_ptr<NodeCore> core;
+  std::shared_ptr<Link> link;
+  std::shared_ptr<Import> import;
+};
+
+void begin_open(NodeCore& core, const std::shared_ptr<Opening>& request, const std::string& name,
+                Duration timeout) {
+  Link& link = *request->link;
+  const std::uint64_t id = link.imports().begin(
+      name, [request](std::shared_ptr<Import> import, std::optional<Error> error) {
+        request->import = std::move(import);
+        request->end(std::move(error));
+      });
+  request->on_end = [&link, id] { link.imports().forget(id); };
+  request->begin(timeout, [&link, id, timeout] { return link.imports().expire(id, timeout); });
+  core.directory().find_segment(
+      link.peer().name, name,
+      [request, id](std::optional<SegmentInfo> record, Directory::Failure failure) {
+        const Reactor::Change change(request->link->reactor(), Reactor::Then::leave);
+        if (failure) {
+          request->end(std::move(failure));
+        } else {
+          request->link->imports().ask(id, std::move(record));
+        }
+      });
+}
+
+}  // namespace
+}  // namespace detail
+
+using detail::Handles;
+using detail::Reactor;
+
+Request<RemoteSegment> Endpoint::open(std::string_view name,
+                                      const OperationOptions& options) const {
+  const auto& [core, scope] = Handles::of(*this);
+  detail::Link& link = scope->link();
+  const Reactor::Change change(core->reactor());
+  const auto request = core->engine().make_request<detail::Opening>(core, link);
+  try {
+    detail::check_name("segment", name);
+    if (scope->closed()) throw detail::closed_error(link);
+    if (!link.check_pulse()) throw Error(*link.failure());
+    begin_open(*core, request, std::string(name), core->timeout(options.timeout));
+  } catch (const Error& error) {
+    request->end(error);
+  }
+  return detail::make_request<RemoteSegment>(handle_, core->reactor(), request);
+}
+
+RemoteAddress RemoteSegment::at(std::uint64_t offset) const {
+  Handles::of(*this);
+  return Handles::address(*this, offset);
+}
+
+const std::string& RemoteSegment::name() const { return Handles::of(*this).import->segment.name; }
+
+std::uint64_t RemoteSegment::size() const { return Handles::of(*this).import->segment.length; }
+
+Access RemoteSegment::access() const { return Handles::of(*this).import->segment.access; }
+
+Path RemoteSegment::path() const { return Handles::of(*this).import->path; }
+
+Route RemoteSegment::route(std::string_view location) const {
+  const auto& [core, link, import] = Handles::of(*this);
+  const Reactor::Change change(core->reactor(), Reactor::Then::leave);
+  return link->route(*import, std::string(location));
+}
+
+}  // namespace farpoint
