@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <random>
 #include <vector>
 
 #include "base/format.hpp"
@@ -74,8 +73,11 @@ std::string environment(const char* name) {
 }
 
 std::uint64_t random_id() {
-  std::random_device source("getentropy");
-  return std::uniform_int_distribution<std::uint64_t>(1)(source);
+  std::uint64_t id = 0;
+  while (id == 0) {
+    if (getentropy(&id, sizeof id) != 0) throw system_error("cannot get random bytes");
+  }
+  return id;
 }
 
 std::thread start_thread(const char* name, std::function<void()> body) {

@@ -2,6 +2,10 @@ catch_args = ['-DCATCH_CONFIG_FAST_COMPILE']
 if catch_dep.version().version_compare('>=3')
   catch_args = ['-DFARPOINT_CATCH3']
 endif
+if meson.is_unity()
+  # Keeps the build folder out of __FILE__, so that the compiler cache serves every UCX's build.
+  catch_args += '-fmacro-prefix-map=@0@/../='.format(meson.project_build_root())
+endif
 catch_dep = declare_dependency(compile_args: catch_args, dependencies: catch_dep)
 
 # The few files whose flags depend on the build, apart so that the compiler cache serves the rest.
