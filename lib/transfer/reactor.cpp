@@ -1,6 +1,7 @@
 #include "transfer/reactor.hpp"
 
 #include <linux/futex.h>
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
@@ -23,6 +24,8 @@ constexpr Duration stand_back_time = 500us;
 constexpr Duration descriptor_interval = 200us;
 // A thread that only posts still reads replies and serves peers this often.
 constexpr Duration poster_interval = 50us;
+constexpr Duration first_nap = 20us;
+constexpr Duration last_nap = 5ms;
 
 void relax() {
 #if defined(__x86_64__)
@@ -32,10 +35,13 @@ void relax() {
 #endif
 }
 
+timespec to_timespec(Duration duration) {
+  return {.tv_sec = duration / 1s, .tv_nsec = (duration % 1s).count()};
+}
+
 // std::atomic::wait has no deadline.
 void futex_wait(std::atomic<std::uint32_t>& word, std::uint32_t expected, Duration timeout) {
-  const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(timeout);
-  const timespec time{.tv_sec = seconds.count(), .tv_nsec = (timeout - seconds).count()};
+  const timespec time = to_timespec(timeout);
   syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, expected, &time);
 }
 
@@ -61,12 +67,7 @@ Reactor::Lock::Lock(Reactor& reactor) : reactor_(reactor) {
 Reactor::Reactor(std::function<void(Callbacks::Task)> executor)
     : callbacks_(std::move(executor)),
       epoll_(checked_fd(epoll_create1(EPOLL_CLOEXEC), "cannot start a node")),
-      doorbell_(checked_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot start a node")) {
-  epoll_event event{.events = EPOLLIN, .data = {.ptr = nullptr}};
-  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, doorbell_.get(), &event) != 0) {
-    throw system_error("cannot start a node");
-  }
-}
+      doorbell_(checked_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot start a node")) {}
 
 void Reactor::start(std::function<void(const std::function<void()>&)> frame) {
   thread_ =
@@ -266,8 +267,7 @@ void Reactor::read_descriptors() {
   std::array<epoll_event, 64> events;
   const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
   for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
-    // The doorbell is left for the sleeper, which would miss it otherwise.
-    if (event.data.ptr != nullptr) static_cast<Source*>(event.data.ptr)->readable();
+    static_cast<Source*>(event.data.ptr)->readable();
   }
 }
 
@@ -292,6 +292,7 @@ void Reactor::serve() {
     }
     if (drive_once()) {
       last_event = now_;
+      nap_ = {};
     } else if (now_ - last_event > spin_time) {
       sleep();
     }
@@ -321,21 +322,20 @@ void Reactor::stand_back() {
 }
 
 void Reactor::sleep() {
-  const auto armed = std::ranges::find_if_not(sources_, &Source::arm);
-  if (armed == sources_.end()) {
-    Duration timeout = 1h;
-    if (!timers_.empty())
-      timeout = std::clamp<Duration>(timers_.begin()->first - now_, 0s, timeout);
+  // A source refuses when it has events, but UCX's shared memory also does for as long as a peer's
+  // queue is full. Spinning then would keep that very peer from its core.
+  const bool armed = std::ranges::all_of(sources_, &Source::arm);
+  Duration timeout = armed ? 1h : std::exchange(nap_, std::clamp(2 * nap_, first_nap, last_nap));
+  if (!timers_.empty()) timeout = std::min(timeout, timers_.begin()->first - now_);
+  if (timeout > 0s) {
     service_ = asleep;
     mutex_.unlock();
-    // What it reports may be gone once the lock is back, so the descriptors are asked again.
-    epoll_event event{};
-    epoll_wait(epoll_.get(), &event, 1,
-               static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(timeout).count()));
-    if (service_.exchange(running) != asleep || event.data.ptr == nullptr) {
-      eventfd_t rings = 0;
-      eventfd_read(doorbell_.get(), &rings);
-    }
+    std::array<pollfd, 2> events{{{doorbell_.get(), POLLIN, 0}, {epoll_.get(), POLLIN, 0}}};
+    const timespec time = to_timespec(timeout);
+    ppoll(events.data(), events.size(), &time, nullptr);
+    service_ = running;
+    eventfd_t rings = 0;
+    if (events[0].revents != 0) eventfd_read(doorbell_.get(), &rings);
     mutex_.lock();
     last_descriptor_check_ = {};
   }

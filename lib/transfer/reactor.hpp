@@ -171,6 +171,7 @@ class Reactor final : public Driver {
   Deadline last_progress_;
   Deadline last_descriptor_check_;
   bool hurry_ = false;
+  Duration nap_{};  // How long to sleep when a source next refuses to be armed.
   std::vector<Source*> sources_;
   std::vector<std::shared_ptr<Actor>> scheduled_;
   std::vector<std::shared_ptr<Actor>> settling_;
