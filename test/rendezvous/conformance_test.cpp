@@ -283,6 +283,13 @@ TEST_CASE("the example back end conforms") {
   CHECK(suite.status == 0);
 }
 
+TEST_CASE("two nodes meet in the example back end") {
+  const Output output = run({build_path("examples/own_store")});
+  CAPTURE(output.err);
+  CHECK(output.out == "through map://: 42\n");
+  CHECK(output.status == 0);
+}
+
 TEST_CASE("the thin-layer examples exchange an address and a key through a store") {
   const TempDir directory;
   const ProcessOptions options{.env = {"UCX_NET_DEVICES=lo", "UCX_TLS=tcp"}};
