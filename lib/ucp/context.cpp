@@ -34,7 +34,20 @@ ucp_params_t context_params(const ContextOptions& options) {
 std::string version() { return ucp_get_version_string(); }
 
 detail::ContextState::~ContextState() {
-  if (native != nullptr) ucp_cleanup(native);
+  if (native == nullptr) return;
+  if (!has_abandoned_operations) {
+    ucp_cleanup(native);
+    return;
+  }
+  // UCX never gives up what they registered, and 1.13 aborts if a NIC is closed while it is in use.
+  // The context stays until the process ends, where a leak checker can see it.
+  struct Kept {
+    ucp_context_h native;
+    const Kept* earlier;
+  };
+  static std::atomic<const Kept*> last = nullptr;
+  auto* const kept = new Kept{native, nullptr};
+  kept->earlier = last.exchange(kept);
 }
 
 Context::Context(const ContextOptions& options) : state_(std::make_shared<detail::ContextState>()) {
@@ -46,14 +59,18 @@ Context::Context(const ContextOptions& options) : state_(std::make_shared<detail
   detail::set_up("cannot read UCX's settings from the UCX_ environment variables",
                  [&] { return ucp_config_read(nullptr, nullptr, &config); });
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(config, ucp_config_release);
-  state_->tcp_segments = detail::read_tcp_segments(detail::apply_settings(*config, options));
+  detail::TcpSettings tcp = detail::read_tcp_settings(detail::apply_settings(*config, options));
+  state_->tcp_segments = tcp.segments;
+  state_->tcp_families = std::move(tcp.families);
+  state_->atomics_with_error_handling = detail::has_atomics_with_error_handling(*config);
   state_->features = options.features;
   detail::set_up("cannot start UCX", [&] { return ucp_init(&params, config, &state_->native); });
 
   ucp_context_attr_t attributes{};
-  attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
+  attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES | UCP_ATTR_FIELD_REQUEST_SIZE;
   ucp_context_query(state_->native, &attributes);
   state_->memory_types = attributes.memory_types;
+  state_->request_size = attributes.request_size;
 }
 
 bool Context::supports(MemoryType type) const { return require(state_, "Context").supports(type); }

@@ -23,7 +23,8 @@ void on_failure(void* argument, ucp_ep_h /*native*/, ucs_status_t status) {
   // For a connection that broke, tcp and verbs may give no better than an I/O error.
   endpoint->status = code == errc::io_error || code == errc::timed_out ? errc::peer_lost : code;
   ++endpoint->users;
-  endpoint->worker->defer([endpoint, error = endpoint->status.error()] {
+  const Status failure = endpoint->status;
+  endpoint->worker->defer([endpoint, error = failure.error()] {
     std::function<void(std::error_code)> handler;
     {
       const Lock lock(*endpoint->worker);
@@ -32,13 +33,16 @@ void on_failure(void* argument, ucp_ep_h /*native*/, ucs_status_t status) {
     }
     if (handler) handler(error);
   });
+  endpoint->worker->end_atomics(*endpoint, failure);
 }
 
 /// Under a Pin, outside UCX.
 void* close_native(EndpointState& endpoint, ucp_request_param_t& param) {
   detail::set_flags(param, endpoint.forced ? UCP_EP_CLOSE_FLAG_FORCE : 0);
   return enter_ucx(*endpoint.worker, [&] {
-    return ucp_ep_close_nbx(std::exchange(endpoint.native, nullptr), &param);
+    void* const request = ucp_ep_close_nbx(std::exchange(endpoint.native, nullptr), &param);
+    if (endpoint.forced) endpoint.worker->end_atomics(endpoint, errc::cancelled);
+    return request;
   });
 }
 

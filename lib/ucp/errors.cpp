@@ -62,8 +62,14 @@ Error ucx_error(ucs_status_t status, std::string_view what, std::string_view com
   if (complaints.empty()) {
     return make_error(to_errc(status), "{}: {}", what, ucs_status_string(status));
   }
-  return make_error(to_errc(status), "{}: {} (UCX says: {})", what, ucs_status_string(status),
-                    complaints);
+  const char* cure = "";
+  if (mentions("no peer failure handler")) {
+    cure = "; allow another transport, or use ErrorHandling::none";
+  } else if (mentions("no send completion event")) {
+    cure = "; allow another transport, or turn the wakeup feature off";
+  }
+  return make_error(to_errc(status), "{}: {} (UCX says: {}){}", what, ucs_status_string(status),
+                    complaints, cure);
 }
 
 }  // namespace farpoint::ucp::detail

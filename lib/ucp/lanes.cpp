@@ -1,25 +1,19 @@
 // UCP tells what each lane is for only in print, on every version.
 
+#include "ucp/lanes.hpp"
+
 #include <algorithm>
-#include <cstdio>
-#include <cstdlib>
 #include <optional>
 #include <sstream>
 
+#include "ucp/printed.hpp"
 #include "ucp/state.hpp"
 
 namespace farpoint::ucp {
 namespace {
 
-std::string description(ucp_ep_h endpoint) {
-  char* text = nullptr;
-  std::size_t size = 0;
-  FILE* stream = open_memstream(&text, &size);
-  if (stream == nullptr) throw system_error("cannot describe an endpoint");
-  ucp_ep_print_info(endpoint, stream);
-  (void)std::fclose(stream);
-  const std::unique_ptr<char, void (*)(void*)> owner(text, std::free);
-  return {text, size};
+std::istringstream description(ucp_ep_h endpoint) {
+  return std::istringstream(detail::printed([&](FILE* out) { ucp_ep_print_info(endpoint, out); }));
 }
 
 // "#  lane[0]:  2:rc_verbs/rxe0:1.0 md[1]  -> md[1]/ib/sysdev[255] rma_bw#0 am am_bw#0 wireup"
@@ -45,12 +39,21 @@ std::optional<Lane> parse_lane(const std::string& line) {
 
 }  // namespace
 
+std::string detail::atomic_transport(ucp_ep_h endpoint) {
+  std::istringstream lines = description(endpoint);
+  for (std::string line; std::getline(lines, line);) {
+    const auto lane = parse_lane(line);
+    if (lane && line.find(" amo#0") != std::string::npos) return lane->transport;
+  }
+  return "";
+}
+
 std::vector<Lane> Endpoint::lanes() const {
   const detail::EndpointState& endpoint = require(state_, "Endpoint");
   const detail::Lock lock(*endpoint.worker);
   std::vector<Lane> found;
   if (!endpoint.status.ok()) return found;
-  std::istringstream lines(description(endpoint.native));
+  std::istringstream lines = description(endpoint.native);
   for (std::string line; std::getline(lines, line);) {
     if (auto lane = parse_lane(line)) found.push_back(std::move(*lane));
   }

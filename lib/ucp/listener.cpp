@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "ucp/printed.hpp"
 #include "ucp/state.hpp"
 
 namespace farpoint::ucp {
@@ -15,8 +16,14 @@ namespace {
 
 using Resolved = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
 
-Resolved resolve(const SocketAddress& address) {
+bool uses_tcp(const detail::ContextState& context) {
+  const auto print = [&](FILE* out) { ucp_context_print_info(context.native, out); };
+  return detail::printed(print).find(" tcp/") != std::string::npos;
+}
+
+Resolved look_up(const SocketAddress& address, int family) {
   addrinfo hints{};
+  hints.ai_family = family;
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
   const int error =
@@ -26,6 +33,23 @@ Resolved resolve(const SocketAddress& address) {
                      gai_strerror(error));
   }
   return {found, freeaddrinfo};
+}
+
+// A tcp transport that may be on IPv4 writes an IPv6 peer's address past the end of its endpoint.
+Resolved resolve(const Worker& worker, const SocketAddress& address) {
+  const detail::ContextState& context = *require(detail::Access::state(worker), "Worker").context;
+  Resolved found = look_up(address, AF_UNSPEC);
+  if (!uses_tcp(context)) return found;
+  const int family = context.tcp_families == "inet6" ? AF_INET6 : AF_INET;
+  for (const addrinfo* each = found.get(); each != nullptr; each = each->ai_next) {
+    if (each->ai_family == family)
+      return each == found.get() ? std::move(found) : look_up(address, family);
+  }
+  throw make_error(errc::unsupported,
+                   "{} has no {} address, and a context's tcp transport serves one family; set "
+                   "TCP_AF_PRIO to {}, or leave tcp out of TLS",
+                   quote(address.host), family == AF_INET ? "IPv4" : "IPv6",
+                   family == AF_INET ? "inet6" : "inet");
 }
 
 SocketAddress from_native(const sockaddr_storage& address) {
@@ -83,7 +107,7 @@ struct detail::ListenerState : std::enable_shared_from_this<ListenerState> {
 };
 
 Endpoint::Endpoint(const Worker& worker, const SocketAddress& address, EndpointOptions options) {
-  const Resolved resolved = resolve(address);
+  const Resolved resolved = resolve(worker, address);
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_FLAGS;
   params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
@@ -97,7 +121,7 @@ Listener::Listener(const Worker& worker, const SocketAddress& address,
                    std::function<void(ConnectionRequest)> on_request) {
   const detail::WorkerState& parent = require(detail::Access::state(worker), "Worker");
   if (!on_request) throw Error(errc::invalid_argument, "a listener needs a handler");
-  const Resolved resolved = resolve(address);
+  const Resolved resolved = resolve(worker, address);
   state_ = std::make_shared<detail::ListenerState>();
   state_->worker = detail::Access::state(worker);
   state_->on_request = std::move(on_request);

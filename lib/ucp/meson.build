@@ -1,6 +1,7 @@
 ucp_sources += files(
   'active.cpp',
   'context.cpp',
+  'cpu_atomics.cpp',
   'endpoint.cpp',
   'errors.cpp',
   'guest.cpp',

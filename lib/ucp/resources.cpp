@@ -89,13 +89,17 @@ LastSurvey& last_survey() {
   return last;
 }
 
-std::size_t segment_size(uct_iface_config_t* config, const Config& applied, const char* name) {
+std::string tcp_setting(uct_iface_config_t* config, const Config& applied, const char* name) {
+  const auto own = applied.find(std::string("TCP_") + name);
+  if (own != applied.end()) return own->second;
   std::array<char, 64> read{};
   uct_config_get(config, name, read.data(), read.size());
-  const auto own = applied.find(std::string("TCP_") + name);
+  return read.data();
+}
+
+std::size_t parse_memunits(const std::string& text) {
   std::size_t size = 0;
-  ucs_config_sscanf_memunits(own == applied.end() ? read.data() : own->second.c_str(), &size,
-                             nullptr);
+  ucs_config_sscanf_memunits(text.c_str(), &size, nullptr);
   return size;
 }
 
@@ -116,7 +120,7 @@ std::vector<Resource> refresh_resources() {
 
 void detail::load_transports() { first_domains(); }
 
-TcpSegments detail::read_tcp_segments(const Config& applied) {
+detail::TcpSettings detail::read_tcp_settings(const Config& applied) {
   for (const Domain& domain : first_domains()) {
     if (domain.name != "tcp") continue;
     const OpenDomain opened = open(domain);
@@ -126,8 +130,9 @@ TcpSegments detail::read_tcp_segments(const Config& applied) {
       return uct_md_iface_config_read(opened.get(), "tcp", nullptr, nullptr, &config);
     });
     const std::unique_ptr<uct_iface_config_t, void (*)(void*)> owner(config, uct_config_release);
-    return {.tx = segment_size(config, applied, "TX_SEG_SIZE"),
-            .rx = segment_size(config, applied, "RX_SEG_SIZE")};
+    return {.segments = {.tx = parse_memunits(tcp_setting(config, applied, "TX_SEG_SIZE")),
+                         .rx = parse_memunits(tcp_setting(config, applied, "RX_SEG_SIZE"))},
+            .families = tcp_setting(config, applied, "AF_PRIO")};
   }
   return {};
 }

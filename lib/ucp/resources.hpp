@@ -7,7 +7,12 @@ namespace farpoint::ucp::detail {
 /// Loads UCX's transport modules, which brings their settings into its tables.
 void load_transports();
 
+struct TcpSettings {
+  TcpSegments segments;
+  std::string families;  ///< TCP_AF_PRIO.
+};
+
 /// What a tcp interface would use if it were opened now with `applied` on top of the environment.
-TcpSegments read_tcp_segments(const Config& applied);
+TcpSettings read_tcp_settings(const Config& applied);
 
 }  // namespace farpoint::ucp::detail

@@ -2,13 +2,16 @@
 
 #include <array>
 #include <bit>
+#include <cstring>
 
+#include "ucp/cpu_atomics.hpp"
 #include "ucp/post.hpp"
 
 namespace farpoint::ucp {
 namespace {
 
 using detail::Access;
+using detail::AtomicSlot;
 using detail::EndpointState;
 using detail::KeyState;
 using detail::Lock;
@@ -92,6 +95,68 @@ static_assert(std::endian::native == std::endian::little);
 
 enum class Result { ignored, wanted };
 
+AtomicSlot& acquire_slot(detail::WorkerState& worker) {
+  if (worker.free_atomic != nullptr) [[likely]] {
+    return *std::exchange(worker.free_atomic, worker.free_atomic->next);
+  }
+  AtomicSlot& slot = worker.atomics.emplace_back();
+  slot.worker = &worker;
+  slot.request.resize(worker.context->request_size);
+  return slot;
+}
+
+void recycle(AtomicSlot& slot) { slot.next = std::exchange(slot.worker->free_atomic, &slot); }
+
+void on_atomic(void* /*request*/, ucs_status_t status, void* argument) {
+  AtomicSlot& slot = *static_cast<AtomicSlot*>(argument);
+  slot.status = status;
+  if (slot.posting) return;
+  Operation* const operation = std::exchange(slot.operation, nullptr);
+  recycle(slot);
+  if (operation == nullptr) return;
+  operation->request = nullptr;
+  operation->outcome.value = slot.reply;
+  slot.worker->finish(*operation, detail::to_status(status));
+}
+
+[[gnu::always_inline]] inline void* start_atomic(const EndpointState& endpoint,
+                                                 const Atomic& atomic, std::uint64_t address,
+                                                 const KeyState& key, Result result,
+                                                 ucp_request_param_t& param, Operation& operation) {
+  const bool compares = atomic.op == AtomicOp::compare_swap;
+  // UCX has the two swaps only in their fetching form.
+  const bool fetches = result == Result::wanted || compares || atomic.op == AtomicOp::swap;
+  AtomicSlot& slot = acquire_slot(*endpoint.worker);
+  std::memset(slot.request.data(), 0, slot.request.size());
+  // For compare-swap, UCX takes the expected value as the operand and the new one as the reply.
+  const std::uint64_t mask = atomic.size == 4 ? 0xffff'ffff : ~std::uint64_t{0};
+  slot.operand = compares ? atomic.expected : atomic.operand;
+  slot.reply = compares ? atomic.operand & mask : 0;
+  slot.status = UCS_INPROGRESS;
+
+  // Without the flag, UCX 1.13 reports a queued atomic as done while it still needs the key.
+  param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REQUEST |
+                        (fetches ? UCP_OP_ATTR_FIELD_REPLY_BUFFER : UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
+  param.datatype = ucp_dt_make_contig(atomic.size);
+  param.reply_buffer = &slot.reply;
+  param.request = slot.request.data() + slot.request.size();  // UCX's part lies before this.
+  param.cb.send = on_atomic;
+  param.user_data = &slot;
+  slot.posting = true;
+  void* const request =
+      ucp_atomic_op_nbx(endpoint.native, opcodes[static_cast<std::size_t>(atomic.op)],
+                        &slot.operand, 1, address, key.native, &param);
+  slot.posting = false;
+
+  if (UCS_PTR_IS_PTR(request) && slot.status == UCS_INPROGRESS) {
+    slot.operation = &operation;
+    return request;
+  }
+  operation.outcome.value = slot.reply;
+  recycle(slot);
+  return UCS_PTR_IS_PTR(request) ? UCS_STATUS_PTR(slot.status) : request;
+}
+
 [[gnu::always_inline]] inline Status update(EndpointState& endpoint, const Atomic& atomic,
                                             std::uint64_t address, const RemoteKey& remote,
                                             Result result, Sink sink) {
@@ -109,24 +174,24 @@ enum class Result { ignored, wanted };
   if ((address & (atomic.size - 1)) != 0) [[unlikely]] {
     return sink.refuse(errc::misaligned, "the address is not a multiple of the atomic's size");
   }
+  if (endpoint.handles_errors && !endpoint.worker->context->atomics_with_error_handling) {
+    return sink.refuse(errc::unsupported,
+                       "this UCX has no atomics on an endpoint that handles errors; use "
+                       "ErrorHandling::none, or set PROTO_ENABLE to n");
+  }
+  if (result == Result::wanted && atomic.op >= AtomicOp::bit_and) {
+    if (const auto previous = fetch_bitwise_for_ucx(endpoint, *key, atomic, address)) {
+      if (sink.previous != nullptr) *sink.previous = *previous;
+      if (sink.request != nullptr)
+        Access::settle(*sink.request, {.status = {}, .value = *previous});
+      return {};
+    }
+  }
 
-  const bool compares = atomic.op == AtomicOp::compare_swap;
-  // UCX has the two swaps only in their fetching form.
-  const bool fetches = result == Result::wanted || compares || atomic.op == AtomicOp::swap;
-  const auto call = [&](ucp_request_param_t& param, Operation& operation) {
-    // For compare-swap, UCX takes the expected value as the operand and the new one as the reply.
-    const std::uint64_t mask = atomic.size == 4 ? 0xffff'ffff : ~std::uint64_t{0};
-    operation.operand = compares ? atomic.expected : atomic.operand;
-    operation.outcome.value = compares ? atomic.operand & mask : 0;
-    // Without the flag, UCX 1.13 reports a queued atomic as done while it still needs the key.
-    param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE |
-                          (fetches ? UCP_OP_ATTR_FIELD_REPLY_BUFFER : UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
-    param.datatype = ucp_dt_make_contig(atomic.size);
-    param.reply_buffer = &operation.outcome.value;
-    return ucp_atomic_op_nbx(endpoint.native, opcodes[index], &operation.operand, 1, address,
-                             key->native, &param);
-  };
-  return post(*endpoint.worker, {.endpoint = &endpoint, .key = key}, sink, call);
+  return post(*endpoint.worker, {.endpoint = &endpoint, .key = key}, sink,
+              [&](ucp_request_param_t& param, Operation& operation) {
+                return start_atomic(endpoint, atomic, address, *key, result, param, operation);
+              });
 }
 
 }  // namespace

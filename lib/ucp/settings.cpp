@@ -1,5 +1,5 @@
-// The one place where UCX versions differ: which settings exist, and how they are spelled. Both are
-// read from the tables of the UCX that is loaded.
+// The one place where UCX versions differ: which settings exist, how they are spelled, and what
+// they rule out. The first two are read from the tables of the UCX that is loaded.
 
 #include "ucp/settings.hpp"
 
@@ -11,6 +11,7 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "ucp/errors.hpp"
+#include "ucp/printed.hpp"
 #include "ucp/resources.hpp"
 
 namespace farpoint::ucp::detail {
@@ -70,13 +71,17 @@ bool accepts(const Field& field, const std::string& value) {
   return true;
 }
 
-// Before 1.17, ucp_config_modify does not know a table's outermost prefix.
-std::string spelling(const std::string& name, const Field& field) {
+bool older_than(unsigned wanted_minor) {
   unsigned major = 0;
   unsigned minor = 0;
   unsigned release = 0;
   ucp_get_version(&major, &minor, &release);
-  if (major > 1 || minor >= 17 || name != field.name_under(field.prefixes.front())) return name;
+  return major == 1 && minor < wanted_minor;
+}
+
+// Before 1.17, ucp_config_modify does not know a table's outermost prefix.
+std::string spelling(const std::string& name, const Field& field) {
+  if (!older_than(17) || name != field.name_under(field.prefixes.front())) return name;
   return field.name_under(field.prefixes.size() > 1 ? field.prefixes[1] : "");
 }
 
@@ -118,6 +123,15 @@ Config apply_settings(ucp_config_t& config, const ContextOptions& options) {
     applied[name] = value;
   }
   return applied;
+}
+
+// In 1.22 none of the new protocols for atomics handles errors, and asking for one ends the
+// endpoint.
+bool has_atomics_with_error_handling(const ucp_config_t& config) {
+  if (older_than(22) || !older_than(23)) return true;
+  const std::string settings =
+      printed([&](FILE* out) { ucp_config_print(&config, out, "", UCS_CONFIG_PRINT_CONFIG); });
+  return settings.find("UCX_PROTO_ENABLE=n") != std::string::npos;
 }
 
 }  // namespace farpoint::ucp::detail

@@ -10,7 +10,9 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
+#include <vector>
 
 #include "base/format.hpp"
 #include "farpoint/ucp/endpoint.hpp"
@@ -33,7 +35,11 @@ struct ContextState {
   ucp_context_h native = nullptr;
   Features features;
   std::uint64_t memory_types = 0;
+  std::size_t request_size = 0;
   TcpSegments tcp_segments;
+  std::string tcp_families;
+  bool atomics_with_error_handling = true;
+  std::atomic<bool> has_abandoned_operations = false;
 };
 
 struct MemoryState {
@@ -54,7 +60,6 @@ struct Operation {
   Operation* next = nullptr;  // In the free list or the callback queue.
   void* request = nullptr;    // Null until the UCP call has returned, and again at the end.
   Outcome outcome;
-  std::uint64_t operand = 0;
 
   EndpointState* endpoint = nullptr;
   KeyState* key = nullptr;
@@ -64,6 +69,20 @@ struct Operation {
   std::uint64_t* previous = nullptr;
   Callback callback;
   bool held = false;  // By a Request.
+};
+
+/// All that UCX touches of an atomic. UCX 1.13 reads fields of its request that it has not set, so
+/// that is ours to zero. It also never ends an atomic that was queued when the endpoint ended, so
+/// the Operation must be able to end without it.
+struct AtomicSlot {
+  WorkerState* worker = nullptr;
+  AtomicSlot* next = nullptr;      // In the free list.
+  Operation* operation = nullptr;  // Only while it waits for this.
+  bool posting = false;
+  ucs_status_t status = UCS_OK;
+  std::uint64_t operand = 0;
+  std::uint64_t reply = 0;
+  std::vector<std::byte> request;
 };
 
 struct ActiveSlot {
@@ -83,6 +102,8 @@ struct WorkerState {
 
   /// Reports the end of a pending operation to whoever waits for it.
   void finish(Operation& operation, Status status);
+  /// Ends the pending atomics of an endpoint that has failed or was closed by force.
+  void end_atomics(const EndpointState& endpoint, Status status);
   /// Runs `task` at the end of a `progress`, outside UCX and the lock.
   void defer(std::function<void()> task);
   void enqueue(Operation& operation);
@@ -108,6 +129,8 @@ struct WorkerState {
   bool dropped = false;
   bool sleeping = false;
   std::deque<Operation> operations;
+  std::deque<AtomicSlot> atomics;
+  AtomicSlot* free_atomic = nullptr;
   std::map<unsigned, std::shared_ptr<ActiveSlot>> handlers;
 
   std::shared_ptr<ContextState> context;
@@ -174,6 +197,8 @@ auto enter_ucx(WorkerState& worker, Call call) {
   return result;
 }
 
+enum class AtomicLane { self, shared_memory, other };
+
 struct EndpointState {
   void release() {
     if (--users == 0) delete this;
@@ -185,6 +210,7 @@ struct EndpointState {
   unsigned users = 1;  // The handles together, and each pending operation or task.
   bool handles_errors = false;
   bool forced = false;
+  std::optional<AtomicLane> atomic_lane;  // Looked up when first needed.
   std::function<void(std::error_code)> on_error;
 };
 

@@ -84,6 +84,16 @@ void WorkerState::finish(Operation& operation, Status status) {
   }
 }
 
+void WorkerState::end_atomics(const EndpointState& endpoint, Status status) {
+  for (std::size_t i = 0; i < atomics.size(); ++i) {  // A Completion may add to them.
+    Operation* const operation = atomics[i].operation;
+    if (operation == nullptr || operation->endpoint != &endpoint) continue;
+    atomics[i].operation = nullptr;
+    operation->request = nullptr;
+    finish(*operation, status);
+  }
+}
+
 void WorkerState::enqueue(Operation& operation) {
   (ready++ == 0 ? first_ready : last_ready->next) = &operation;
   last_ready = &operation;
@@ -118,12 +128,20 @@ void WorkerState::destroy() noexcept {
   // What remains waits for a peer. Its buffers are free only once UCX's worker is gone, but its
   // keys must go before that.
   std::vector<Operation*> abandoned;
-  for (Operation& operation : operations) {
-    if (operation.request == nullptr) continue;
-    ucp_request_free(std::exchange(operation.request, nullptr));
+  const auto abandon = [&](Operation& operation) {
+    operation.request = nullptr;
     if (operation.key != nullptr) std::exchange(operation.key, nullptr)->release();
     abandoned.push_back(&operation);
+  };
+  for (AtomicSlot& slot : atomics) {
+    if (slot.operation != nullptr) abandon(*std::exchange(slot.operation, nullptr));
   }
+  for (Operation& operation : operations) {
+    if (operation.request == nullptr) continue;
+    ucp_request_free(operation.request);
+    abandon(operation);
+  }
+  if (!abandoned.empty()) context->has_abandoned_operations = true;
   {
     const Complaints leftovers(Complaints::Warnings::hide);
     ucp_worker_destroy(std::exchange(native, nullptr));

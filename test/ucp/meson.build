@@ -1,1 +1,10 @@
-test_sources += files()
+test_sources += files(
+  'allocations.cpp',
+  'connection_test.cpp',
+  'context_test.cpp',
+  'message_test.cpp',
+  'rma_test.cpp',
+  'session.cpp',
+  'worker_test.cpp',
+)
+test_depends += executable('plain_peer', 'plain_peer.c', dependencies: ucx_dep)
