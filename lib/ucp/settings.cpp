@@ -6,6 +6,7 @@
 #include <ucs/config/parser.h>
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdlib>
 
 #include "base/format.hpp"
@@ -48,7 +49,9 @@ std::vector<Field> fields_named(std::string_view name) {
   std::vector<Field> found;
   for (ucs_list_link_t* link = ucs_config_global_list.next; link != &ucs_config_global_list;
        link = link->next) {
-    const auto* table = ucs_container_of(link, ucs_config_global_list_entry_t, list);
+    // Not ucs_container_of, which on 1.13 goes through a null pointer.
+    const auto* table = reinterpret_cast<const ucs_config_global_list_entry_t*>(
+        reinterpret_cast<const char*>(link) - offsetof(ucs_config_global_list_entry_t, list));
     if (table->table == nullptr) continue;
     Field path{nullptr, {table->prefix == nullptr ? "" : table->prefix}, table->size};
     find_in(table->table, path, name, found);

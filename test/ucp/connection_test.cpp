@@ -18,7 +18,9 @@ using ucp::ErrorHandling;
 MATRIX_TEST("a killed peer fails its endpoint once, and what was pending", "", .floor = Floor::thin,
             .feature = "failure", .except = self_and_gpu_rows) {
   std::vector<std::error_code> errors;
-  const ScopedEnv prompt("UCX_UD_TIMEOUT", row.name.starts_with("ud") ? std::optional<std::string>("3s") : std::nullopt);
+  const ScopedEnv prompt("UCX_UD_TIMEOUT", row.name.starts_with("ud")
+                                               ? std::optional<std::string>("3s")
+                                               : std::nullopt);
   Session s(row, {.on_error = [&](std::error_code error) { errors.push_back(error); }});
   const Bytes bytes = pattern(8);
   auto unmatched = s.endpoint.send_sync(bytes, 1);
