@@ -35,14 +35,29 @@ MATRIX_TEST("a killed peer fails its endpoint once, and what was pending", "", .
   REQUIRE(s.endpoint.status() == errc::closed);
 }
 
-/// Leaves messages, and where RMA needs the peer also gets and atomics, waiting for it.
-void post_backlog(Session& s, Counter& counter, Bytes& bytes, std::uint64_t& previous) {
+TEST_CASE("an error handler may drop its endpoint, its key and its worker") {
+  Session* session = nullptr;
+  Session s(row("tcp"), {.on_error = [&](std::error_code) {
+              session->key = {};
+              session->endpoint = {};
+              session->worker = {};
+            }});
+  session = &s;
+  s.peer().kill();
+  REQUIRE(s.until([&] { return !s.worker; }));
+}
+
+/// Leaves messages, and where RMA needs the peer also gets and atomics, waiting for it. There are
+/// no atomics without a place for their result.
+void post_backlog(Session& s, Counter& counter, Bytes& bytes, std::uint64_t* previous) {
   for (int i = 0; i < 4; ++i) {
     counter.posted(s.endpoint.send_active(ask_id, {}, bytes, {ucp::Protocol::rendezvous}, counter));
     counter.posted(s.endpoint.put(bytes, s.base, s.key, {}, counter));
     counter.posted(s.endpoint.get(bytes, s.base, s.key, {}, counter));
-    counter.posted(s.endpoint.fetch({}, s.base, s.key, previous, counter));
-    counter.posted(s.endpoint.apply({}, s.base, s.key, counter));
+    if (previous != nullptr) {
+      counter.posted(s.endpoint.fetch({}, s.base, s.key, *previous, counter));
+      counter.posted(s.endpoint.apply({}, s.base, s.key, counter));
+    }
     counter.posted(s.endpoint.flush(counter));
   }
   REQUIRE(counter.pending >= 4);
@@ -56,7 +71,7 @@ MATRIX_TEST("a forced close or a drop ends every pending operation on a stopped 
   bool reported = false;
   Session s(row, {.on_error = [&](std::error_code) { reported = true; }});
   s.peer().stop();
-  post_backlog(s, counter, bytes, previous);
+  post_backlog(s, counter, bytes, &previous);
   if (GENERATE(true, false)) {
     Counter closing;
     closing.posted(s.endpoint.close(CloseMode::force, closing));
@@ -100,7 +115,9 @@ MATRIX_TEST("without error handling there is no forced close, and the worker's e
   std::error_code received;
   Session s(row, {.errors = ErrorHandling::none});
   s.peer().stop();
-  post_backlog(s, counter, bytes, previous);
+  // UCX 1.22 aborts if its worker ends while an atomic waits for room, as it does here on ud.
+  const bool aborts = row.name.starts_with("ud") && !ucp::version().starts_with("1.13.");
+  post_backlog(s, counter, bytes, aborts ? nullptr : &previous);
   s.worker.recv(bytes, 5).then([&](std::error_code error, ucp::TagInfo) { received = error; });
   REQUIRE(s.endpoint.close(CloseMode::force).status() == errc::unsupported);
   REQUIRE(s.endpoint.status().ok());

@@ -164,6 +164,41 @@ TEST_CASE("a program keeps its signals and environment, and a dead peer prints n
   REQUIRE(program.out() + program.err() == "");
 }
 
+TEST_ROLE("ucp.tuned-by-its-user") {
+  const ucp::Worker worker{ucp::Context(tcp_with({}))};
+  parent.send_value(hooked_by_ucx(SIGHUP));
+}
+
+TEST_CASE("a user who sets UCX's log or signals gets what was asked for") {
+  const TempDir dir;
+  Peer verbose("ucp.tuned-by-its-user", {.env = {"UCX_LOG_LEVEL=info"}, .capture = true});
+  REQUIRE_FALSE(verbose.receive_value<bool>());
+  verbose.finish();
+  REQUIRE(verbose.out().empty());
+  REQUIRE_THAT(verbose.err(), contains("UCX: ") && contains(ucp::version()));
+
+  Peer own("ucp.tuned-by-its-user",
+           {.env = {"UCX_LOG_LEVEL=info", "UCX_LOG_FILE=" + dir / "log", "UCX_DEBUG_SIGNO=HUP"},
+            .capture = true});
+  REQUIRE(own.receive_value<bool>());
+  own.finish();
+  REQUIRE(own.out() + own.err() == "");
+  REQUIRE_THAT(read_file(dir / "log"), contains(ucp::version()));
+}
+
+TEST_CASE("the example in the manual moves its bytes") {
+  const ucp::Context context({.overrides = {{"TLS", "tcp"}, {"NET_DEVICES", "lo"}}});
+  const ucp::Worker target(context, {.progress_thread = true});
+  const auto memory = ucp::Memory::allocate(context, 4096);
+  const ucp::Worker worker(context);
+  const ucp::Endpoint endpoint(worker, target.address());
+  const auto key = endpoint.unpack(memory.pack(), {.address = memory.address(), .size = 4096});
+  const std::string_view text = "hello";
+  finish(endpoint.put(std::as_bytes(std::span(text)), memory.address(), key));
+  finish(endpoint.flush());
+  REQUIRE(to_text(memory.bytes().first(5)) == text);
+}
+
 TEST_CASE("UCX's log goes to Farpoint's") {
   const auto options = tcp_with({});
   auto wrong = options;
