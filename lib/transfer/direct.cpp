@@ -7,6 +7,7 @@
 namespace farpoint::detail {
 namespace {
 
+using namespace std::chrono_literals;
 using Kind = Operation::Kind;
 
 // A flight bounds the work of one call, and its end is the progress that deadlines count.
@@ -29,6 +30,10 @@ ucp::Atomic to_ucp(const Operands& operands) {
 
 void on_done(ucp::Completion& completion, ucp::Status status) {
   auto& flight = static_cast<Flight&>(completion);
+  if (flight.link == nullptr) {
+    if (--flight.unfinished == 0) delete &flight;  // It was written off.
+    return;
+  }
   if (status.failed()) flight.channel->report(status.error());
   if (--flight.unfinished == 0) flight.link->reactor().schedule(*flight.link);
 }
@@ -63,6 +68,29 @@ void DirectPath::settle() {
     if (lane == nullptr) return;
     send_flight(*lane);
   }
+}
+
+bool DirectPath::quiet() {
+  closed_at_ = std::min(closed_at_, link_.reactor().now());
+  for (const auto& lane : link_.lanes().all()) {
+    if (std::ranges::all_of(lane->flights, [](const auto& flight) { return flight->unfinished == 0; })) continue;
+    // UCX 1.13 never completes a flush that was still queued at a forced close. A closed endpoint
+    // moves no bytes, but for a NIC's last packets.
+    const Deadline given_up = closed_at_ + (lane->ucx->rail().domain().does_rma ? 500ms : 10ms);
+    if (link_.reactor().now() < given_up) {
+      link_.reactor().set_timer(link_, given_up);
+      return false;
+    }
+  }
+  return true;
+}
+
+std::unique_ptr<Flight> DirectPath::write_off(std::unique_ptr<Flight> flight) {
+  if (flight->unfinished == 0) return flight;
+  auto heir = link_.new_flight();
+  heir->shares = std::move(flight->shares);
+  flight.release()->link = nullptr;
+  return heir;
 }
 
 Lane* DirectPath::next_lane() {

@@ -12,6 +12,11 @@ class DirectPath {
   /// Lands the flights that are complete, and starts more.
   void settle();
 
+  /// Once the lanes have closed: whether UCX touches no flight's buffers any more.
+  bool quiet();
+  /// Gives a flight with the same shares, of which UCX knows nothing.
+  std::unique_ptr<Flight> write_off(std::unique_ptr<Flight> flight);
+
   Queue queue;
 
  private:
@@ -24,6 +29,7 @@ class DirectPath {
 
   Link& link_;
   std::size_t turn_ = 0;
+  Deadline closed_at_ = Deadline::max();
 };
 
 }  // namespace farpoint::detail

@@ -136,16 +136,10 @@ void Link::wind_down() {
   // The owner takes the end of the socket as a promise that its memory is left alone.
   const bool drained = imports_.drained();
   if (!drained) reactor_.set_timer(*this, reactor_.now() + 1ms);
-  bool finished = lanes_.close(drained);
-  for (const auto& lane : lanes_.all()) {
-    finished &= lane->channel->closed() &&
-                std::ranges::all_of(lane->flights,
-                                    [](const auto& flight) { return flight->unfinished == 0; });
-  }
-  if (!finished) return;
+  if (!lanes_.close(drained) || !direct_.quiet()) return;
   for (const auto& lane : lanes_.all()) {
     for (auto& flight : lane->frames) land(std::move(flight));
-    for (auto& flight : lane->flights) land(std::move(flight));
+    for (auto& flight : lane->flights) land(direct_.write_off(std::move(flight)));
   }
   lanes_.clear();
   std::vector<std::pair<std::shared_ptr<State>, Operation*>> rest;
