@@ -89,7 +89,7 @@ Settings::Settings(NodeOptions given) : options(std::move(given)) {
             .executor = options.executor};
 
   Transports transports = Transports::parse(options.transports);
-  require_descriptors(32, "cannot start a node");
+  require_descriptors(2 * descriptors_per_rail, "cannot start a node");
   std::vector<ucp::Resource> resources = ucp::refresh_resources();
   honour_ucx_tls(environment("UCX_TLS"), transports, resources);
   const Topology topology = find_topology(options);

@@ -45,6 +45,7 @@ struct DirectPath::Load {
 
   std::uint64_t bytes = 0;
   unsigned blocks = 0;
+  std::uint64_t bounced = 0;
   // The last byte put, if it has to be read back.
   const ucp::RemoteKey* written_key = nullptr;
   std::uint64_t written = 0;
@@ -60,6 +61,11 @@ void DirectPath::settle() {
       auto flight = std::move(lane.flights.front());
       lane.flights.pop_front();
       lane.heard = lane.answered = link_.reactor().now();
+      const std::byte* from = flight->bounce.data();
+      for (const Flight::Read& read : flight->reads) {
+        std::memcpy(read.into, from, read.length);
+        from += read.length;
+      }
       link_.land(std::move(flight));
     }
   }
@@ -73,7 +79,9 @@ void DirectPath::settle() {
 bool DirectPath::quiet() {
   closed_at_ = std::min(closed_at_, link_.reactor().now());
   for (const auto& lane : link_.lanes().all()) {
-    if (std::ranges::all_of(lane->flights, [](const auto& flight) { return flight->unfinished == 0; })) continue;
+    if (std::ranges::all_of(lane->flights,
+                            [](const auto& flight) { return flight->unfinished == 0; }))
+      continue;
     // UCX 1.13 never completes a flush that was still queued at a forced close. A closed endpoint
     // moves no bytes, but for a NIC's last packets.
     const Deadline given_up = closed_at_ + (lane->ucx->rail().domain().does_rma ? 500ms : 10ms);
@@ -169,12 +177,23 @@ ucp::Status DirectPath::issue(Operation& operation, Lane& lane, Flight& flight, 
   const bool read_back =
       put && domain.does_rma &&
       (link_.lanes().several() || is_device_location(run.import->segment.location));
+  // UCX 1.13 cannot close an endpoint in shared memory while a stopped peer's queue is full, and
+  // would fill the buffer of a get that has long failed.
+  const bool bounce =
+      !put && lane.pair->local.transport == "shm" && local.type == ucp::MemoryType::host;
+  if (bounce) flight.bounce.resize(flight_bytes);
   for (bool more = true; more && !load.full();) {
     const Block rest = cursor.rest();
     const std::uint64_t address = base + rest.offset;
     const std::uint64_t size = piece_size(address, rest.length, flight_bytes - load.bytes);
-    const ucp::Status status = put ? endpoint.put_implicit({rest.local, size}, address, key, local)
-                                   : endpoint.get_implicit({rest.local, size}, address, key, local);
+    std::span<std::byte> bytes(rest.local, size);
+    if (bounce) {
+      flight.reads.push_back({rest.local, static_cast<std::uint32_t>(size), 0});
+      bytes =
+          std::span(flight.bounce).subspan(std::exchange(load.bounced, load.bounced + size), size);
+    }
+    const ucp::Status status = put ? endpoint.put_implicit(bytes, address, key, local)
+                                   : endpoint.get_implicit(bytes, address, key, local);
     if (status.failed()) return status;
     if (read_back) {
       load.written_key = &key;

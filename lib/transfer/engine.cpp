@@ -3,7 +3,6 @@
 #include <future>
 
 #include "base/log.hpp"
-#include "transfer/rail_watch.hpp"
 
 namespace farpoint::detail {
 namespace {
@@ -105,15 +104,16 @@ void Engine::watch_rails(Rebuilt rebuilt) {
   if (RailWatch::needed(rails_)) watch_ = std::make_unique<RailWatch>(*this);
 }
 
-void Engine::replace_rail(std::shared_ptr<Rail> fresh) {
+void Engine::replace_rail(std::shared_ptr<Rail> fresh, OldLinks old_links) {
   attach(*fresh);
   const auto segments = exports_.move_to(fresh->domain());
   const RailInfo info = fresh->info();
-  std::exchange(rails_[info.id], std::move(fresh))
-      ->shut_down(
-          make_error(errc::unreachable, "the rail on {} was rebuilt; connect again", info.device));
+  const std::shared_ptr<Rail> old = std::exchange(rails_[info.id], std::move(fresh));
   self_.rails[info.id] = info;
   rebuilt_(self_, segments);
+  if (old_links == OldLinks::keep) return;
+  old->shut_down(
+      make_error(errc::unreachable, "the rail on {} was rebuilt; connect again", info.device));
   for (const auto& link : acceptor_->links()) link->tell_rail(info);
   for (const auto& [epoch, link] : links_) link->lanes().rejoin_soon();
 }

@@ -5,12 +5,11 @@
 #include "farpoint/base/log.hpp"
 #include "transfer/acceptor.hpp"
 #include "transfer/link.hpp"
+#include "transfer/rail_watch.hpp"
 #include "transfer/scope.hpp"
 #include "transfer/timed.hpp"
 
 namespace farpoint::detail {
-
-class RailWatch;
 
 /// A node's data plane: its rails, its links in both directions, its segments and its mail. It
 /// knows nothing of the store. Guarded by the reactor's lock unless noted.
@@ -51,7 +50,7 @@ class Engine {
   std::shared_ptr<Rail> rail(std::uint32_t id) const { return rails_.at(id); }
   std::vector<Domain> domains() const;
   /// Puts it in the place of the rail with its id. If it throws, nothing has changed.
-  void replace_rail(std::shared_ptr<Rail> fresh);
+  void replace_rail(std::shared_ptr<Rail> fresh, OldLinks old_links);
   /// With `peer_lives`, the peer has answered elsewhere, so the fault may be this rail's GID.
   void connection_failed(const RailInfo& rail, bool peer_lives);
 

@@ -28,16 +28,18 @@ struct Flight : ucp::Completion {
   std::uint64_t serial = 0;  // Orders the flights of a link.
   std::size_t cost = 0;      // Against the window.
   std::vector<Share> shares;
+  std::vector<Read> reads;
 
   // Of a frame.
   std::uint32_t sequence = 0;
-  std::vector<Read> reads;
 
   // Of UCP's puts, gets and atomics.
   Link* link = nullptr;
   RailChannel* channel = nullptr;
   unsigned unfinished = 0;
   std::byte read_back{};
+  std::vector<std::byte>
+      bounce;  // Takes the `reads`, one after another, where UCX cannot be stopped.
 };
 
 /// The initiator's end of one connection of a link: the rings, or one pair of rails.

@@ -11,7 +11,6 @@ using namespace std::chrono_literals;
 
 constexpr unsigned frame_message_id = 1;
 constexpr std::size_t max_spare_frames = 16;
-constexpr unsigned descriptors_per_rail = 16;
 constexpr unsigned descriptors_per_lane = 4;
 
 // Frames are as long as one system call should be. Below `lend`, copying several pieces into one

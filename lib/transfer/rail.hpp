@@ -15,6 +15,9 @@ namespace farpoint::detail {
 
 class RailChannel;
 
+/// With a margin, for asking before UCX does.
+inline constexpr unsigned descriptors_per_rail = 16;
+
 /// One UCP context and worker, on one device and one transport family. It is built without the
 /// node's lock, and used and destroyed under it once attached.
 class Rail final : private Source {

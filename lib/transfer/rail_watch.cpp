@@ -9,6 +9,7 @@
 
 #include "base/log.hpp"
 #include "transfer/engine.hpp"
+#include "ucp/guest.hpp"
 
 namespace farpoint::detail {
 namespace {
@@ -23,9 +24,7 @@ constexpr Duration settling_time = 1500ms;
 // Lets the other pairs of the same link answer first.
 constexpr Duration complaint_delay = 1s;
 
-bool can_change(const RailPlan& plan) {
-  return plan.port != 0 || (!plan.interface.empty() && plan.interface != "lo");
-}
+bool can_change(const RailPlan& plan) { return plan.port != 0 || !plan.interface.empty(); }
 
 // The one that UCX listens on: the first of IPv4, or else of IPv6 beyond the link.
 std::string address_of(const std::string& interface) {
@@ -85,6 +84,7 @@ RailWatch::RailWatch(Engine& engine)
     watched.id = rail->info().id;
     watched.generation = rail->info().generation;
     watched.gid = rail->gid();
+    watched.lost_listeners = ucp::detail::lost_listeners();
     watched.address = address_of(rail->plan().interface);
   }
   thread_ = start_thread("fp-rails", [this] { run(); });
@@ -165,7 +165,9 @@ void RailWatch::check(Watched& rail, bool changed) {
                    rail.plan.device));
     return;
   }
-  if (!std::exchange(rail.retry, false) && !changed && !rail.down) return;
+  const bool deaf =
+      !rail.plan.interface.empty() && rail.lost_listeners != ucp::detail::lost_listeners();
+  if (!std::exchange(rail.retry, false) && !changed && !rail.down && !deaf) return;
   const std::string address = address_of(rail.plan.interface);
   // Between the old address and the new one there is nothing to build on.
   if (address.empty() && !rail.plan.interface.empty()) return;
@@ -176,6 +178,10 @@ void RailWatch::check(Watched& rail, bool changed) {
     rebuild(rail, rail.gid, "its port is up again");
   } else if (address != rail.address) {
     rebuild(rail, rail.gid, "its address has changed");
+  } else if (deaf) {
+    // A NIC's keys go with the old rail, so only links over tcp can stay on it.
+    rebuild(rail, rail.gid, "UCX has stopped listening after a failed accept",
+            rail.plan.port == 0 ? OldLinks::keep : OldLinks::fail);
   }
 }
 
@@ -192,18 +198,22 @@ void RailWatch::try_another_gid(Watched& rail) {
   if (plan.action == ReprobePlan::Action::rebuild) rebuild(rail, plan.gid, "it reached no peer");
 }
 
-void RailWatch::rebuild(Watched& rail, const std::optional<Gid>& gid, std::string_view why) {
+void RailWatch::rebuild(Watched& rail, const std::optional<Gid>& gid, std::string_view why,
+                        OldLinks old_links) {
   const std::string address = address_of(rail.plan.interface);
+  const unsigned lost_listeners = ucp::detail::lost_listeners();
+  require_descriptors(descriptors_per_rail, "cannot open a rail");
   ucp::refresh_resources();
   auto fresh = std::make_shared<Rail>(rail.plan, rail.id, rail.generation + 1, gid,
                                       engine_.settings().gid_index);
   {
     const Reactor::Change change(engine_.reactor(), Reactor::Then::leave);
-    engine_.replace_rail(std::move(fresh));
+    engine_.replace_rail(std::move(fresh), old_links);
   }
   ++rail.generation;
   rail.gid = gid;
   rail.address = address;
+  rail.lost_listeners = lost_listeners;
   rail.down = false;
   log::info("rebuilt the rail on {}{}: {}", rail.plan.device,
             gid ? " with the GID " + to_string(*gid) : "", why);

@@ -9,11 +9,15 @@ namespace farpoint::detail {
 
 class Engine;
 
+/// What becomes of the links on a rail that is replaced.
+enum class OldLinks { fail, keep };
+
 /// The GID that a new rail should use; nothing where there is no choice to make.
 std::optional<Gid> best_gid(const RailPlan& plan);
 
-/// A thread that shuts a rail down when its port dies, and rebuilds it when the port comes back or
-/// its GID or address changes. Building a rail is slow, so that happens without the node's lock.
+/// A thread that shuts a rail down when its port dies, and rebuilds it when the port comes back,
+/// its GID or address changes, or UCX has stopped listening on it. Building a rail is slow, so that
+/// happens without the node's lock.
 class RailWatch {
  public:
   /// Whether any of them can change.
@@ -34,7 +38,8 @@ class RailWatch {
     std::uint32_t id = 0;
     std::uint32_t generation = 0;
     std::optional<Gid> gid;
-    std::string address;  // Of its interface, when it was built.
+    std::string address;          // Of its interface, when it was built.
+    unsigned lost_listeners = 0;  // Likewise.
     bool down = false;
     bool retry = false;  // A rebuild has failed.
     std::vector<Gid> tried;
@@ -51,7 +56,8 @@ class RailWatch {
   void check(Watched& rail, bool changed);
   void try_another_gid(Watched& rail);
   ReprobePlan reprobe(const Watched& rail, const std::vector<Gid>& tried) const;
-  void rebuild(Watched& rail, const std::optional<Gid>& gid, std::string_view why);
+  void rebuild(Watched& rail, const std::optional<Gid>& gid, std::string_view why,
+               OldLinks old_links = OldLinks::fail);
 
   Engine& engine_;
   std::vector<Watched> rails_;

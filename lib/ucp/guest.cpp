@@ -7,6 +7,7 @@
 #include <ucs/debug/log_def.h>
 
 #include <array>
+#include <atomic>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -19,6 +20,7 @@ namespace farpoint::ucp::detail {
 namespace {
 
 thread_local Complaints* listening = nullptr;
+std::atomic<unsigned> failed_accepts = 0;
 
 bool user_set(const char* variable) { return std::getenv(variable) != nullptr; }
 
@@ -54,6 +56,7 @@ __attribute__((format(printf, 6, 0))) ucs_log_func_rc_t forward_log(
   if (std::string_view(format).starts_with("ucs_debug_disable_signal")) return UCS_LOG_FUNC_RC_STOP;
   std::array<char, 2048> line{};
   (void)std::vsnprintf(line.data(), line.size(), format, arguments);
+  if (std::string_view(line.data()).starts_with("accept() failed")) ++failed_accepts;
   if (listening != nullptr && level <= UCS_LOG_LEVEL_WARN) listening->add(line.data());
 
   if (user_set("UCX_LOG_FILE")) return UCS_LOG_FUNC_RC_CONTINUE;
@@ -88,6 +91,8 @@ __attribute__((constructor(101))) void settle_in() {
 }
 
 }  // namespace
+
+unsigned lost_listeners() { return failed_accepts; }
 
 Complaints::Complaints(Warnings warnings)
     : outer_(std::exchange(listening, this)), warnings_(warnings) {}

@@ -4,6 +4,10 @@
 
 namespace farpoint::ucp::detail {
 
+/// How often UCX has failed to accept a tcp connection, as it does with no descriptor left. It then
+/// closes that worker's listening socket for good, and says so in its log alone.
+unsigned lost_listeners();
+
 /// While it lives, collects the errors that UCX logs on this thread: they often say more than the
 /// status that it returns.
 class Complaints {
