@@ -21,7 +21,7 @@ void declare(CLI::App& app, const Command& command) {
       try {
         option.set(text);
       } catch (const Error& error) {
-        throw make_error(error.code(), "{}: {}", option.names, error.what());
+        throw make_error(errc::invalid_argument, "{}: {}", option.names, error.what());
       }
     };
     const bool positional = !option.names.starts_with('-');
@@ -92,6 +92,11 @@ std::uint64_t parse_count(std::string_view text) {
     throw make_error(errc::invalid_argument, "{} is not a whole number", quote(text));
   }
   return count;
+}
+
+std::string escape(std::string_view text) {
+  const std::string quoted = quote(text);
+  return quoted.substr(1, quoted.size() - 2);
 }
 
 void write_output(std::string_view text) {

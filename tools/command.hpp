@@ -53,6 +53,9 @@ inline Setter into(bool& flag) {
 /// A whole number, zero included. Throws `invalid_argument`.
 std::uint64_t parse_count(std::string_view text);
 
+/// `quote` without the quotation marks.
+std::string escape(std::string_view text);
+
 /// Writes to stdout at once, and throws if that fails.
 void write_output(std::string_view text);
 

@@ -15,6 +15,7 @@ int main(int argc, char** argv) {
       // In the order of the help.
       serve_command(),
       topo_command(),
+      expose_command(), put_command(), get_command(), ls_command(), perf_command(),
   };
   return run_program(program, commands, argc, argv);
 }

@@ -1,0 +1,155 @@
+#include "files.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+
+#include "command.hpp"
+
+namespace farpoint::tools {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::atomic<const char*> draft_to_remove = nullptr;
+
+void remove_draft_and_die(int signal) {
+  if (const char* const draft = draft_to_remove) unlink(draft);
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+fs::path folder_of(const fs::path& path) {
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+bool is_descriptor(const fs::path& path) {
+  std::error_code ignored;
+  return fs::equivalent(folder_of(path), "/proc/self/fd", ignored) && fs::is_symlink(path, ignored);
+}
+
+/// Follows links to a file that may not exist yet, and stops at a descriptor of this process:
+/// opening that by name would lose its position and its append mode.
+fs::path follow_links(fs::path path, std::string_view what) {
+  constexpr int most_links = 40;
+  std::error_code ignored;
+  for (int links = 0; !is_descriptor(path) && fs::is_symlink(path, ignored); ++links) {
+    if (links == most_links) throw system_error(what, ELOOP);
+    path = folder_of(path) / fs::read_symlink(path);
+  }
+  return path;
+}
+
+Fd duplicate(const fs::path& descriptor, std::string_view what) {
+  return checked_fd(fcntl(std::stoi(descriptor.filename()), F_DUPFD_CLOEXEC, 0), what);
+}
+
+/// Repeats `call` until it moves bytes, since an inherited descriptor may be non-blocking.
+template <class Call>
+std::size_t transfer(const Fd& fd, short event, std::string_view what, Call call) {
+  for (;;) {
+    if (const ssize_t count = call(); count >= 0) return static_cast<std::size_t>(count);
+    if (errno != EAGAIN && errno != EINTR) throw system_error(what);
+    pollfd ready{.fd = fd.get(), .events = event, .revents = 0};
+    poll(&ready, 1, -1);
+  }
+}
+
+}  // namespace
+
+InputFile::InputFile(const std::string& path) : cannot_read_("cannot read " + quote(path)) {
+  const fs::path file = follow_links(path == "-" ? "/proc/self/fd/0" : path, cannot_read_);
+  fd_ = is_descriptor(file) ? duplicate(file, cannot_read_)
+                            : checked_fd(open(file.c_str(), O_RDONLY | O_CLOEXEC), cannot_read_);
+  struct stat status {};
+  if (fstat(fd_.get(), &status) != 0) throw system_error(cannot_read_);
+  if (S_ISDIR(status.st_mode)) throw system_error(cannot_read_, EISDIR);
+  // What /proc and /sys make up has no blocks, and a size that means nothing. A file that is all
+  // holes has none either, but is longer than the one page that /sys claims.
+  const bool stored = status.st_blocks > 0 || status.st_size > getpagesize();
+  if (S_ISBLK(status.st_mode) || (S_ISREG(status.st_mode) && stored)) {
+    const off_t position = lseek(fd_.get(), 0, SEEK_CUR);
+    const off_t end = lseek(fd_.get(), 0, SEEK_END);
+    if (position >= 0 && end >= position) size_ = static_cast<std::uint64_t>(end - position);
+    lseek(fd_.get(), position, SEEK_SET);
+  }
+}
+
+std::span<std::byte> InputFile::read(std::span<std::byte> buffer) const {
+  return buffer.first(transfer(fd_, POLLIN, cannot_read_,
+                               [&] { return ::read(fd_.get(), buffer.data(), buffer.size()); }));
+}
+
+OutputFile::OutputFile(const std::string& path)
+    : cannot_write_("cannot write " + quote(path)),
+      path_(follow_links(path == "-" ? "/proc/self/fd/1" : path, cannot_write_)) {
+  // As errors from `write`, these get a message and an orderly end.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  if (is_descriptor(path_)) {
+    fd_ = duplicate(path_, cannot_write_);
+    return;
+  }
+  Fd existing(open(path_.c_str(), O_WRONLY | O_CLOEXEC | O_NOCTTY));
+  if (!existing) {
+    if (errno != ENOENT || !path_.has_filename()) throw system_error(cannot_write_);
+    open_draft();
+    return;
+  }
+  struct stat status {};
+  if (fstat(existing.get(), &status) != 0) throw system_error(cannot_write_);
+  if (!S_ISREG(status.st_mode)) {
+    fd_ = std::move(existing);
+    return;
+  }
+  open_draft();
+  // Only root may give a file away. If even its group cannot be kept, the new one gets no rights.
+  const bool same_group = fchown(fd_.get(), status.st_uid, status.st_gid) == 0 ||
+                          fchown(fd_.get(), static_cast<uid_t>(-1), status.st_gid) == 0;
+  fchmod(fd_.get(), status.st_mode & (same_group ? 0777U : 0707U));
+}
+
+void OutputFile::open_draft() {
+  const fs::path folder = folder_of(path_);
+  draft_ = folder / fmt::format(".farpoint-{:016x}", random_id());
+  draft_to_remove = draft_.c_str();
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT}) {
+    if (std::signal(signal, remove_draft_and_die) == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
+  // A nameless file vanishes even after SIGKILL, but NFS and Lustre have none.
+  int fd = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  nameless_ = fd >= 0;
+  if (!nameless_) fd = open(draft_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+  if (fd < 0) draft_to_remove = nullptr;
+  fd_ = checked_fd(fd, cannot_write_);
+}
+
+OutputFile::~OutputFile() {
+  if (!draft_.empty()) unlink(draft_.c_str());
+  draft_to_remove = nullptr;
+}
+
+void OutputFile::write(std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    bytes = bytes.subspan(transfer(fd_, POLLOUT, cannot_write_,
+                                   [&] { return ::write(fd_.get(), bytes.data(), bytes.size()); }));
+  }
+}
+
+void OutputFile::commit() {
+  // A network file system reports a failed write as late as a close.
+  if (close(dup(fd_.get())) != 0) throw system_error(cannot_write_);
+  if (draft_.empty()) return;
+  const std::string self = fmt::format("/proc/self/fd/{}", fd_.get());
+  if (nameless_ &&
+      linkat(AT_FDCWD, self.c_str(), AT_FDCWD, draft_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
+    throw system_error(cannot_write_);
+  }
+  if (rename(draft_.c_str(), path_.c_str()) != 0) throw system_error(cannot_write_);
+}
+
+}  // namespace farpoint::tools

@@ -1,0 +1,113 @@
+#include "measure/workload.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <random>
+
+#include "base/format.hpp"
+#include "base/system.hpp"
+#include "base/text.hpp"
+#include "farpoint/transfer/limits.hpp"
+
+namespace farpoint::tools {
+namespace {
+
+// The sides differ, so that a copy that strays into a gap shows.
+int background(Side side) { return side == Side::local ? 0xff : 0; }
+
+/// Calls `visit(offset, bytes)` for each piece of the payload, with its place on that side.
+template <class Visit>
+void for_each_piece(const Workload& workload, Side side, Visit visit) {
+  std::span<const std::byte> rest;
+  for (const std::uint64_t offset : workload.offsets(side)) {
+    for (std::uint64_t done = 0; done < workload.block_size;) {
+      if (rest.empty()) rest = workload.payload;
+      const std::size_t size = std::min<std::uint64_t>(rest.size(), workload.block_size - done);
+      visit(offset + done, rest.first(size));
+      rest = rest.subspan(size);
+      done += size;
+    }
+  }
+}
+
+void expect(Side side, std::span<const std::byte> memory, std::uint64_t offset,
+            std::span<const std::byte> wanted) {
+  const std::span<const std::byte> found = memory.subspan(offset, wanted.size());
+  if (std::memcmp(found.data(), wanted.data(), wanted.size()) == 0) return;
+  const auto [is, should] = std::ranges::mismatch(found, wanted);
+  throw make_error(errc::io_error, "wrong data: byte {} of the {} memory is {:#04x}, not {:#04x}",
+                   &*is - memory.data(), side == Side::local ? "local" : "remote",
+                   std::to_integer<int>(*is), std::to_integer<int>(*should));
+}
+
+}  // namespace
+
+std::vector<std::byte> Workload::random_payload() {
+  // A prime length, so that a block in the wrong place holds the wrong bytes.
+  std::vector<std::byte> bytes(65521);
+  std::minstd_rand random(static_cast<std::uint32_t>(random_id()));
+  std::uniform_int_distribution<int> unlike_backgrounds(1, 0xfe);
+  for (std::byte& byte : bytes) byte = static_cast<std::byte>(unlike_backgrounds(random));
+  return bytes;
+}
+
+Workload Workload::strided(std::uint64_t blocks, std::uint64_t block_size) {
+  if (blocks > limits::batch_blocks) {
+    throw make_error(errc::too_large, "{} blocks are too many; a batch holds {}", blocks,
+                     limits::batch_blocks);
+  }
+  const auto memory = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES) * getpagesize());
+  const std::uint64_t with_gaps = 2 * blocks - 1;
+  if (block_size > memory / 2 / with_gaps) {
+    throw make_error(errc::too_large,
+                     "{} x {}, with gaps and on both sides, is more than this host's {} of memory",
+                     blocks, format_size(block_size), format_size(memory));
+  }
+  std::vector<std::uint64_t> offsets(blocks);
+  for (std::uint64_t i = 0; i < blocks; ++i) offsets[i] = 2 * i * block_size;
+  return {block_size, with_gaps * block_size, offsets, offsets};
+}
+
+void Workload::scrub(Side side, std::span<std::byte> memory) {
+  std::memset(memory.data(), background(side), memory.size());
+}
+
+void Workload::load(Side side, std::span<std::byte> memory) const {
+  scrub(side, memory);
+  for_each_piece(*this, side, [&](std::uint64_t offset, std::span<const std::byte> piece) {
+    std::memcpy(&memory[offset], piece.data(), piece.size());
+  });
+}
+
+void Workload::check(Side side, std::span<const std::byte> memory) const {
+  for_each_piece(*this, side, [&](std::uint64_t offset, std::span<const std::byte> piece) {
+    expect(side, memory, offset, piece);
+  });
+  std::vector<std::byte> gap(std::size_t{64} << 10U);
+  scrub(side, gap);
+  std::vector<std::uint64_t> gap_ends = offsets(side);
+  gap_ends.push_back(memory.size());
+  std::ranges::sort(gap_ends);
+  std::uint64_t at = 0;
+  for (const std::uint64_t end : gap_ends) {
+    for (; at < end; at += gap.size()) {
+      expect(side, memory, at, std::span(gap).first(std::min<std::uint64_t>(gap.size(), end - at)));
+    }
+    at = end + block_size;
+  }
+}
+
+Pages::Pages(std::size_t size, Sharing sharing) {
+  void* const start =
+      mmap(nullptr, size, PROT_READ | PROT_WRITE,
+           MAP_ANONYMOUS | (sharing == Sharing::none ? MAP_PRIVATE : MAP_SHARED), -1, 0);
+  if (start == MAP_FAILED) throw system_error("cannot allocate " + format_size(size));
+  bytes_ = {static_cast<std::byte*>(start), size};
+}
+
+Pages::~Pages() { munmap(bytes_.data(), bytes_.size()); }
+
+}  // namespace farpoint::tools

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace farpoint::tools {
+
+enum class Side { local, remote };
+
+/// The blocks that one iteration moves: where they lie on each side, and what they hold.
+struct Workload {
+  /// A gap follows each block, so that none can be merged. Throws if memory cannot hold them.
+  static Workload strided(std::uint64_t blocks, std::uint64_t block_size);
+
+  std::uint64_t bytes() const { return block_size * local.size(); }
+  const std::vector<std::uint64_t>& offsets(Side side) const {
+    return side == Side::local ? local : remote;
+  }
+
+  /// Fills a side's memory with its background, which is zero on the remote side.
+  static void scrub(Side side, std::span<std::byte> memory);
+  /// Scrubs it, and writes the payload into the blocks.
+  void load(Side side, std::span<std::byte> memory) const;
+  /// Throws unless every byte, between the blocks too, is as `load` would leave it.
+  void check(Side side, std::span<const std::byte> memory) const;
+
+  std::uint64_t block_size = 0;
+  /// The size of each side's memory.
+  std::uint64_t extent = 0;
+  std::vector<std::uint64_t> local;
+  std::vector<std::uint64_t> remote;
+  /// Runs through the blocks in order, and repeats.
+  std::vector<std::byte> payload = random_payload();
+
+ private:
+  static std::vector<std::byte> random_payload();
+};
+
+/// Page-aligned memory that is untouched until it is used.
+class Pages {
+ public:
+  enum class Sharing { none, with_children };
+
+  explicit Pages(std::size_t size, Sharing sharing = Sharing::none);
+  Pages(const Pages&) = delete;
+  Pages& operator=(const Pages&) = delete;
+  ~Pages();
+
+  std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::span<std::byte> bytes_;
+};
+
+}  // namespace farpoint::tools

@@ -1,0 +1,71 @@
+#include <memory>
+
+#include "commands.hpp"
+#include "files.hpp"
+#include "node_options.hpp"
+#include "progress.hpp"
+#include "window.hpp"
+
+namespace farpoint::tools {
+namespace {
+
+struct Arguments {
+  NodeOptions node;
+  std::string file;
+  SegmentName name;
+  std::uint64_t offset = 0;
+};
+
+void put(const Arguments& arguments) {
+  const InputFile input(arguments.file);
+  const Target target(arguments.node, arguments.name);
+  if (target.segment.access() == Access::read_only) {
+    throw make_error(errc::read_only, "{} is read-only; its owner must expose it for writing",
+                     target.title);
+  }
+  target.require_inside(arguments.offset, input.size().value_or(0));
+
+  const std::uint64_t room = target.segment.size() - arguments.offset;
+  Window window(target.node);
+  Progress progress(input.size());
+  std::uint64_t done = 0;
+  bool fits = true;
+  for (std::uint64_t chunk = 0; fits; ++chunk) {
+    const std::span<std::byte> read = input.read(window.acquire(chunk));
+    if (read.empty()) break;
+    fits = read.size() <= room - done;
+    const std::span<std::byte> part = fits ? read : read.first(room - done);
+    window.lend(chunk, target.endpoint.put(part, target.segment.at(arguments.offset + done)));
+    done += part.size();
+    progress.update(done);
+  }
+  target.endpoint.close().wait();
+  if (!fits) {
+    throw make_error(errc::out_of_bounds,
+                     "{} runs out of bounds: only its first {} bytes fit in {} at offset {}, and "
+                     "those were written",
+                     quote(arguments.file), done, target.title, arguments.offset);
+  }
+  progress.finish(done);
+}
+
+}  // namespace
+
+Command put_command() {
+  const auto arguments = std::make_shared<Arguments>();
+  Command command{
+      .name = "put",
+      .summary = "Write a file into a segment",
+      .example = "farpoint put weights.bin decode/kv --offset 4k",
+      .options = {{"FILE", "", "What to read; - is stdin", into(arguments->file)},
+                  {"NODE/SEGMENT", "", "Where to write it",
+                   into(arguments->name, SegmentName::parse)},
+                  {"--offset", "N", "Where to start in the segment (default: 0)",
+                   into(arguments->offset, parse_size)}},
+      .run = [arguments] { put(*arguments); },
+  };
+  add_node_options(command, arguments->node);
+  return command;
+}
+
+}  // namespace farpoint::tools
