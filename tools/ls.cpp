@@ -79,12 +79,22 @@ void print_table(const JobListing& job) {
   write_output(text);
 }
 
+Duration timeout_of(const NodeOptions& options) {
+  if (options.timeout) return *options.timeout;
+  const std::string text = environment("FARPOINT_TIMEOUT");
+  try {
+    return text.empty() ? std::chrono::seconds(30) : parse_duration(text);
+  } catch (const Error& error) {
+    throw make_error(error.code(), "FARPOINT_TIMEOUT: {}", error.what());
+  }
+}
+
 void ls(const Arguments& arguments) {
-  NodeOptions options = arguments.node;
-  if (options.rendezvous.empty()) options.rendezvous = environment("FARPOINT_RENDEZVOUS");
-  const Duration timeout = options.timeout.value_or(std::chrono::seconds(30));
+  std::string url = arguments.node.rendezvous;
+  if (url.empty()) url = environment("FARPOINT_RENDEZVOUS");
+  const Duration timeout = timeout_of(arguments.node);
   const std::shared_ptr<Store> store =
-      open_store(options.rendezvous, {.timeout = std::min(timeout, StoreOptions().timeout)});
+      open_store(url, {.timeout = std::min(timeout, StoreOptions().timeout)});
   const JobListing job = detail::await_job(*store, arguments.wait, deadline_after(timeout));
 
   for (const JobListing::Damage& damage : job.damaged) {

@@ -13,9 +13,8 @@ int main(int argc, char** argv) {
   };
   const std::vector<Command> commands{
       // In the order of the help.
-      serve_command(),
-      topo_command(),
-      expose_command(), put_command(), get_command(), ls_command(), perf_command(),
+      expose_command(), put_command(),  get_command(),  ls_command(),
+      serve_command(),  topo_command(), perf_command(),
   };
   return run_program(program, commands, argc, argv);
 }

@@ -1,0 +1,183 @@
+// Written against UCP's C API alone, so that nothing of Farpoint's colours the yardstick.
+
+#include <ucp/api/ucp.h>
+
+#include <cstring>
+
+#include "base/format.hpp"
+#include "yardsticks.hpp"
+
+namespace farpoint::tools {
+namespace {
+
+void require(ucs_status_t status, std::string_view call) {
+  if (status == UCS_OK) return;
+  throw make_error(errc::io_error, "plain UCP: {}: {}", call, ucs_status_string(status));
+}
+
+template <class Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, std::function<void(Handle)>>;
+
+/// One side's context, worker and registered memory.
+class Station {
+ public:
+  /// UCX allocates the memory when `address` is null, which lets it use its fastest transports.
+  Station(const std::string& transports, void* address, std::size_t size) {
+    ucp_config_t* config = nullptr;
+    require(ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
+    const Owned<ucp_config_t*> owned_config(config, ucp_config_release);
+    require(ucp_config_modify(config, "NET_DEVICES", "lo"), "NET_DEVICES");
+    if (!transports.empty()) require(ucp_config_modify(config, "TLS", transports.c_str()), "TLS");
+
+    ucp_params_t features{};
+    features.field_mask = UCP_PARAM_FIELD_FEATURES;
+    features.features = UCP_FEATURE_RMA;
+    ucp_context_h context = nullptr;
+    require(ucp_init(&features, config, &context), "ucp_init");
+    context_ = {context, ucp_cleanup};
+
+    ucp_mem_map_params_t range{};
+    range.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                       UCP_MEM_MAP_PARAM_FIELD_FLAGS;
+    range.address = address;
+    range.length = size;
+    range.flags = address == nullptr ? UCP_MEM_MAP_ALLOCATE : 0;
+    ucp_mem_h memory = nullptr;
+    require(ucp_mem_map(context, &range, &memory), "ucp_mem_map");
+    memory_ = {memory, [context](ucp_mem_h mapped) { ucp_mem_unmap(context, mapped); }};
+    ucp_mem_attr_t mapped{};
+    mapped.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS;
+    require(ucp_mem_query(memory, &mapped), "ucp_mem_query");
+    bytes_ = {static_cast<std::byte*>(mapped.address), size};
+
+    ucp_worker_params_t threading{};
+    threading.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
+    threading.thread_mode = UCS_THREAD_MODE_SINGLE;
+    ucp_worker_h worker = nullptr;
+    require(ucp_worker_create(context, &threading, &worker), "ucp_worker_create");
+    worker_ = {worker, ucp_worker_destroy};
+  }
+
+  ucp_worker_h worker() const { return worker_.get(); }
+  ucp_mem_h memory() const { return memory_.get(); }
+  std::span<std::byte> bytes() const { return bytes_; }
+
+  std::string worker_address() const {
+    ucp_address_t* address = nullptr;
+    std::size_t size = 0;
+    require(ucp_worker_get_address(worker(), &address, &size), "ucp_worker_get_address");
+    std::string packed(reinterpret_cast<const char*>(address), size);
+    ucp_worker_release_address(worker(), address);
+    return packed;
+  }
+
+  std::string packed_key() const {
+    void* key = nullptr;
+    std::size_t size = 0;
+    require(ucp_rkey_pack(context_.get(), memory(), &key, &size), "ucp_rkey_pack");
+    std::string packed(static_cast<const char*>(key), size);
+    ucp_rkey_buffer_release(key);
+    return packed;
+  }
+
+  ucs_status_t wait(ucs_status_ptr_t request) const {
+    if (!UCS_PTR_IS_PTR(request)) return UCS_PTR_STATUS(request);
+    ucs_status_t status = UCS_INPROGRESS;
+    while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS) {
+      ucp_worker_progress(worker());
+    }
+    ucp_request_free(request);
+    return status;
+  }
+
+ private:
+  Owned<ucp_context_h> context_;
+  Owned<ucp_mem_h> memory_;
+  Owned<ucp_worker_h> worker_;
+  std::span<std::byte> bytes_;
+};
+
+class PlainUcp final : public Contender {
+ public:
+  PlainUcp(const Workload& workload, std::string transports)
+      : Contender(workload), transports_(std::move(transports)) {
+    start_peer([this](const Channel& parent) { be_target(parent); });
+  }
+
+  void connect() override {
+    const std::string address = await_greeting();
+    const std::string key = await_greeting();
+    remote_start_ = std::stoull(await_greeting());
+    station_ = std::make_unique<Station>(transports_, local().data(), local().size());
+
+    ucp_ep_params_t peer{};
+    peer.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                      UCP_EP_PARAM_FIELD_ERR_HANDLER;
+    peer.address = reinterpret_cast<const ucp_address_t*>(address.data());
+    peer.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+    peer.err_handler.cb = [](void*, ucp_ep_h, ucs_status_t) {};  // The flush reports it.
+    ucp_ep_h endpoint = nullptr;
+    require(ucp_ep_create(station_->worker(), &peer, &endpoint), "ucp_ep_create");
+    endpoint_ = {endpoint, [this](ucp_ep_h open) {
+                   ucp_request_param_t force{};
+                   force.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+                   force.flags = UCP_EP_CLOSE_FLAG_FORCE;
+                   station_->wait(ucp_ep_close_nbx(open, &force));
+                 }};
+    ucp_rkey_h unpacked = nullptr;
+    require(ucp_ep_rkey_unpack(endpoint, key.data(), &unpacked), "ucp_ep_rkey_unpack");
+    key_ = {unpacked, ucp_rkey_destroy};
+  }
+
+  Duration run(Operation operation, std::uint64_t iterations) override {
+    const Workload& blocks = workload();
+    const ucp_request_param_t plain{};
+    ucp_request_param_t registered{};
+    registered.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH;
+    registered.memh = station_->memory();
+    return timed(iterations, [&] {
+      for (std::size_t i = 0; i < blocks.local.size(); ++i) {
+        std::byte* const here = &local()[blocks.local[i]];
+        const std::uint64_t there = remote_start_ + blocks.remote[i];
+        ucs_status_ptr_t request = operation == Operation::get
+                                       ? ucp_get_nbx(endpoint_.get(), here, blocks.block_size,
+                                                     there, key_.get(), &registered)
+                                       : ucp_put_nbx(endpoint_.get(), here, blocks.block_size,
+                                                     there, key_.get(), &registered);
+        if (UCS_PTR_IS_PTR(request)) {
+          ucp_request_free(request);
+        } else {
+          require(UCS_PTR_STATUS(request), "put or get");
+        }
+      }
+      require(station_->wait(ucp_ep_flush_nbx(endpoint_.get(), &plain)), "ucp_ep_flush_nbx");
+    });
+  }
+
+ private:
+  void be_target(const Channel& parent) const {
+    const Station station(transports_, nullptr, workload().extent);
+    parent.send(station.worker_address());
+    parent.send(station.packed_key());
+    const auto start = reinterpret_cast<std::uintptr_t>(station.bytes().data());
+    serve(parent, std::to_string(start), station.bytes(), [&](Operation) {
+      while (!parent.ready()) {
+        for (int i = 0; i < 4096; ++i) ucp_worker_progress(station.worker());
+      }
+    });
+  }
+
+  std::string transports_;
+  std::unique_ptr<Station> station_;
+  Owned<ucp_ep_h> endpoint_;
+  Owned<ucp_rkey_h> key_;
+  std::uint64_t remote_start_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Contender> make_plain_ucp(const Workload& workload, std::string transports) {
+  return std::make_unique<PlainUcp>(workload, std::move(transports));
+}
+
+}  // namespace farpoint::tools
