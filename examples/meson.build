@@ -6,3 +6,8 @@ store_examples = [
   executable('store_owner', 'store_owner.cpp', dependencies: farpoint_dep),
   executable('store_writer', 'store_writer.cpp', dependencies: farpoint_dep),
 ]
+# test/tools runs these.
+node_examples = []
+foreach name : ['owner', 'writer', 'two_floors']
+  node_examples += executable(name, name + '.cpp', dependencies: farpoint_dep)
+endforeach
