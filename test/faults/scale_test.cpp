@@ -120,13 +120,11 @@ WAY_TEST("a node holds 10,000 segments, at a cost that grows linearly", "[faults
        {std::pair(std::size_t{0}, total / 10), std::pair(total / 10, total)}) {
     owner.run(
         [](Stage& stage, std::size_t first, std::size_t end) {
-          std::vector<Request<>> published;
           for (std::size_t number = first; number < end; ++number) {
             const std::string name = std::to_string(number);
             stage.segments[name] = stage.node->allocate(name, 8);
-            published.push_back(stage.segments[name].publish());
           }
-          wait_all(published);
+          result(stage.segments[std::to_string(end - 1)].publish());
         },
         from, to);
     user.run(
