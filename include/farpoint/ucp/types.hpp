@@ -86,6 +86,7 @@ class BasicBuffer {
  public:
   BasicBuffer() = default;
 
+  // NOLINTBEGIN(bugprone-forwarding-reference-overload): the concepts rule a buffer out.
   template <std::convertible_to<std::span<Byte>> Bytes>
   BasicBuffer(Bytes&& bytes, MemoryType type = MemoryType::detect) : type_(type) {
     const std::span<Byte> view = std::forward<Bytes>(bytes);
@@ -99,6 +100,7 @@ class BasicBuffer {
     data_ = view.data();
     count_ = view.size();
   }
+  // NOLINTEND(bugprone-forwarding-reference-overload)
 
  private:
   friend detail::Access;
