@@ -142,6 +142,12 @@ TEST_CASE("a wrong or missing password is named and never shown") {
   CHECK(watch.stays_quiet());
   put(*store, "key", "value", store->grant(long_lease));
   CHECK(watch.result());
+
+  const Output listed =
+      run({build_path("tools/farpoint"), "ls", "--json", "--rendezvous", url("sesame%40%2F,")},
+          {.env = {"FARPOINT_LOG=trace"}});
+  CHECK_THAT(listed.out + listed.err, contains(url("")) && !contains("sesame"));
+  CHECK(listed.status == 0);
 }
 
 TEST_CASE("a server of another kind is an error, not an empty store") {
