@@ -7,8 +7,11 @@
 namespace farpoint::detail {
 namespace {
 
-RailKey key_of(const Domain& domain, const ucp::Memory& memory) {
-  return {domain.rail, domain.generation, std::string(text_of(memory.pack()))};
+std::vector<RailKey> with_key(std::vector<RailKey> keys, const Domain& domain,
+                              const ucp::Memory& memory) {
+  std::erase_if(keys, [&](const RailKey& key) { return key.rail == domain.rail; });
+  if (memory) keys.push_back({domain.rail, domain.generation, std::string(text_of(memory.pack()))});
+  return keys;
 }
 
 }  // namespace
@@ -30,8 +33,9 @@ void Exports::add(const std::shared_ptr<Export>& segment) {
     }
     info.atomic_rail = agent->rail;
   }
-  for (const Domain& domain : domains)
-    info.keys.push_back(key_of(domain, segment->region->registration(domain)));
+  for (const Domain& domain : domains) {
+    info.keys = with_key(std::move(info.keys), domain, segment->region->registration(domain));
+  }
   info.incarnation = engine_.self().peer.incarnation;
   info.generation = ++generations_;
   by_name_.emplace(info.name, segment);
@@ -71,17 +75,16 @@ void Exports::release(Export& segment) {
 
 std::vector<std::shared_ptr<Export>> Exports::move_to(const Domain& domain) {
   std::vector<std::shared_ptr<Export>> segments;
-  std::vector<std::pair<ucp::Memory, RailKey>> fresh;
+  std::vector<std::pair<ucp::Memory, std::vector<RailKey>>> fresh;
   for (const auto& [name, segment] : by_name_) {
     const ucp::Memory memory = segment->region->register_with(domain);
-    fresh.emplace_back(memory, key_of(domain, memory));
+    fresh.emplace_back(memory, with_key(segment->info.keys, domain, memory));
     segments.push_back(segment);
   }
   for (std::size_t i = 0; i < segments.size(); ++i) {
     Export& segment = *segments[i];
     segment.region->adopt(domain, std::move(fresh[i].first));
-    std::erase_if(segment.info.keys, [&](const RailKey& key) { return key.rail == domain.rail; });
-    segment.info.keys.push_back(std::move(fresh[i].second));
+    segment.info.keys = std::move(fresh[i].second);
     segment.info.generation = ++generations_;
   }
   return segments;

@@ -85,7 +85,8 @@ std::shared_ptr<Import> Imports::admit(std::uint32_t handle, SegmentInfo segment
     return known->second;
   }
   const Path forced = link_.engine().settings().path;
-  const auto [path, reason] = choose_path(forced, segment, link_.lanes().transport());
+  const auto [path, reason] =
+      choose_path(forced, link_.peer_info(), segment, link_.lanes().transport());
   auto import = std::make_shared<Import>();
   import->epoch = link_.epoch();
   import->handle = handle;

@@ -125,7 +125,8 @@ bool is_device_location(std::string_view location) {
   return location.starts_with("cuda:") || location.starts_with("rocm:");
 }
 
-PathChoice choose_path(Path forced, const SegmentInfo& segment, std::string_view transport) {
+PathChoice choose_path(Path forced, const NodeInfo& owner, const SegmentInfo& segment,
+                       std::string_view transport) {
   const bool local = transport == "self" || transport == "shm";
   const bool device = is_device_location(segment.location);
   const bool mappable = local && segment.arena_offset != 0;
@@ -142,7 +143,14 @@ PathChoice choose_path(Path forced, const SegmentInfo& segment, std::string_view
   if (forced != Path::automatic) return {forced, "the path was forced"};
   if (mappable) return {Path::mapped, "the segment is in shared memory on this host"};
   if (device) return {Path::direct, "the segment is in device memory"};
-  if (does_rma(transport)) return {Path::direct, "the NIC does RMA"};
+  if (does_rma(transport)) {
+    const bool keyed = std::ranges::any_of(segment.keys, [&](const RailKey& key) {
+      const auto rail = std::ranges::find(owner.rails, key.rail, &RailInfo::id);
+      return rail != owner.rails.end() && rail->transport == transport;
+    });
+    if (keyed) return {Path::direct, "the NIC does RMA"};
+    return {Path::carried, "the owner's UCX cannot register read-only pages with its NIC"};
+  }
   return {Path::carried, local ? "the owner's own memory cannot be mapped"
                                : "UCX would emulate RMA on this transport"};
 }

@@ -37,7 +37,8 @@ struct PathChoice {
 };
 
 /// Throws `unsupported` when the forced path cannot serve the segment.
-PathChoice choose_path(Path forced, const SegmentInfo& segment, std::string_view transport);
+PathChoice choose_path(Path forced, const NodeInfo& owner, const SegmentInfo& segment,
+                       std::string_view transport);
 
 bool is_device_location(std::string_view location);
 

@@ -68,9 +68,13 @@ const ucp::Memory& Region::registration(const Domain& domain) {
 }
 
 ucp::Memory Region::register_with(const Domain& domain) const {
-  return access_ == Access::read_only
-             ? ucp::Memory::read_only(domain.context, bytes_, {.type = type_})
-             : ucp::Memory(domain.context, bytes_, {.type = type_});
+  if (access_ == Access::read_write) return {domain.context, bytes_, {.type = type_}};
+  try {
+    return ucp::Memory::read_only(domain.context, bytes_, {.type = type_});
+  } catch (const Error& error) {
+    if (error.code() != errc::unsupported || on_device()) throw;
+    return {};
+  }
 }
 
 const ucp::Memory& Region::adopt(const Domain& domain, ucp::Memory memory) {

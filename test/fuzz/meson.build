@@ -1,5 +1,5 @@
 # NAME.cpp becomes fuzz_NAME. Its seeds are in corpus/NAME/ and its tokens in NAME.dict, if any.
-fuzz_targets = ['matrix_json', 'records']
+fuzz_targets = ['matrix_json', 'records', 'wire']
 
 fs = import('fs')
 fuzzers = []

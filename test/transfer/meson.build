@@ -1,0 +1,1 @@
+test_sources += files('owner_test.cpp', 'plan_test.cpp')
