@@ -27,7 +27,7 @@ MATRIX_TEST("a killed peer fails its endpoint once, and what was pending", "", .
   s.peer().kill();
   s.endpoint.send(bytes, 2);
   REQUIRE(s.until([&] { return !errors.empty(); }));
-  REQUIRE(status_of(std::move(unmatched)).failed());
+  REQUIRE(status_of(unmatched).failed());
   REQUIRE(errors == std::vector<std::error_code>{errc::peer_lost});
   REQUIRE(s.endpoint.status() == errc::peer_lost);
   REQUIRE(s.endpoint.put_implicit(bytes, s.base, s.key) == errc::peer_lost);

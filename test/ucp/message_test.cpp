@@ -71,7 +71,7 @@ MATRIX_TEST("tag matching: masks, probes, claims, cancel, truncation, iov and sy
   auto cancelled = s.worker.recv(got, 3);
   REQUIRE(error_of([&] { cancelled.wait(1ms); }) == errc::timed_out);
   cancelled.cancel();
-  REQUIRE(status_of(std::move(cancelled)) == errc::cancelled);
+  REQUIRE(status_of(cancelled) == errc::cancelled);
   s.worker.recv(got, 3);
   arrive(pattern(5), 3);
   REQUIRE(s.worker.claim(3));  // Dropped, and so discarded.
@@ -104,7 +104,7 @@ MATRIX_TEST("tag matching: masks, probes, claims, cancel, truncation, iov and sy
   arrive(pattern(1), 8);
   REQUIRE_FALSE(synchronous.done());
   s.have_received(6);
-  REQUIRE(status_of(std::move(synchronous)).ok());
+  REQUIRE(status_of(synchronous).ok());
 }
 
 MATRIX_TEST("a stream keeps its bytes in order, however they are cut", "", .floor = Floor::thin,
@@ -117,7 +117,7 @@ MATRIX_TEST("a stream keeps its bytes in order, however they are cut", "", .floo
   const std::span<std::byte> room(got);
   REQUIRE(finish(s.endpoint.recv_stream(room.first(7), ucp::Fill::all)) == 7);
   REQUIRE(finish(s.endpoint.recv_stream(room.subspan(7), ucp::Fill::all)) == got.size() - 7);
-  REQUIRE(status_of(std::move(send)).ok());
+  REQUIRE(status_of(send).ok());
   REQUIRE((got == sent));
 
   finish(s.endpoint.send_stream(std::span(sent).first(3)));
@@ -125,7 +125,7 @@ MATRIX_TEST("a stream keeps its bytes in order, however they are cut", "", .floo
 
   auto waiting = s.endpoint.recv_stream(got);
   s.endpoint.close();
-  REQUIRE(status_of(std::move(waiting)) == errc::cancelled);
+  REQUIRE(status_of(waiting) == errc::cancelled);
 }
 
 MATRIX_TEST("active messages travel eagerly or by rendezvous, and a handler may send", "",
@@ -190,7 +190,7 @@ MATRIX_TEST("a handler may remove itself, throw, and close its endpoint, but not
   s.endpoint.send_active(ask_id, {}, {}, {.allow_reply = true});
   s.endpoint.send_active(ask_id, {}, {}, {.allow_reply = true});
   REQUIRE(s.until([&] { return calls != 0; }));
-  REQUIRE(status_of(std::move(closing)).ok());
+  REQUIRE(status_of(closing).ok());
   REQUIRE(calls == 1);
   REQUIRE(waited == errc::invalid_argument);
   REQUIRE(s.endpoint.status() == errc::closed);

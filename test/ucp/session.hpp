@@ -36,8 +36,7 @@ T finish(ucp::Request<T> request) {
 }
 
 /// How the request ends.
-template <class T>
-ucp::Status status_of(ucp::Request<T> request) {
+ucp::Status status_of(auto&& request) {
   request.wait_for(patience());
   return request.status();
 }

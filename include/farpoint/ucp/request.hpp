@@ -70,7 +70,7 @@ class FARPOINT_API RequestBase {
   Operation* operation_ = nullptr;
   Outcome outcome_;
   const char* what_ = "an empty request";
-  const char* why_ = nullptr;  // Set when the call was refused before it reached UCX.
+  const char* why_ = nullptr;    // Set when the call was refused before it reached UCX.
   std::shared_ptr<void> owner_;  // While pending: the endpoint or the worker.
 };
 
