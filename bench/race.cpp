@@ -79,6 +79,10 @@ std::string describe_conditions() {
   std::string text =
       fmt::format("UCX {}; two processes, pinned to CPUs {} and {}; failure detection on.",
                   ucp_get_version_string(), cpu, peer_cpu);
+  // A yardstick that polls then waits whole time slices for its peer.
+  if (cpu == peer_cpu || measuring_cpus_are_busy()) {
+    text += "\nThe processes do not have a free CPU each, so the ratios may flatter Farpoint.";
+  }
 #ifndef __OPTIMIZE__
   text += "\nThis build is not optimised, so its times mean little.";
 #endif

@@ -298,6 +298,9 @@ TEST_CASE("ls shows live nodes and their segments, with names escaped", "[comman
   REQUIRE(late.status == 1);
   REQUIRE_THAT(late.err, contains("only 1 of 2 nodes"));
   REQUIRE_THAT(late.out, contains("decode"));
+
+  const ScopedEnv timeout("FARPOINT_TIMEOUT", "150ms");
+  REQUIRE_THAT(job.farpoint({"ls", "--wait", "2"}).err, contains("after 150 ms"));
 }
 
 }  // namespace

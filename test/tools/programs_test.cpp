@@ -69,6 +69,7 @@ TEST_CASE("perf refuses what it cannot measure", "[perf]") {
   job.fails(2, "4 or 8 bytes", {"perf", "--pair", "-t", "fadd", "-s", "16"});
   job.fails(2, "at least 1", {"perf", "--pair", "-t", "put", "-n", "0"});
   job.fails(2, "\"pigeon\"", {"perf", "--pair", "-t", "put", "--transports", "pigeon"});
+  job.fails(2, "cannot meet", {"perf", "--pair", "-t", "put", "--rendezvous", "mem://job"});
   job.fails(1, "of memory", {"perf", "--pair", "-t", "put", "-s", "1000T"});
   job.fails(1, "too many", {"perf", "--pair", "-t", "put", "--blocks", "99999999999"});
 }
@@ -82,7 +83,8 @@ TEST_CASE("perf ends with a message when its peer dies", "[perf]") {
   REQUIRE(peer != perf.pid());
   REQUIRE(kill(peer, SIGKILL) == 0);
   REQUIRE(perf.wait() == 1);
-  REQUIRE(perf.err().find("farpoint perf: ") != std::string::npos);
+  // Which one depends on whether the two had connected.
+  REQUIRE_THAT(perf.err(), contains("has died") || contains("-owner"));
   REQUIRE(perf.out() == "");
 }
 

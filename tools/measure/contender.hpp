@@ -65,12 +65,12 @@ class Contender {
   void end_peer() { peer_.reset(); }
   /// What the peer gave to `serve`, once it is there.
   std::string await_greeting() const { return channel().receive(); }
+  const Channel& channel() const { return peer_.value().channel(); }
   std::span<std::byte> local() const { return local_.bytes(); }
 
  private:
   enum class Order : char { load, scrub, check, begin_turn, end_turn };
   void order(Order what, Operation operation = {}) const;
-  const Channel& channel() const { return peer_.value().channel(); }
 
   Workload workload_;
   Pages local_{workload_.extent};

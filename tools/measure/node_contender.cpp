@@ -23,6 +23,15 @@ bool works_on_loopback(const std::string& transports) {
   });
 }
 
+/// `connect` would wait out its timeout for a dead owner to come back.
+Endpoint connect_while_alive(const Node& node, const std::string& owner, const Channel& channel) {
+  Request<Endpoint> request = node.connect(owner);
+  while (!request.wait_for(std::chrono::milliseconds(50))) {
+    if (channel.ready()) channel.receive();
+  }
+  return request.wait();
+}
+
 /// The owner's half of `Operation::ping_pong`.
 class Echo {
  public:
@@ -53,11 +62,11 @@ class Echo {
 }  // namespace
 
 struct NodeContender::Initiator {
-  Initiator(const NodeOptions& options, const std::string& owner, const Workload& blocks,
-            std::span<std::byte> local)
+  Initiator(const NodeOptions& options, const std::string& owner, const Channel& channel,
+            const Workload& blocks, std::span<std::byte> local)
       : workload(blocks),
         node(options),
-        endpoint(node.connect(owner).wait()),
+        endpoint(connect_while_alive(node, owner, channel)),
         segment(endpoint.open(blocks_name).wait()),
         memory(node.register_memory(local)),
         first(local.subspan(workload.local[0], workload.block_size)),
@@ -153,7 +162,12 @@ NodeContender::NodeContender(Workload workload, NodeOptions options, SegmentMemo
       works_on_loopback(chosen(options_.transports, "FARPOINT_TRANSPORTS"))) {
     options_.devices = "lo";
   }
-  if (chosen(options_.rendezvous, "FARPOINT_RENDEZVOUS").empty()) {
+  const std::string rendezvous = chosen(options_.rendezvous, "FARPOINT_RENDEZVOUS");
+  if (lower_case(rendezvous).starts_with("mem://")) {
+    throw Error(errc::invalid_argument,
+                "two processes cannot meet in a mem:// store; leave it out");
+  }
+  if (rendezvous.empty()) {
     std::string folder = absolute(std::filesystem::temp_directory_path()) / "farpoint-XXXXXX";
     if (mkdtemp(folder.data()) == nullptr) throw system_error("cannot make " + quote(folder));
     private_store_ = folder;
@@ -203,8 +217,8 @@ void NodeContender::own_segment(const Channel& parent) const {
 
 void NodeContender::connect() {
   await_greeting();
-  initiator_ =
-      std::make_unique<Initiator>(options_of(initiator_name_), owner_name_, workload(), local());
+  initiator_ = std::make_unique<Initiator>(options_of(initiator_name_), owner_name_, channel(),
+                                           workload(), local());
 }
 
 Duration NodeContender::run(Operation operation, std::uint64_t iterations) {

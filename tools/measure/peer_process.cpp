@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <ctime>
 #include <vector>
 
 #include "base/format.hpp"
@@ -95,6 +96,17 @@ const std::array<int, 2>& measuring_cpus() {
     return std::array{allowed.front(), allowed.back()};
   }();
   return cpus;
+}
+
+bool measuring_cpus_are_busy() {
+  return std::ranges::any_of(measuring_cpus(), [](int cpu) {
+    pin(cpu);
+    const std::clock_t start = std::clock();
+    const Deadline end = deadline_after(std::chrono::milliseconds(50));
+    while (Clock::now() < end) {
+    }
+    return std::clock() - start < CLOCKS_PER_SEC * 35 / 1000;
+  });
 }
 
 PeerProcess::PeerProcess(const std::function<void(const Channel&)>& body) {

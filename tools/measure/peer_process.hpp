@@ -33,6 +33,8 @@ class Channel {
 
 /// The first two CPUs that this process was allowed, or its only one twice.
 const std::array<int, 2>& measuring_cpus();
+/// Whether other work takes a good share of one of them now. It spins on each for 50 ms.
+bool measuring_cpus_are_busy();
 
 /// A child that runs `body` on the second of those CPUs, while this thread, and the threads that it
 /// starts, are pinned to the first. It forks, so no Node or UCP context may exist yet.

@@ -70,6 +70,7 @@ std::string format_seconds(double seconds) {
 }
 
 std::string format_bandwidth(double bytes_per_second) {
+  if (bytes_per_second < 1e6) return three_digits(bytes_per_second / 1e3) + " kB/s";
   return bytes_per_second < 1e9 ? three_digits(bytes_per_second / 1e6) + " MB/s"
                                 : three_digits(bytes_per_second / 1e9) + " GB/s";
 }
