@@ -7,7 +7,7 @@
 namespace farpoint::tools {
 namespace {
 
-struct Arguments {
+struct ExposeArguments {
   NodeOptions node;
   SegmentName name;
   std::optional<std::uint64_t> size;
@@ -15,7 +15,7 @@ struct Arguments {
   bool read_only = false;
 };
 
-void expose(Arguments arguments) {
+void expose(ExposeArguments arguments) {
   if (arguments.size.has_value() == !arguments.file.empty()) {
     throw Error(errc::invalid_argument, "give either --size or --file");
   }
@@ -37,7 +37,7 @@ void expose(Arguments arguments) {
 }  // namespace
 
 Command expose_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<ExposeArguments>();
   Command command{
       .name = "expose",
       .summary = "Serve memory or a file as a segment, until signalled",

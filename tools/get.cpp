@@ -10,7 +10,7 @@
 namespace farpoint::tools {
 namespace {
 
-struct Arguments {
+struct GetArguments {
   NodeOptions node;
   SegmentName name;
   std::string file;
@@ -18,7 +18,7 @@ struct Arguments {
   std::optional<std::uint64_t> size;
 };
 
-void get(const Arguments& arguments) {
+void get(const GetArguments& arguments) {
   OutputFile output(arguments.file);
   const Target target(arguments.node, arguments.name);
   target.require_inside(arguments.offset, arguments.size.value_or(0));
@@ -47,7 +47,7 @@ void get(const Arguments& arguments) {
 }  // namespace
 
 Command get_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<GetArguments>();
   Command command{
       .name = "get",
       .summary = "Read a segment into a file",

@@ -15,7 +15,7 @@ namespace {
 using detail::JobListing;
 using detail::SegmentInfo;
 
-struct Arguments {
+struct LsArguments {
   NodeOptions node;
   std::uint64_t wait = 0;
   bool json = false;
@@ -89,7 +89,7 @@ Duration timeout_of(const NodeOptions& options) {
   }
 }
 
-void ls(const Arguments& arguments) {
+void ls(const LsArguments& arguments) {
   std::string url = arguments.node.rendezvous;
   if (url.empty()) url = environment("FARPOINT_RENDEZVOUS");
   const Duration timeout = timeout_of(arguments.node);
@@ -119,7 +119,7 @@ void ls(const Arguments& arguments) {
 }  // namespace
 
 Command ls_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<LsArguments>();
   Command command{
       .name = "ls",
       .summary = "List the job's nodes and their segments",

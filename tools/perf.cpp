@@ -20,7 +20,7 @@ struct Test {
 constexpr std::array<Test, 3> tests{
     {{"put", Operation::put}, {"get", Operation::get}, {"fadd", Operation::fetch_add}}};
 
-struct Arguments {
+struct PerfArguments {
   NodeOptions node;
   const Test* test = nullptr;
   std::uint64_t size = 8;
@@ -59,7 +59,7 @@ auto positive(std::uint64_t (*parse)(std::string_view)) {
   };
 }
 
-void report(const Arguments& arguments, const Route& route, const Timing& timing) {
+void report(const PerfArguments& arguments, const Route& route, const Timing& timing) {
   const double blocks_per_second = static_cast<double>(arguments.blocks) / timing.mean;
   const double bytes_per_second = blocks_per_second * static_cast<double>(arguments.size);
   std::vector<std::string> devices;
@@ -95,7 +95,7 @@ void report(const Arguments& arguments, const Route& route, const Timing& timing
         1 / timing.mean);
 }
 
-void perf(const Arguments& arguments) {
+void perf(const PerfArguments& arguments) {
   if (arguments.test == nullptr) {
     throw make_error(errc::invalid_argument, "name a test with -t; the tests are {}", test_names());
   }
@@ -120,7 +120,7 @@ void perf(const Arguments& arguments) {
 }  // namespace
 
 Command perf_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<PerfArguments>();
   Command command{
       .name = "perf",
       .summary = "Measure latency and bandwidth between two processes",

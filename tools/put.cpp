@@ -9,14 +9,14 @@
 namespace farpoint::tools {
 namespace {
 
-struct Arguments {
+struct PutArguments {
   NodeOptions node;
   std::string file;
   SegmentName name;
   std::uint64_t offset = 0;
 };
 
-void put(const Arguments& arguments) {
+void put(const PutArguments& arguments) {
   const InputFile input(arguments.file);
   const Target target(arguments.node, arguments.name);
   if (target.segment.access() == Access::read_only) {
@@ -52,7 +52,7 @@ void put(const Arguments& arguments) {
 }  // namespace
 
 Command put_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<PutArguments>();
   Command command{
       .name = "put",
       .summary = "Write a file into a segment",
