@@ -18,6 +18,30 @@
 namespace farpoint::ucp::detail {
 namespace {
 
+bool older_than(unsigned wanted_minor) {
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned release = 0;
+  ucp_get_version(&major, &minor, &release);
+  return major == 1 && minor < wanted_minor;
+}
+
+// A field ends in its parser's argument, and 1.17 put a function before that. The library keeps its
+// name, so the one that is loaded need not have the layout of the headers.
+std::size_t argument_offset() {
+  return offsetof(ucs_config_field_t, parser.help) + (older_than(17) ? 1 : 2) * sizeof(void*);
+}
+
+const void* argument_of(const ucs_config_field_t* field) {
+  return *reinterpret_cast<const void* const*>(reinterpret_cast<const char*>(field) +
+                                               argument_offset());
+}
+
+const ucs_config_field_t* field_after(const ucs_config_field_t* field) {
+  return reinterpret_cast<const ucs_config_field_t*>(reinterpret_cast<const char*>(field) +
+                                                     argument_offset() + sizeof(void*));
+}
+
 /// A setting answers to its name behind the prefix of each table that it is nested in:
 /// RC_VERBS_TIMEOUT and RC_TIMEOUT are one field.
 struct Field {
@@ -32,10 +56,11 @@ struct Field {
 
 void find_in(const ucs_config_field_t* table, Field& path, std::string_view name,
              std::vector<Field>& found) {
-  for (const ucs_config_field_t* field = table; field->name != nullptr; ++field) {
+  for (const ucs_config_field_t* field = table; field->name != nullptr;
+       field = field_after(field)) {
     if (field->parser.read == ucs_config_sscanf_table) {
       path.prefixes.emplace_back(field->name);
-      find_in(static_cast<const ucs_config_field_t*>(field->parser.arg), path, name, found);
+      find_in(static_cast<const ucs_config_field_t*>(argument_of(field)), path, name, found);
       path.prefixes.pop_back();
     } else if (name.ends_with(field->name) && field->offset != UCS_CONFIG_DEPRECATED_FIELD_OFFSET) {
       const auto prefix = name.substr(0, name.size() - std::string_view(field->name).size());
@@ -69,17 +94,9 @@ bool set_in_environment(const Field& field) {
 bool accepts(const Field& field, const std::string& value) {
   const ucs_config_parser_t& parser = field.definition->parser;
   std::vector<std::byte> parsed(field.table_size);
-  if (parser.read(value.c_str(), parsed.data(), parser.arg) != 1) return false;
-  parser.release(parsed.data(), parser.arg);
+  if (parser.read(value.c_str(), parsed.data(), argument_of(field.definition)) != 1) return false;
+  parser.release(parsed.data(), argument_of(field.definition));
   return true;
-}
-
-bool older_than(unsigned wanted_minor) {
-  unsigned major = 0;
-  unsigned minor = 0;
-  unsigned release = 0;
-  ucp_get_version(&major, &minor, &release);
-  return major == 1 && minor < wanted_minor;
 }
 
 // Before 1.17, ucp_config_modify does not know a table's outermost prefix.
