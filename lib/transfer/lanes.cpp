@@ -129,16 +129,6 @@ Lane* Lanes::lane_of(const RailPair& pair) const {
 
 void Lanes::welcomed(Lane& lane) {
   if (lane.state != Lane::State::joining) return;
-  if (lane.pair != nullptr && does_rma(lane.pair->local.transport)) {
-    // UCX falls back to the tcp that is there for wire-up, and would then emulate RMA unchecked.
-    const auto lanes = lane.ucx->endpoint().lanes();
-    if (std::ranges::any_of(lanes, [](const ucp::Lane& used) {
-          return used.transport == "tcp" && used.messages;
-        })) {
-      drop(lane, Error(errc::unreachable, "the two devices cannot reach each other"));
-      return;
-    }
-  }
   lane.state = Lane::State::ready;
   choices_.clear();
   if (lane.pair != nullptr)

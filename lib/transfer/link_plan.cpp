@@ -149,7 +149,7 @@ PathChoice choose_path(Path forced, const NodeInfo& owner, const SegmentInfo& se
       return rail != owner.rails.end() && rail->transport == transport;
     });
     if (keyed) return {Path::direct, "the NIC does RMA"};
-    return {Path::carried, "the owner's UCX cannot register read-only pages with its NIC"};
+    return {Path::carried, "UCX cannot register read-only pages with its NIC"};
   }
   return {Path::carried, local ? "the owner's own memory cannot be mapped"
                                : "UCX would emulate RMA on this transport"};

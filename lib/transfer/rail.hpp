@@ -20,16 +20,14 @@ inline constexpr unsigned descriptors_per_rail = 16;
 
 /// One UCP context and worker, on one device and one transport family. It is built without the
 /// node's lock, and used and destroyed under it once attached.
-class Rail final : private Source {
+class Rail final : public Actor, private Source {
  public:
   using Receiver = std::function<void(Rail&, const Frame&)>;
 
   /// `gid` is Farpoint's choice, and `pinned` the user's index.
   Rail(RailPlan plan, std::uint32_t id, std::uint32_t generation, std::optional<Gid> gid,
        std::optional<int> pinned);
-  Rail(const Rail&) = delete;
-  Rail& operator=(const Rail&) = delete;
-  ~Rail();
+  ~Rail() override;
 
   void attach(Reactor& reactor, Receiver receiver);
 
@@ -61,6 +59,8 @@ class Rail final : private Source {
   std::unique_ptr<Parcel> take_parcel(std::size_t capacity);
   void give_back(std::unique_ptr<Parcel> parcel);
 
+  void keep_alive();
+  void tick(Deadline now) override;
   bool poll() override;
   bool arm() override;
   void readable() override { next_idle_poll_ = {}; }
@@ -113,6 +113,7 @@ class RailChannel final : public Channel {
   Closer closer_;
   std::size_t unfinished_ = 0;
   bool closing_ = false;
+  bool sent_lately_ = true;
 };
 
 }  // namespace farpoint::detail

@@ -37,7 +37,7 @@ class Region {
   ucp::MemoryType type() const { return type_; }
 
   /// Registers at the first call, and again once the rail has been rebuilt. It is empty for
-  /// pages that are mapped read-only, which UCX 1.13 cannot register with a NIC.
+  /// pages that are mapped read-only, which UCX cannot register with a NIC.
   const ucp::Memory& registration(const Domain& domain);
   /// The two halves of that, for a change that can be rolled back between them.
   ucp::Memory register_with(const Domain& domain) const;
