@@ -1,7 +1,5 @@
 #include "directory/member.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <filesystem>
@@ -59,7 +57,10 @@ std::string obey(Member& member, const std::string& line) {
   if (command == "publish") return member.publish(name, number);
   if (command == "retract") return member.retract(name);
   if (command == "barrier") return member.barrier(name, number);
-  if (command == "barrier-and-vanish") _exit(member.barrier(name, number) == "ok" ? 0 : 1);
+  if (command == "barrier-and-vanish") {
+    ROLE_CHECK(member.barrier(name, number) == "ok");
+    std::raise(SIGKILL);
+  }
   if (command == "event") {
     member->watch_peers();
     return member.next_event();

@@ -133,7 +133,7 @@ TEST_CASE("a member that wakes after the others have passed and vanished passes 
   killed.send("barrier-and-vanish end 3");
   CHECK(leaving.ask("barrier end 3") == "ok");
   leaving.finish();
-  CHECK(killed.wait() == 0);
+  CHECK(killed.wait() == 128 + SIGKILL);
   slow.resume();
   CHECK(slow.receive() == "ok");
 }
