@@ -26,6 +26,7 @@ public_includes = include_directories('include')
 private_includes = include_directories('include', 'lib')
 
 subdir('lib')
+subdir('lib/java')
 subdir('tools')
 if get_option('tests').allowed()
   subdir('examples')

@@ -17,6 +17,7 @@ declare -A packages=(
     nlohmann-json3-dev:nlohmann_json.pc catch2:catch2.pc zlib1g-dev:zlib.pc
     libcurl4-openssl-dev:libcurl.pc libhiredis-dev:hiredis.pc libevent-dev:libevent.pc
     libssl-dev:libcrypto.pc libibverbs-dev:libibverbs.pc
+    default-jdk-headless:javac junit5:
     libhwloc-plugins: ibverbs-providers: ccache: mold:"
   [tests]="iproute2:ip util-linux:unshare ucx-utils:ucx_perftest redis-tools: etcd-server:etcd
     etcd-client:etcdctl redis-server:redis-server curl:curl openssl:openssl"

@@ -1,0 +1,83 @@
+java_option = get_option('java').require(
+  get_option('b_sanitize') == 'none', error_message: 'a JVM cannot load a sanitized library',
+)
+javac = find_program('javac', version: '>=17', required: java_option)
+if not javac.found()
+  subdir_done()
+endif
+
+fs = import('fs')
+jdk = fs.parent(fs.parent(run_command('realpath', javac.full_path(), check: true).stdout().strip()))
+jni_dep = declare_dependency(
+  compile_args: ['-isystem' + jdk / 'include', '-isystem' + jdk / 'include/linux'],
+)
+
+java_natives = [
+  shared_module('farpoint_loader', 'jni/loader.c', dependencies: jni_dep),
+  shared_library(
+    'farpoint_jni', 'jni/glue.cpp', 'jni/thin.cpp', 'jni/thin_operations.cpp', 'jni/upper.cpp',
+    include_directories: public_includes,
+    dependencies: [jni_dep, link_deps],
+    link_with: libfarpoint.get_static_lib(),
+    link_args: '-Wl,--exclude-libs,ALL',
+    gnu_symbol_visibility: 'inlineshidden',
+  ),
+]
+
+make_jar = [find_program('make_jar.sh'), jdk, '@OUTPUT@']
+farpoint_jar = custom_target(
+  output: 'farpoint.jar',
+  input: java_natives,
+  depfile: 'farpoint.jar.d',
+  command: [make_jar, '.', meson.current_source_dir() / 'src/main/java', '@INPUT@'],
+  build_by_default: true,
+  install: true,
+  install_dir: get_option('datadir') / 'java',
+)
+
+junit = []
+foreach name : [
+  'apiguardian-api', 'junit-jupiter-api', 'junit-jupiter-engine', 'junit-jupiter-params',
+  'junit-platform-commons', 'junit-platform-engine', 'junit-platform-launcher', 'opentest4j',
+]
+  junit += get_option('junit_dir') / name + '.jar'
+endforeach
+if not get_option('tests').allowed()
+  subdir_done()
+elif not fs.exists(junit[1])
+  if get_option('tests').enabled() and java_option.enabled()
+    error('The Java tests need JUnit 5 (junit5 in Debian); or set junit_dir, or -Djava=disabled')
+  endif
+  warning('The Java tests are left out: there is no JUnit 5 in ' + get_option('junit_dir'))
+  subdir_done()
+endif
+
+shuffle = meson.project_source_root() / 'examples/shuffle'
+test_classpath = ':'.join([farpoint_jar.full_path()] + junit)
+java_test_targets = [
+  custom_target(
+    output: 'tests.jar',
+    depfile: 'tests.jar.d',
+    command: [make_jar, test_classpath, meson.current_source_dir() / 'src/test/java'],
+    depends: farpoint_jar,
+    build_by_default: true,
+  ),
+  custom_target(
+    output: 'shuffle.jar',
+    depfile: 'shuffle.jar.d',
+    command: [make_jar, farpoint_jar.full_path(), shuffle],
+    depends: farpoint_jar,
+    build_by_default: true,
+  ),
+  executable('mapper', '../../examples/shuffle/mapper.cpp', dependencies: farpoint_dep),
+]
+test(
+  'java', find_program('run_tests.sh'),
+  args: [jdk, meson.current_build_dir(), test_classpath],
+  depends: java_test_targets,
+  suite: 'java',
+  timeout: 300,
+)
+alias_target('tests-java', java_test_targets)
+
+executable('tag_peer', 'bench/tag_peer.cpp', dependencies: farpoint_dep, build_by_default: false)

@@ -1,0 +1,52 @@
+package io.farpoint;
+
+import java.nio.ByteBuffer;
+
+/** See jni/upper.cpp. A call that posts gives a request, or 0 if it has already succeeded. */
+final class Jni {
+  private Jni() {}
+
+  static native void initialize(Class<?> operation);
+  static native boolean await(long request, long timeout);
+  static native void cancel(long request);
+  static native boolean watch(long request, long id);
+  static native byte[] result(long request);
+  static native byte[] openNode(byte[] fields);
+  static native byte[] allocate(long node, byte[] name, long size, byte[] options);
+  static native byte[] expose(
+      long node, byte[] name, ByteBuffer buffer, long offset, long size, byte[] fields);
+  static native byte[] exposeFile(long node, byte[] name, byte[] file, byte[] options);
+  static native byte[] register(
+      long node, ByteBuffer buffer, long offset, long size, byte[] location);
+  static native long connect(long node, byte[] name, long timeout);
+  static native long disconnect(long node, byte[] name, long timeout);
+  static native long flushNode(long node, long timeout);
+  static native long nextNotification(long node);
+  static native long nextPeerEvent(long node);
+  static native long recv(
+      long node, long tag, long mask, ByteBuffer buffer, long offset, long size);
+  static native byte[] probe(long node, long tag, long mask);
+  static native byte[] peers(long node);
+  static native long barrier(long node, byte[] name, int members, long timeout);
+  static native long publish(long segment, long timeout);
+  static native long withdraw(long segment, long timeout);
+  static native byte[] route(long segment, byte[] location);
+  static native long open(long endpoint, byte[] name, long timeout);
+  static native long copy(long endpoint, boolean get, ByteBuffer buffer, long offset, long size,
+      long segment, long remote, byte[] note, long timeout);
+  static native long newBatch();
+  static native long copyBatch(long endpoint, boolean get, long batch, long[] changed, int size,
+      Object[] buffers, byte[] note, long timeout);
+  static native long atomic(long endpoint, long segment, long offset, int op, int size,
+      long operand, long expected, long timeout);
+  static native void fence(long endpoint);
+  static native long flush(long endpoint, long timeout);
+  static native long close(long endpoint, long timeout);
+  static native long notifyPeer(long endpoint, byte[] payload, long timeout);
+  static native long send(
+      long endpoint, long tag, ByteBuffer buffer, long offset, long size, long timeout);
+  static native int status(long endpoint);
+  static native long alias(long address, long size);
+  static native long aliasAddress(long alias);
+  static native boolean detachAlias(long alias);
+}

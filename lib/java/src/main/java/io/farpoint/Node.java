@@ -1,0 +1,300 @@
+package io.farpoint;
+
+import static io.farpoint.internal.Checks.nanos;
+import static io.farpoint.internal.Fields.utf8;
+
+import io.farpoint.Operation.Kind;
+import io.farpoint.internal.Checks;
+import io.farpoint.internal.Fields;
+import io.farpoint.internal.Handle;
+import io.farpoint.internal.Library;
+import java.lang.ref.Reference;
+import java.nio.ByteBuffer;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.Executor;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.Function;
+import java.util.function.LongFunction;
+import java.util.function.LongUnaryOperator;
+
+/** A named member of a job. It serves its segments with no further call, and is thread-safe. */
+public final class Node implements AutoCloseable {
+  private static boolean initialized;
+
+  final Ledger ledger = new Ledger();
+  final Executor executor;
+  private final Handle handle;
+  private final Peer self;
+  private final Map<Object, Handle> children = new ConcurrentHashMap<>();
+  private final AtomicBoolean closing = new AtomicBoolean();
+
+  private Node(Fields.Reader in, Executor executor) {
+    this.executor = executor;
+    handle = new Handle(in.number(), "Node", null);
+    self = Peer.read(in);
+  }
+
+  /** Claims the name in the store. Throws {@code NAME_TAKEN} if a live node has it. */
+  public static Node open(NodeOptions options) {
+    initialize();
+    Node node = new Node(new Fields.Reader(Jni.openNode(options.fields())), options.executor());
+    Handle handle = node.handle;
+    Map<Object, Handle> children = node.children;
+    // A pending operation keeps its node reachable, so none is left by then.
+    Library.CLEANER.register(node, () -> {
+      children.values().forEach(Handle::close);
+      handle.close();
+    });
+    return node;
+  }
+
+  private static synchronized void initialize() {
+    Library.load();
+    if (!initialized) Jni.initialize(Operation.class);
+    initialized = true;
+  }
+
+  /** This node as its peers see it. */
+  public Peer self() {
+    return self;
+  }
+
+  public Segment allocate(String name, long size) {
+    return allocate(name, size, new SegmentOptions());
+  }
+
+  /** Zeroed, page-aligned memory of any size, which peers on this host can map. */
+  public Segment allocate(String name, long size, SegmentOptions options) {
+    Checks.size(size);
+    return segment(
+        name, null, true, node -> Jni.allocate(node, utf8(name), size, options.fields()));
+  }
+
+  public Segment expose(String name, ByteBuffer buffer) {
+    return expose(name, buffer, new SegmentOptions());
+  }
+
+  /** The buffer stays reachable until no peer can touch it. A read-only one needs that access. */
+  public Segment expose(String name, ByteBuffer buffer, SegmentOptions options) {
+    SegmentOptions fixed = options.copy();
+    ByteBuffer bytes = buffer.slice();
+    int size = Checks.length(bytes, 0, fixed.writable());
+    byte[] fields = fixed.fields();
+    return segment(name, bytes, true, node -> Jni.expose(node, utf8(name), bytes, 0, size, fields));
+  }
+
+  /** <b>Unsafe:</b> the memory must stay valid until the segment has been withdrawn. */
+  public Segment unsafeExpose(String name, long address, long size, SegmentOptions options) {
+    Checks.size(size);
+    byte[] fields = options.fields();
+    return segment(
+        name, null, true, node -> Jni.expose(node, utf8(name), null, address, size, fields));
+  }
+
+  public Segment exposeFile(String name, java.nio.file.Path file) {
+    return exposeFile(name, file, new SegmentOptions());
+  }
+
+  /** Maps the whole file; peers' writes change it. Nobody may shorten it meanwhile. */
+  public Segment exposeFile(String name, java.nio.file.Path file, SegmentOptions options) {
+    SegmentOptions fixed = options.copy();
+    byte[] path = utf8(file.toString());
+    return segment(name, null, fixed.writable(),
+        node -> Jni.exposeFile(node, utf8(name), path, fixed.fields()));
+  }
+
+  private Segment segment(
+      String name, ByteBuffer exposed, boolean writable, LongFunction<byte[]> make) {
+    return call(handle, node -> new Segment(this, name, make.apply(node), exposed, writable));
+  }
+
+  /** Registers local memory for transfers, without publishing it. */
+  public Memory registerMemory(ByteBuffer buffer) {
+    ByteBuffer bytes = buffer.slice();
+    return register(bytes, 0, Checks.length(bytes, 0, true), "");
+  }
+
+  /** <b>Unsafe:</b> the memory, which may be a device's, must outlive every use of it. */
+  public Memory unsafeRegisterMemory(long address, long size, String location) {
+    return register(null, address, Checks.size(size), location);
+  }
+
+  private Memory register(ByteBuffer buffer, long offset, long size, String location) {
+    return call(handle, node -> {
+      byte[] made = Jni.register(node, buffer, offset, size, utf8(location));
+      return new Memory(this, made, buffer, size);
+    });
+  }
+
+  public CompletableFuture<Endpoint> connect(String name) {
+    return connect(name, null);
+  }
+
+  /** A new endpoint. It waits for the peer to appear, and gives {@code NOT_FOUND} at the end. */
+  public CompletableFuture<Endpoint> connect(String name, Duration timeout) {
+    return post(Kind.WAIT,
+        node -> Jni.connect(node, utf8(name), nanos(timeout)), null, in -> new Endpoint(this, in));
+  }
+
+  public CompletableFuture<Void> disconnect(String name) {
+    return disconnect(name, null);
+  }
+
+  /** Ends the links to and from that node, failing what is pending on them. */
+  public CompletableFuture<Void> disconnect(String name, Duration timeout) {
+    return post(Kind.WORK, node -> Jni.disconnect(node, utf8(name), nanos(timeout)), null, null);
+  }
+
+  public CompletableFuture<Void> flush() {
+    return flush(null);
+  }
+
+  /** Flushes every endpoint. */
+  public CompletableFuture<Void> flush(Duration timeout) {
+    return post(Kind.FLUSH, node -> Jni.flushNode(node, nanos(timeout)), null, null);
+  }
+
+  public CompletableFuture<Notification> nextNotification() {
+    return post(
+        Kind.WAIT, Jni::nextNotification, null, in -> new Notification(in.text(), in.bytes()));
+  }
+
+  public CompletableFuture<Message> recv(long tag, ByteBuffer into) {
+    return recv(tag, -1, into);
+  }
+
+  /** A message that is too long gives {@code TRUNCATED}, and stays for the next receive. */
+  public CompletableFuture<Message> recv(long tag, long mask, ByteBuffer into) {
+    int position = into.position();
+    int size = Checks.length(into, position, true);
+    return post(
+        Kind.WAIT, node -> Jni.recv(node, tag, mask, into, position, size), into, Message::read);
+  }
+
+  public Optional<Message> probe(long tag) {
+    return probe(tag, -1);
+  }
+
+  /** The message that {@code recv} would take now. Never blocks. */
+  public Optional<Message> probe(long tag, long mask) {
+    byte[] found = call(handle, node -> Jni.probe(node, tag, mask));
+    return Optional.ofNullable(found).map(Fields.Reader::new).map(Message::read);
+  }
+
+  /** The other nodes of the job, by name. It asks the store, and so blocks. */
+  public List<Peer> peers() {
+    Fields.Reader in = new Fields.Reader(call(handle, Jni::peers));
+    List<Peer> peers = new ArrayList<>();
+    for (long left = in.number(); left > 0; left--) peers.add(Peer.read(in));
+    return peers;
+  }
+
+  /** The first call starts watching, and reports the nodes that are there as joined. */
+  public CompletableFuture<PeerEvent> nextPeerEvent() {
+    return post(Kind.WAIT, Jni::nextPeerEvent, null,
+        in -> new PeerEvent(in.oneOf(PeerEvent.Kind.values()), Peer.read(in)));
+  }
+
+  public CompletableFuture<Void> barrier(String name, int members) {
+    return barrier(name, members, null);
+  }
+
+  /** Ends when {@code members} nodes, this one included, have reached the barrier. */
+  public CompletableFuture<Void> barrier(String name, int members, Duration timeout) {
+    Checks.size(members);
+    return post(
+        Kind.WAIT, node -> Jni.barrier(node, utf8(name), members, nanos(timeout)), null, null);
+  }
+
+  /**
+   * Cancels what waits for a peer to act, lets posted transfers finish, closes every child, and
+   * leaves the store.
+   */
+  @Override
+  public void close() {
+    if (closing.getAndSet(true)) return;
+    List<Operation<?>> ended = new ArrayList<>();
+    // Calls that began before this may still add operations and children, until they return.
+    do {
+      endOperations(ended);
+      for (Handle child : children.values()) {
+        child.close();
+        child.awaitFreed();
+      }
+      handle.awaitIdle();
+    } while (!children.isEmpty() || !ledger.pendingBefore(Long.MAX_VALUE).isEmpty());
+    // Before the node ends, since that waits for its callback thread, which may wait for these.
+    for (Operation<?> operation : ended) operation.deliver();
+    handle.closeAndFree();
+  }
+
+  private void endOperations(List<Operation<?>> ended) {
+    List<Operation<?>> pending = ledger.pendingBefore(Long.MAX_VALUE);
+    for (Operation<?> operation : pending) {
+      if (operation.kind == Kind.WAIT) operation.requestCancel();
+    }
+    for (Operation<?> operation : pending) {
+      operation.await(Long.MAX_VALUE);
+      operation.resolve();
+    }
+    ended.addAll(pending);
+  }
+
+  /** Makes a native child end with this node, or when {@code owner}, if any, is collected. */
+  Handle adopt(Object owner, long pointer, String kind, Runnable afterwards) {
+    Map<Object, Handle> registry = children;
+    Object key = new Object();
+    Handle child = new Handle(pointer, kind, () -> {
+      registry.remove(key);
+      if (afterwards != null) afterwards.run();
+    });
+    registry.put(key, child);
+    if (owner != null) Library.CLEANER.register(owner, child::close);
+    return child;
+  }
+
+  /** Acquires this node's handle or a child's. */
+  long enter(Handle used) {
+    long pointer = used.acquire();
+    if (closing.get()) {
+      used.release();
+      throw Handle.closed("Node");
+    }
+    return pointer;
+  }
+
+  <T> T call(Handle used, LongFunction<T> body) {
+    long pointer = enter(used);
+    try {
+      return body.apply(pointer);
+    } finally {
+      used.release();
+      Reference.reachabilityFence(this);
+    }
+  }
+
+  private <T> CompletableFuture<T> post(
+      Kind kind, LongUnaryOperator start, Object borrowed, Function<Fields.Reader, T> decoder) {
+    return post(handle, null, kind, start, borrowed, decoder);
+  }
+
+  <T> CompletableFuture<T> post(Handle used, Endpoint endpoint, Kind kind, LongUnaryOperator start,
+      Object borrowed, Function<Fields.Reader, T> decoder) {
+    long pointer = enter(used);
+    try {
+      long request = start.applyAsLong(pointer);
+      if (request == 0 && kind != Kind.FLUSH) return CompletableFuture.completedFuture(null);
+      Operation<T> operation = new Operation<>(this, endpoint, kind, request, borrowed, decoder);
+      operation.start();
+      return operation;
+    } finally {
+      used.release();
+    }
+  }
+}

@@ -1,0 +1,129 @@
+package io.farpoint;
+
+import io.farpoint.internal.Checks;
+import io.farpoint.internal.Fields;
+import java.time.Duration;
+import java.util.Objects;
+import java.util.concurrent.Executor;
+
+/**
+ * What is left unset comes from the {@code FARPOINT_} variable of that name, where there is one.
+ */
+public final class NodeOptions {
+  private String name = "";
+  private String rendezvous = "";
+  private String transports = "";
+  private String devices = "";
+  private Path path;
+  private String topology = "";
+  private Duration timeout;
+  private Duration lease;
+  private String token = "";
+  private byte[] metadata = {};
+  private boolean serve;
+  private boolean insecure;
+  private int gidIndex = -1;
+  private Executor executor = Runnable::run;
+
+  public NodeOptions() {}
+
+  public static NodeOptions named(String name) {
+    return new NodeOptions().name(name);
+  }
+
+  /** Unique in the job. Unset, the node makes one up. */
+  public NodeOptions name(String value) {
+    name = Objects.requireNonNull(value);
+    return this;
+  }
+
+  /** The store's URL. Unset, a private per-user directory on this host. */
+  public NodeOptions rendezvous(String value) {
+    rendezvous = Objects.requireNonNull(value);
+    return this;
+  }
+
+  /** A list such as {@code shm,tcp}. Unset, the best that work. */
+  public NodeOptions transports(String value) {
+    transports = Objects.requireNonNull(value);
+    return this;
+  }
+
+  /** A list such as {@code mlx5_0,eth0}. */
+  public NodeOptions devices(String value) {
+    devices = Objects.requireNonNull(value);
+    return this;
+  }
+
+  /** Forces the path of every segment that this node opens. */
+  public NodeOptions path(Path value) {
+    path = Objects.requireNonNull(value);
+    return this;
+  }
+
+  /** A file with hwloc's XML or a NIC matrix, in place of this machine's topology. */
+  public NodeOptions topology(String value) {
+    topology = Objects.requireNonNull(value);
+    return this;
+  }
+
+  /** How long an operation may go without progress; 30 s when unset. */
+  public NodeOptions timeout(Duration value) {
+    timeout = Objects.requireNonNull(value);
+    return this;
+  }
+
+  /** How long the store keeps a silent node's records; 10 s when unset. */
+  public NodeOptions lease(Duration value) {
+    lease = Objects.requireNonNull(value);
+    return this;
+  }
+
+  /** The {@code http://} store's token. */
+  public NodeOptions token(String value) {
+    token = Objects.requireNonNull(value);
+    return this;
+  }
+
+  /** Opaque bytes that peers read as {@link Peer#metadata}. */
+  public NodeOptions metadata(byte[] value) {
+    metadata = value.clone();
+    return this;
+  }
+
+  /** Runs the {@code http://} store that the rendezvous names inside this node. */
+  public NodeOptions serve(boolean value) {
+    serve = value;
+    return this;
+  }
+
+  /** Lets that store listen beyond loopback without a token. */
+  public NodeOptions insecure(boolean value) {
+    insecure = value;
+    return this;
+  }
+
+  /** Pins the RoCE GID index. */
+  public NodeOptions gidIndex(int value) {
+    gidIndex = value;
+    return this;
+  }
+
+  /** Completes the futures that nobody is waiting for, in place of the callback thread. */
+  public NodeOptions executor(Executor value) {
+    executor = Objects.requireNonNull(value);
+    return this;
+  }
+
+  Executor executor() {
+    return executor;
+  }
+
+  byte[] fields() {
+    Fields.Writer out = new Fields.Writer();
+    out.text(name).text(rendezvous).text(transports).text(devices).text(topology);
+    out.number(Checks.nanos(timeout)).number(Checks.nanos(lease));
+    out.text(token).bytes(metadata).flag(serve).flag(insecure);
+    return out.number(path == null ? -1 : path.ordinal()).number(gidIndex).finish();
+  }
+}

@@ -1,0 +1,223 @@
+package io.farpoint;
+
+import io.farpoint.internal.Fields;
+import io.farpoint.internal.Handle;
+import java.util.Map;
+import java.util.concurrent.CancellationException;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.RejectedExecutionException;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.Function;
+
+/**
+ * A native request as a future. Its end has two steps: {@code resolve} frees the request and runs
+ * none of the user's code, and {@code deliver} completes the future.
+ */
+final class Operation<T> extends CompletableFuture<T> {
+  enum Kind {
+    /** May never end, so closing the node cancels it. */
+    WAIT,
+    /** Closing the node lets it finish. */
+    WORK,
+    /** Work that also reports the failures before it that nobody has seen. */
+    FLUSH
+  }
+
+  private static final long SLICE = TimeUnit.MILLISECONDS.toNanos(20);
+  private static final AtomicLong IDS = new AtomicLong();
+  /** Keeps each operation, and so its buffers and its node, reachable until it has ended. */
+  private static final Map<Long, Operation<?>> RUNNING = new ConcurrentHashMap<>();
+
+  final long id = IDS.incrementAndGet();
+  final Kind kind;
+  /** Null for an operation of the node or a segment. */
+  final Endpoint endpoint;
+  private final Node node;
+  private final Handle request;
+  private final Function<Fields.Reader, T> decoder;
+  private final Object lock = new Object();
+  private Object borrowed;
+  private T value;
+  private FarpointException failure;
+  private volatile boolean resolved;
+  private volatile boolean seen;
+
+  Operation(Node node, Endpoint endpoint, Kind kind, long request, Object borrowed,
+      Function<Fields.Reader, T> decoder) {
+    this.node = node;
+    this.endpoint = endpoint;
+    this.kind = kind;
+    this.request = new Handle(request, "request", null);
+    this.borrowed = borrowed;
+    this.decoder = decoder;
+  }
+
+  /** The caller still holds the handle that it posted on, so a closing node finds this. */
+  void start() {
+    if (request.pointer() == 0) {
+      finish();
+      return;
+    }
+    long pointer = request.acquire();
+    boolean watched;
+    try {
+      RUNNING.put(id, this);
+      node.ledger.add(this);
+      watched = Jni.watch(pointer, id);
+    } catch (FarpointException noCallbackThread) {
+      Jni.cancel(pointer);
+      Jni.await(pointer, Long.MAX_VALUE);
+      watched = false;
+    } finally {
+      request.release();
+    }
+    // Nothing depends on it yet, so this runs none of the user's code.
+    if (!watched) finish();
+  }
+
+  /** Called from native code, on a node's callback thread. */
+  private static void ended(long id) {
+    Operation<?> operation = RUNNING.remove(id);
+    if (operation == null) return;
+    operation.resolve();
+    if (operation.isDone()) return;
+    try {
+      operation.node.executor.execute(operation::deliver);
+    } catch (RejectedExecutionException e) {
+      operation.deliver();
+    }
+  }
+
+  /** Drives the node for at most {@code nanos}, and tells whether the request has ended. */
+  boolean await(long nanos) {
+    if (resolved || !request.tryAcquire()) return true;
+    try {
+      return Jni.await(request.pointer(), nanos);
+    } finally {
+      request.release();
+    }
+  }
+
+  void requestCancel() {
+    if (resolved || !request.tryAcquire()) return;
+    try {
+      Jni.cancel(request.pointer());
+    } finally {
+      request.release();
+    }
+  }
+
+  /** Only once the request has ended. */
+  void resolve() {
+    synchronized (lock) {
+      if (resolved) return;
+      try {
+        if (request.pointer() != 0) value = decode(Jni.result(request.pointer()));
+      } catch (FarpointException e) {
+        failure = e;
+      }
+      if (kind == Kind.FLUSH) {
+        FarpointException earlier = node.ledger.unseenFailure(this);
+        if (failure == null) failure = earlier;
+      }
+      if (request.pointer() != 0) request.closeAndFree();
+      borrowed = null;
+      resolved = true;
+      node.ledger.remove(this);
+    }
+  }
+
+  private T decode(byte[] result) {
+    return decoder == null ? null : decoder.apply(new Fields.Reader(result));
+  }
+
+  /** Its failure, unless the program has looked at this future or hung a stage on it. */
+  FarpointException unseenFailure() {
+    return seen ? null : failure;
+  }
+
+  void deliver() {
+    RUNNING.remove(id);
+    if (failure == null) {
+      super.complete(value);
+    } else if (failure.code() == ErrorCode.CANCELLED) {
+      super.completeExceptionally(
+          new CancellationException(failure.getMessage()).initCause(failure));
+    } else {
+      super.completeExceptionally(failure);
+    }
+  }
+
+  private void finish() {
+    resolve();
+    deliver();
+  }
+
+  /** A waiter drives the node itself, which saves waking two threads. */
+  private void drive(long nanos) {
+    seen = true;
+    if (!isDone() && await(Math.min(nanos, SLICE))) finish();
+  }
+
+  @Override
+  public T join() {
+    do drive(SLICE);
+    while (!isDone());
+    return super.join();
+  }
+
+  @Override
+  public T get() throws InterruptedException, ExecutionException {
+    while (!isDone()) {
+      if (Thread.interrupted()) throw new InterruptedException();
+      drive(SLICE);
+    }
+    seen = true;
+    return super.get();
+  }
+
+  @Override
+  public T get(long timeout, TimeUnit unit)
+      throws InterruptedException, ExecutionException, TimeoutException {
+    long start = System.nanoTime();
+    long limit = Math.max(0, unit.toNanos(timeout));
+    while (!isDone()) {
+      if (Thread.interrupted()) throw new InterruptedException();
+      long left = limit - (System.nanoTime() - start);
+      if (await(Math.max(0, Math.min(left, SLICE)))) {
+        finish();
+      } else if (left <= 0) {
+        throw new TimeoutException();
+      }
+    }
+    seen = true;
+    return super.get();
+  }
+
+  /** Returns when the request has ended, so that its buffer is free. It may have succeeded. */
+  @Override
+  public boolean cancel(boolean mayInterruptIfRunning) {
+    requestCancel();
+    do drive(SLICE);
+    while (!isDone());
+    return isCancelled();
+  }
+
+  /** This is how {@code orTimeout} gives up; a receive must not stay posted after that. */
+  @Override
+  public boolean completeExceptionally(Throwable reason) {
+    requestCancel();
+    return super.completeExceptionally(reason);
+  }
+
+  /** Every dependent stage is made here. */
+  @Override
+  public <U> CompletableFuture<U> newIncompleteFuture() {
+    seen = true;
+    return new CompletableFuture<>();
+  }
+}

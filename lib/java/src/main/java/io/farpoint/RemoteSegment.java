@@ -1,0 +1,63 @@
+package io.farpoint;
+
+import io.farpoint.internal.Fields;
+import io.farpoint.internal.Handle;
+import java.lang.ref.Reference;
+import java.util.ArrayList;
+import java.util.List;
+
+/** A peer's segment, for use with any endpoint on the link that opened it. */
+public final class RemoteSegment implements AutoCloseable {
+  final Handle handle;
+  private final Node node;
+  private final String name;
+  private final long size;
+  private final Access access;
+  private final Path path;
+
+  RemoteSegment(Node node, Fields.Reader in) {
+    this.node = node;
+    handle = node.adopt(this, in.number(), "RemoteSegment", null);
+    name = in.text();
+    size = in.number();
+    access = in.oneOf(Access.values());
+    path = in.oneOf(Path.values());
+  }
+
+  public String name() {
+    return name;
+  }
+
+  public long size() {
+    return size;
+  }
+
+  public Access access() {
+    return access;
+  }
+
+  public Path path() {
+    return path;
+  }
+
+  /** The route from local memory at {@code location}; {@code *} is anywhere. */
+  public Route route(String location) {
+    Fields.Reader in =
+        new Fields.Reader(node.call(handle, segment -> Jni.route(segment, Fields.utf8(location))));
+    Reference.reachabilityFence(this);
+    Path taken = in.oneOf(Path.values());
+    String transport = in.text();
+    String reason = in.text();
+    List<Route.RailPair> rails = new ArrayList<>();
+    for (long left = in.number(); left > 0; left--) {
+      rails.add(new Route.RailPair(in.text(), in.text()));
+    }
+    return new Route(taken, transport, reason, List.copyOf(rails));
+  }
+
+  /** Transfers that were posted go on. */
+  @Override
+  public void close() {
+    handle.close();
+  }
+}

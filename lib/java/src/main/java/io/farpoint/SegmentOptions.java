@@ -1,0 +1,58 @@
+package io.farpoint;
+
+import io.farpoint.internal.Fields;
+import java.util.Objects;
+
+/** How a segment is made. */
+public final class SegmentOptions {
+  private Access access = Access.READ_WRITE;
+  private String location = "";
+  private AtomicAgent atomics = AtomicAgent.CPU;
+  private boolean hidden;
+  private boolean unlisted;
+
+  public SegmentOptions() {}
+
+  public SegmentOptions access(Access value) {
+    access = Objects.requireNonNull(value);
+    return this;
+  }
+
+  /** {@code cpu:N}, {@code cuda:N} or {@code rocm:N}. Unset, it is found from the address. */
+  public SegmentOptions location(String value) {
+    location = Objects.requireNonNull(value);
+    return this;
+  }
+
+  public SegmentOptions atomics(AtomicAgent value) {
+    atomics = Objects.requireNonNull(value);
+    return this;
+  }
+
+  /** Nobody can open it until {@link Segment#publish()}. */
+  public SegmentOptions hidden(boolean value) {
+    hidden = value;
+    return this;
+  }
+
+  /** Kept out of the store; peers that know its name get it from the owner. */
+  public SegmentOptions unlisted(boolean value) {
+    unlisted = value;
+    return this;
+  }
+
+  /** A copy that no other thread can change between a check and its use. */
+  SegmentOptions copy() {
+    SegmentOptions copy = new SegmentOptions().access(access).location(location);
+    return copy.atomics(atomics).hidden(hidden).unlisted(unlisted);
+  }
+
+  boolean writable() {
+    return access == Access.READ_WRITE;
+  }
+
+  byte[] fields() {
+    Fields.Writer out = new Fields.Writer().number(access.ordinal()).text(location);
+    return out.number(atomics.ordinal()).flag(hidden).flag(unlisted).finish();
+  }
+}

@@ -1,0 +1,104 @@
+package io.farpoint.internal;
+
+import io.farpoint.ErrorCode;
+import io.farpoint.FarpointException;
+import java.nio.ByteBuffer;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.concurrent.locks.LockSupport;
+
+/** A native object that is freed once it is closed and its last user has released it. */
+public final class Handle {
+  private static final long OPEN = 1;
+  private static final long USER = 2;
+
+  private final long pointer;
+  private final String kind;
+  private final AtomicLong state = new AtomicLong(OPEN);
+  private Runnable afterwards;
+  private volatile boolean freed;
+
+  /** {@code afterwards} runs once the object is freed; what it refers to lives until then. */
+  public Handle(long pointer, String kind, Runnable afterwards) {
+    this.pointer = pointer;
+    this.kind = kind;
+    this.afterwards = afterwards;
+  }
+
+  public static FarpointException closed(String kind) {
+    return new FarpointException(ErrorCode.CLOSED, "this " + kind + " is closed");
+  }
+
+  /** Valid between an acquire and its release. */
+  public long pointer() {
+    return pointer;
+  }
+
+  public boolean isOpen() {
+    return (state.get() & OPEN) != 0;
+  }
+
+  public boolean tryAcquire() {
+    for (long seen = state.get(); (seen & OPEN) != 0; seen = state.get()) {
+      if (state.weakCompareAndSetVolatile(seen, seen + USER)) return true;
+    }
+    return false;
+  }
+
+  public long acquire() {
+    if (!tryAcquire()) throw closed(kind);
+    return pointer;
+  }
+
+  public void release() {
+    if (state.addAndGet(-USER) == 0) free();
+  }
+
+  public void close() {
+    if (state.getAndUpdate(seen -> seen & ~OPEN) == OPEN) free();
+  }
+
+  /** Closes it, waits for the calls that use it, and frees it on this thread. */
+  public void closeAndFree() {
+    if ((state.getAndUpdate(seen -> (seen & OPEN) == 0 ? seen : seen - OPEN + USER) & OPEN) == 0) {
+      return;
+    }
+    while (state.get() != USER) pause();
+    release();
+  }
+
+  /** Waits for a moment at which no call uses it. */
+  public void awaitIdle() {
+    while (state.get() >= USER) pause();
+  }
+
+  /** Only after a close. */
+  public void awaitFreed() {
+    while (!freed) pause();
+  }
+
+  /** A buffer over this object's memory, which is a user until it is collected. */
+  public ByteBuffer view(long address, int size) {
+    acquire();
+    try {
+      ByteBuffer view = size == 0 ? ByteBuffer.allocateDirect(0) : Library.wrap(address, size);
+      // Slices and duplicates refer to the buffer that they were made from.
+      Library.CLEANER.register(view, this::release);
+      return view;
+    } catch (RuntimeException | Error e) {
+      release();
+      throw e;
+    }
+  }
+
+  private static void pause() {
+    LockSupport.parkNanos(100_000);
+  }
+
+  private void free() {
+    Library.free(pointer);
+    freed = true;
+    Runnable task = afterwards;
+    afterwards = null;
+    if (task != null) task.run();
+  }
+}

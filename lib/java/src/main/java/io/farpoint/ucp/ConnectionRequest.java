@@ -1,0 +1,37 @@
+package io.farpoint.ucp;
+
+import io.farpoint.internal.Fields;
+import java.net.InetSocketAddress;
+
+/** A client that waits for an answer. One that is collected is rejected. */
+public final class ConnectionRequest {
+  private final Worker worker;
+  private final Port.Child child;
+  private final InetSocketAddress client;
+
+  ConnectionRequest(Worker worker, Fields.Reader in) {
+    this.worker = worker;
+    child = worker.port.new Child(worker.port.nextId(), in.number(), this);
+    client = Listener.read(in);
+  }
+
+  public InetSocketAddress client() {
+    return client;
+  }
+
+  /** On the listener's worker. Both sides must choose the same error handling. */
+  public Endpoint accept(EndpointOptions options) {
+    synchronized (worker.port) {
+      try {
+        return new Endpoint(worker, options, null, null, child);
+      } finally {
+        child.close();
+      }
+    }
+  }
+
+  /** The client's endpoint fails with {@code UNREACHABLE}. After an answer it does nothing. */
+  public void reject() {
+    child.close();
+  }
+}

@@ -1,0 +1,330 @@
+package io.farpoint.ucp;
+
+import io.farpoint.Atomic;
+import io.farpoint.ErrorCode;
+import io.farpoint.FarpointException;
+import io.farpoint.internal.Checks;
+import io.farpoint.internal.Fields;
+import io.farpoint.ucp.Jni.Verb;
+import java.lang.ref.Reference;
+import java.net.InetSocketAddress;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Objects;
+import java.util.Optional;
+import java.util.function.BiConsumer;
+
+/**
+ * A connection to one peer. A buffer is borrowed, and kept reachable, until its operation has
+ * ended. A null request makes an operation implicit: it throws if refused, and ends by the next
+ * flush.
+ */
+public final class Endpoint implements AutoCloseable {
+  /** The worker's clock at the start of this endpoint's last good flush. */
+  static final class Flushed {
+    long clock;
+  }
+
+  final Worker worker;
+  final Flushed flushed = new Flushed();
+  private final Port port;
+  private final Operations operations;
+  private final Port.Child child;
+  private final boolean handlesErrors;
+  private final BiConsumer<Endpoint, FarpointException> onError;
+
+  /** From one of the last three. */
+  Endpoint(Worker worker, EndpointOptions options, byte[] address, InetSocketAddress socket,
+      Port.Child client) {
+    this.worker = worker;
+    port = worker.port;
+    operations = worker.operations;
+    handlesErrors = options.peerErrorHandling();
+    onError = options.onError();
+    Fields.Writer fields = new Fields.Writer().flag(handlesErrors).text(options.name());
+    if (socket != null) Listener.write(fields, socket);
+    synchronized (port) {
+      long id = port.nextId();
+      long made = Jni.connect(
+          port.pointer(), id, fields.finish(), address, client == null ? 0 : client.pointer());
+      child = port.new Child(id, made, this);
+      if (port.sleeping) port.signal();
+    }
+  }
+
+  void failed(int code) {
+    synchronized (port) {
+      if (!child.isOpen()) return;
+    }
+    onError.accept(this, Operations.failure("the connection", code));
+  }
+
+  /** Empty while it can be used; else {@code CLOSED}, or what ended the connection. */
+  public Optional<ErrorCode> status() {
+    synchronized (port) {
+      if (!child.isOpen()) return Optional.of(ErrorCode.CLOSED);
+      int code = Jni.status(child.pointer());
+      return code == 0 ? Optional.empty() : Optional.of(ErrorCode.of(code));
+    }
+  }
+
+  /** Those that carry data. They are final once a flush has completed. */
+  public List<String> transports() {
+    synchronized (port) {
+      Fields.Reader in = new Fields.Reader(Jni.transports(child.pointer()));
+      List<String> names = new ArrayList<>();
+      for (long left = in.number(); left > 0; left--) names.add(in.text());
+      return names;
+    }
+  }
+
+  /** Takes a {@link Memory#pack}. The key refuses an access outside that memory. */
+  public RemoteKey unpack(ByteBuffer packed) {
+    Fields.Reader in = new Fields.Reader(Envelope.KEY.open(packed));
+    byte[] key = in.bytes();
+    long address = in.number();
+    long size = in.number();
+    boolean readOnly = in.number() != 0;
+    Memory.Registration local = in.number() == Memory.PROCESS ? Memory.acquire(in.number()) : null;
+    try {
+      return unpack(key, address, size, readOnly, local);
+    } catch (FarpointException e) {
+      if (local != null) local.handle().release();
+      throw e;
+    }
+  }
+
+  /** <b>Unsafe:</b> takes UCX's bare key, whose bytes UCX trusts, and the range that it covers. */
+  public RemoteKey unsafeUnpack(ByteBuffer rawKey, long address, long size) {
+    return unpack(Envelope.remaining(rawKey), address, size, false, null);
+  }
+
+  private RemoteKey unpack(
+      byte[] key, long address, long size, boolean readOnly, Memory.Registration local) {
+    synchronized (port) {
+      return new RemoteKey(
+          this, Jni.unpack(child.pointer(), key, address, size), address, size, readOnly, local);
+    }
+  }
+
+  public Request put(ByteBuffer from, long address, RemoteKey key) {
+    return put(from, address, key, new Request());
+  }
+
+  /** A finished put frees its source; a flush makes it visible. */
+  public Request put(ByteBuffer from, long address, RemoteKey key, Request request) {
+    int position = from.position();
+    return copy(
+        Verb.PUT, from, position, Checks.length(from, position, false), address, key, request);
+  }
+
+  public void putImplicit(ByteBuffer from, long address, RemoteKey key) {
+    put(from, address, key, null);
+  }
+
+  public Request get(ByteBuffer into, long address, RemoteKey key) {
+    return get(into, address, key, new Request());
+  }
+
+  public Request get(ByteBuffer into, long address, RemoteKey key, Request request) {
+    int position = into.position();
+    return copy(
+        Verb.GET, into, position, Checks.length(into, position, true), address, key, request);
+  }
+
+  public void getImplicit(ByteBuffer into, long address, RemoteKey key) {
+    get(into, address, key, null);
+  }
+
+  /** <b>Unsafe:</b> the local memory must stay valid until the operation has ended. */
+  public Request unsafePut(long local, long size, long address, RemoteKey key, Request request) {
+    return copy(Verb.PUT, null, local, Checks.size(size), address, key, request);
+  }
+
+  /** <b>Unsafe:</b> the local memory must stay valid until the operation has ended. */
+  public Request unsafeGet(long local, long size, long address, RemoteKey key, Request request) {
+    return copy(Verb.GET, null, local, Checks.size(size), address, key, request);
+  }
+
+  private Request copy(Verb verb, ByteBuffer buffer, long offset, long size, long address,
+      RemoteKey key, Request request) {
+    boolean ended;
+    synchronized (port) {
+      long self = child.pointer();
+      long remote = key.use(this, verb == Verb.PUT);
+      int slot = operations.reserve(request);
+      int status = Jni.transfer(
+          port.pointer(), slot, verb.ordinal(), self, buffer, offset, size, address, remote);
+      ended = operations.posted(slot, status, request, buffer, child);
+    }
+    Reference.reachabilityFence(key);
+    return Operations.finish(ended, request);
+  }
+
+  /** Fetches nothing. Like a put, it is visible after a flush. */
+  public Request apply(Atomic atomic, long address, RemoteKey key, Request request) {
+    return atomic(false, atomic, address, key, request);
+  }
+
+  public Request fetch(Atomic atomic, long address, RemoteKey key) {
+    return fetch(atomic, address, key, new Request());
+  }
+
+  /** {@link Request#value} gives the word's earlier value. */
+  public Request fetch(Atomic atomic, long address, RemoteKey key, Request request) {
+    return atomic(true, atomic, address, key, request);
+  }
+
+  private Request atomic(
+      boolean fetch, Atomic atomic, long address, RemoteKey key, Request request) {
+    int op = atomic.op().ordinal();
+    boolean ended;
+    synchronized (port) {
+      long self = child.pointer();
+      long remote = key.use(this, true);
+      int slot = operations.reserve(request);
+      int status = Jni.atomic(port.pointer(), slot, self, fetch, op, atomic.size(),
+          atomic.operand(), atomic.expected(), address, remote);
+      ended = operations.posted(slot, status, request, null, child);
+    }
+    Reference.reachabilityFence(key);
+    return Operations.finish(ended, request);
+  }
+
+  public Request flush() {
+    return flush(new Request());
+  }
+
+  /** Done when the earlier puts and atomics are complete at the target. */
+  public Request flush(Request request) {
+    return kept(
+        operations.flush(child, clock -> flushed.clock = Math.max(flushed.clock, clock), request));
+  }
+
+  public Request send(ByteBuffer from, long tag) {
+    return send(from, tag, new Request());
+  }
+
+  public Request send(ByteBuffer from, long tag, Request request) {
+    return kept(operations.transfer(Verb.SEND, child, from, tag, 0, request));
+  }
+
+  public Request send(ByteBuffer[] from, long tag, Request request) {
+    return kept(operations.transfer(Verb.SEND, child, from, tag, 0, request));
+  }
+
+  /** Done only when a receive has matched the message. */
+  public Request sendSync(ByteBuffer from, long tag, Request request) {
+    return kept(operations.transfer(Verb.SEND_SYNC, child, from, tag, 0, request));
+  }
+
+  /** <b>Unsafe:</b> the memory must stay valid until the operation has ended. */
+  public Request unsafeSend(long address, long size, long tag, Request request) {
+    return unsafe(Verb.SEND, address, size, tag, request);
+  }
+
+  public Request sendStream(ByteBuffer from, Request request) {
+    return kept(operations.transfer(Verb.SEND_STREAM, child, from, 0, 0, request));
+  }
+
+  public Request sendStream(ByteBuffer[] from, Request request) {
+    return kept(operations.transfer(Verb.SEND_STREAM, child, from, 0, 0, request));
+  }
+
+  /** <b>Unsafe:</b> the memory must stay valid until the operation has ended. */
+  public Request unsafeSendStream(long address, long size, Request request) {
+    return unsafe(Verb.SEND_STREAM, address, size, 0, request);
+  }
+
+  public Request recvStream(ByteBuffer into, Fill fill, Request request) {
+    return kept(operations.transfer(fill.verb, child, into, 0, 0, request));
+  }
+
+  public Request recvStream(ByteBuffer[] into, Fill fill, Request request) {
+    return kept(operations.transfer(fill.verb, child, into, 0, 0, request));
+  }
+
+  /** <b>Unsafe:</b> the memory must stay valid until the operation has ended. */
+  public Request unsafeRecvStream(long address, long size, Fill fill, Request request) {
+    return unsafe(fill.verb, address, size, 0, request);
+  }
+
+  private Request unsafe(Verb verb, long address, long size, long tag, Request request) {
+    return kept(
+        operations.transfer(verb, child, null, address, Checks.size(size), tag, 0, request));
+  }
+
+  public Request sendActive(int id, byte[] header, ByteBuffer payload, Request request) {
+    return sendActive(id, header, payload, Protocol.AUTOMATIC, false, request);
+  }
+
+  /** The header is copied. {@code allowReply} lets the handler use {@link ActiveMessage#reply}. */
+  public Request sendActive(int id, byte[] header, ByteBuffer payload, Protocol protocol,
+      boolean allowReply, Request request) {
+    int position = payload.position();
+    return active(id, header, payload, position, Checks.length(payload, position, false), protocol,
+        allowReply, request);
+  }
+
+  /** <b>Unsafe:</b> the payload must stay valid until the operation has ended. */
+  public Request unsafeSendActive(int id, byte[] header, long address, long size, Protocol protocol,
+      boolean allowReply, Request request) {
+    return active(id, header, null, address, Checks.size(size), protocol, allowReply, request);
+  }
+
+  private Request active(int id, byte[] header, ByteBuffer payload, long offset, long size,
+      Protocol protocol, boolean allowReply, Request request) {
+    Objects.requireNonNull(header);
+    int how = protocol.ordinal();
+    boolean ended;
+    synchronized (port) {
+      long self = child.pointer();
+      int slot = operations.reserve(request);
+      int status = Jni.sendActive(
+          port.pointer(), slot, self, 0, id, header, payload, offset, size, how, allowReply);
+      ended = operations.posted(slot, status, request, payload, child);
+    }
+    return kept(Operations.finish(ended, request));
+  }
+
+  /** Keeps this from being collected, and so closed, in the middle of a call. */
+  private Request kept(Request request) {
+    Reference.reachabilityFence(this);
+    return request;
+  }
+
+  /** Delivers what was posted first, so the request waits for a stopped peer. */
+  public Request closeGracefully(Request request) {
+    return close(false, request);
+  }
+
+  /** Ends pending operations with an error. It needs peer error handling. */
+  public Request closeByForce(Request request) {
+    return close(true, request);
+  }
+
+  private Request close(boolean force, Request request) {
+    boolean ended;
+    synchronized (port) {
+      if (force && !handlesErrors) {
+        throw new FarpointException(
+            ErrorCode.UNSUPPORTED, "UCX forces a close only with peer error handling");
+      }
+      long self = child.pointer();
+      int slot = operations.reserve(request);
+      int status = Jni.close(port.pointer(), slot, self, force);
+      child.close();
+      ended = operations.posted(slot, status, request, null, null);
+    }
+    return kept(Operations.finish(ended, request));
+  }
+
+  /** Never blocks: by force, or without error handling gracefully in the background. */
+  @Override
+  public void close() {
+    synchronized (port) {
+      if (child.isOpen()) close(handlesErrors, new Request());
+    }
+  }
+}

@@ -1,0 +1,66 @@
+package io.farpoint.ucp;
+
+import io.farpoint.internal.Fields;
+import java.net.InetSocketAddress;
+import java.util.function.Consumer;
+
+/** Takes connections on a port. Keep a reference to it: one that is collected is closed. */
+public final class Listener implements AutoCloseable {
+  private final Worker worker;
+  private final Port.Child child;
+  private final InetSocketAddress address;
+  private final Consumer<ConnectionRequest> onRequest;
+
+  Listener(Worker worker, InetSocketAddress wanted, Consumer<ConnectionRequest> onRequest) {
+    this.worker = worker;
+    this.onRequest = onRequest;
+    Port port = worker.port;
+    byte[] fields = write(new Fields.Writer(), wanted).finish();
+    synchronized (port) {
+      long id = port.nextId();
+      Fields.Reader in = new Fields.Reader(Jni.listen(port.pointer(), id, fields));
+      child = port.new Child(id, in.number(), this);
+      address = read(in);
+    }
+  }
+
+  static Fields.Writer write(Fields.Writer out, InetSocketAddress address) {
+    String host =
+        address.isUnresolved() ? address.getHostString() : address.getAddress().getHostAddress();
+    return out.text(host).number(address.getPort());
+  }
+
+  static InetSocketAddress read(Fields.Reader in) {
+    return new InetSocketAddress(in.text(), (int) in.number());
+  }
+
+  /** With the port that was bound. */
+  public InetSocketAddress address() {
+    return address;
+  }
+
+  void offer(ConnectionRequest client) {
+    synchronized (worker.port) {
+      if (!child.isOpen()) {
+        client.reject();
+        return;
+      }
+    }
+    try {
+      onRequest.accept(client);
+    } catch (RuntimeException | Error thrown) {
+      client.reject();
+      throw thrown;
+    }
+  }
+
+  /** Frees the port and rejects unanswered clients. Accepted endpoints live on. */
+  @Override
+  public void close() {
+    synchronized (worker.port) {
+      if (!child.isOpen()) return;
+      Jni.closeListener(child.pointer());
+      child.close();
+    }
+  }
+}

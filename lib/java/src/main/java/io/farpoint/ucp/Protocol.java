@@ -1,0 +1,4 @@
+package io.farpoint.ucp;
+
+/** How an active message's payload travels. */
+public enum Protocol { AUTOMATIC, EAGER, RENDEZVOUS }

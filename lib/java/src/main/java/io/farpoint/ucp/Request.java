@@ -1,0 +1,127 @@
+package io.farpoint.ucp;
+
+import io.farpoint.ErrorCode;
+import io.farpoint.FarpointException;
+import io.farpoint.internal.Checks;
+import java.lang.invoke.MethodHandles;
+import java.lang.invoke.VarHandle;
+import java.time.Duration;
+import java.util.concurrent.locks.LockSupport;
+import java.util.function.Consumer;
+
+/**
+ * The outcome of one operation at a time. Pass it to call after call, and nothing is allocated.
+ * The operation moves only while its worker is progressed.
+ */
+public final class Request {
+  private static final VarHandle PENDING;
+
+  static {
+    try {
+      PENDING = MethodHandles.lookup().findVarHandle(Request.class, "pending", boolean.class);
+    } catch (ReflectiveOperationException e) {
+      throw new ExceptionInInitializerError(e);
+    }
+  }
+
+  final Consumer<Request> callback;
+  private Worker worker;
+  private int slot;
+  private FarpointException error;
+  private long tag;
+  private long value;
+  private boolean pending;
+
+  public Request() {
+    this(null);
+  }
+
+  /**
+   * The callback runs after each operation, with no lock held: before the call returns if the
+   * operation ends at once, and else from {@link Worker#progress}. It may post, wait and close.
+   */
+  public Request(Consumer<Request> callback) {
+    this.callback = callback;
+  }
+
+  void begin(Worker on, int inSlot) {
+    worker = on;
+    slot = inSlot;
+    PENDING.setRelease(this, true);
+  }
+
+  void end(FarpointException failure, long senderTag, long result) {
+    error = failure;
+    tag = senderTag;
+    value = result;
+    PENDING.setRelease(this, false);
+  }
+
+  /** Does not progress the worker. */
+  public boolean isDone() {
+    return !(boolean) PENDING.getAcquire(this);
+  }
+
+  /** Null unless it has failed. */
+  public FarpointException error() {
+    return isDone() ? error : null;
+  }
+
+  /** The tag of a message that was received, as its sender gave it. */
+  public long tag() {
+    check();
+    return tag;
+  }
+
+  /** The number of bytes that were received. */
+  public long size() {
+    return value();
+  }
+
+  /** What an atomic fetched. */
+  public long value() {
+    check();
+    return value;
+  }
+
+  private void check() {
+    if (!isDone()) throw Checks.invalid("this request is still pending");
+    if (error != null) throw error;
+  }
+
+  /** Progresses the worker until the operation has ended, and throws its failure. */
+  public Request await() {
+    return await(null);
+  }
+
+  /** After {@code TIMED_OUT}, or {@code CANCELLED} for an interrupt, it is still pending. */
+  public Request await(Duration timeout) {
+    long limit = Checks.nanos(timeout);
+    long start = limit < 0 ? 0 : System.nanoTime();
+    for (int round = 1, idle = 0; !isDone(); round++) {
+      idle = worker.progressFor(this) == 0 ? Math.min(idle + 1, 4000) : 0;
+      if (isDone() || (idle < 2000 && round % 64 != 0)) continue;
+      if (Thread.currentThread().isInterrupted()) {
+        throw new FarpointException(ErrorCode.CANCELLED, "the wait for a request was interrupted");
+      }
+      if (limit >= 0 && System.nanoTime() - start >= limit) {
+        throw new FarpointException(ErrorCode.TIMED_OUT,
+            "a request is still pending after " + timeout
+                + ": is the peer progressing its worker?");
+      }
+      // Most waits are short; after that the core is better left to the peer.
+      if (idle == 4000) {
+        LockSupport.parkNanos(50_000);
+      } else if (idle >= 2000) {
+        Thread.yield();
+      }
+    }
+    check();
+    return this;
+  }
+
+  /** Ends a tag receive that has not matched, at the next progress. UCX cancels nothing else. */
+  public void cancel() {
+    if (!isDone()) worker.cancel(this, slot);
+  }
+}

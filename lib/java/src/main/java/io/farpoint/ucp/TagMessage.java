@@ -1,0 +1,51 @@
+package io.farpoint.ucp;
+
+import io.farpoint.internal.Checks;
+import io.farpoint.ucp.Jni.Verb;
+import java.nio.ByteBuffer;
+
+/** A message that {@link Worker#claim} took out of matching. Closing it discards it. */
+public final class TagMessage implements AutoCloseable {
+  private final Worker worker;
+  private final Port.Child child;
+  private final TagInfo info;
+
+  TagMessage(Worker worker, long pointer, TagInfo info) {
+    this.worker = worker;
+    this.info = info;
+    child = worker.port.new Child(worker.port.nextId(), pointer, this);
+  }
+
+  public TagInfo info() {
+    return info;
+  }
+
+  /** Once only. */
+  public Request recv(ByteBuffer into, Request request) {
+    int position = into.position();
+    return recv(into, position, Checks.length(into, position, true), request);
+  }
+
+  /** <b>Unsafe:</b> the memory must stay valid until the request has ended. */
+  public Request unsafeRecv(long address, long size, Request request) {
+    return recv(null, address, Checks.size(size), request);
+  }
+
+  private Request recv(ByteBuffer into, long offset, long size, Request request) {
+    boolean ended;
+    synchronized (worker.port) {
+      long message = child.pointer();
+      int slot = worker.operations.reserve(request);
+      int status = Jni.transfer(worker.port.pointer(), slot, Verb.RECV_CLAIMED.ordinal(), message,
+          into, offset, size, 0, 0);
+      child.close();
+      ended = worker.operations.posted(slot, status, request, into, null);
+    }
+    return Operations.finish(ended, request);
+  }
+
+  @Override
+  public void close() {
+    child.close();
+  }
+}

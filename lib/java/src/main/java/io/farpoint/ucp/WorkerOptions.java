@@ -1,0 +1,63 @@
+package io.farpoint.ucp;
+
+import io.farpoint.internal.Checks;
+import io.farpoint.internal.Fields;
+import java.util.List;
+import java.util.Objects;
+import java.util.Set;
+
+/** How a worker is made. It may be changed and used again. */
+public final class WorkerOptions {
+  private int[] cpus = {};
+  private Set<WakeEvent> events = Set.of();
+  private boolean threadSafe;
+  private Object userData;
+  private String name = "";
+
+  public WorkerOptions() {}
+
+  /** Asks for UCX's own lock too. Any thread may use any worker even without it. */
+  public WorkerOptions threadSafe(boolean value) {
+    threadSafe = value;
+    return this;
+  }
+
+  /** What {@link Worker#userData} gives. */
+  public WorkerOptions userData(Object value) {
+    userData = Objects.requireNonNull(value);
+    return this;
+  }
+
+  public WorkerOptions name(String value) {
+    name = Objects.requireNonNull(value);
+    return this;
+  }
+
+  /** Where UCX places the worker's resources. */
+  public WorkerOptions cpus(int... chosen) {
+    cpus = chosen.clone();
+    return this;
+  }
+
+  /** What wakes a sleeping worker. With none chosen, everything does. */
+  public WorkerOptions wakeOn(WakeEvent... chosen) {
+    events = Set.copyOf(List.of(chosen));
+    return this;
+  }
+
+  Object userData() {
+    return userData;
+  }
+
+  byte[] fields() {
+    Fields.Writer out = new Fields.Writer().flag(threadSafe);
+    for (WakeEvent each : WakeEvent.values()) out.flag(events.contains(each));
+    int[] chosen = cpus;
+    out.text(name).number(chosen.length);
+    for (int cpu : chosen) {
+      if (cpu < 0) throw Checks.invalid("there is no CPU " + cpu);
+      out.number(cpu);
+    }
+    return out.finish();
+  }
+}

@@ -1,0 +1,104 @@
+package io.farpoint.test;
+
+import static io.farpoint.test.Support.PATIENCE;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import io.farpoint.Node;
+import io.farpoint.NodeOptions;
+import java.io.File;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.TimeUnit;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** What needs a JVM of its own. */
+class ProcessTest {
+  private static final Path BUILD = Path.of(System.getProperty("farpoint.build")).toAbsolutePath();
+
+  @TempDir Path directory;
+
+  /** Loads UCX while compiled code takes null pointer faults, and exits with a node still open. */
+  static final class Busy {
+    private static volatile Object nothing;
+    private static volatile long faults;
+
+    public static void main(String[] args) throws IOException {
+      Thread thread = new Thread(() -> {
+        while (true) {
+          try {
+            touch(nothing);
+          } catch (NullPointerException e) {
+            faults++;
+          }
+        }
+      });
+      thread.setDaemon(true);
+      thread.start();
+      while (faults < 20_000) Thread.yield();
+      Node node = Node.open(NodeOptions.named("busy"));
+      node.connect("busy").thenRun(System::gc).join();
+      node.nextNotification();
+      for (long seen = faults; faults < seen + 20_000;) Thread.yield();
+      System.out.println("survived");
+    }
+
+    private static Class<?> touch(Object object) {
+      return object.getClass();
+    }
+  }
+
+  private String run(Map<String, String> environment, int status, String... arguments)
+      throws Exception {
+    List<String> command = new ArrayList<>(
+        List.of(System.getProperty("java.home") + "/bin/java", "-Xcheck:jni", "-XX:+UseSerialGC",
+            // This compiler never replaces a faulting null check with a test.
+            "-XX:TieredStopAtLevel=1", "-cp",
+            System.getProperty("java.class.path") + ":" + BUILD.resolve("shuffle.jar")));
+    command.addAll(List.of(arguments));
+    File log = directory.resolve("log").toFile();
+    ProcessBuilder builder =
+        new ProcessBuilder(command).redirectErrorStream(true).redirectOutput(log);
+    builder.environment().keySet().removeIf(name -> name.startsWith("UCX_"));
+    builder.environment().put("FARPOINT_RENDEZVOUS", "file://" + directory.resolve("store"));
+    builder.environment().put("FARPOINT_DEVICES", "lo");
+    builder.environment().putAll(environment);
+    Process process = builder.start();
+    try {
+      assertTrue(process.waitFor(2 * PATIENCE.toSeconds(), TimeUnit.SECONDS));
+    } finally {
+      process.descendants().forEach(ProcessHandle::destroyForcibly);
+      process.destroyForcibly();
+    }
+    String output = Files.readString(log.toPath());
+    assertEquals(status, process.exitValue(), output);
+    return output;
+  }
+
+  @Test
+  void ucxMayLoadLateInABusyJvm() throws Exception {
+    assertEquals("survived\n", run(Map.of(), 0, Busy.class.getName()));
+  }
+
+  @Test
+  void aUcxThatCannotBeLoadedGivesAdvice() throws Exception {
+    Files.createFile(directory.resolve("libucp.so.0"));
+    String output = run(Map.of("LD_LIBRARY_PATH", directory.toString()), 1, Busy.class.getName());
+    assertTrue(output.contains("libucp.so.0") && output.contains("Install UCX"), output);
+  }
+
+  @Test
+  void theShuffleChecksItsBlocksAndReportsTheLostMapper() throws Exception {
+    String output =
+        run(Map.of(), 0, "Shuffle", BUILD.resolve("mapper").toString(), directory.toString());
+    List<String> expected =
+        List.of("cpp-mapper: 64 blocks are right", "java-mapper: 64 blocks are right",
+            "doomed-mapper: lost after 16 blocks", "the job lost doomed-mapper");
+    assertTrue(output.lines().toList().containsAll(expected), output);
+  }
+}

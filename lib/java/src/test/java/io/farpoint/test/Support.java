@@ -1,0 +1,86 @@
+package io.farpoint.test;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertInstanceOf;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import io.farpoint.ErrorCode;
+import io.farpoint.FarpointException;
+import io.farpoint.internal.Library;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Random;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.locks.LockSupport;
+import java.util.function.BooleanSupplier;
+import org.junit.jupiter.api.function.Executable;
+
+final class Support {
+  static final Duration PATIENCE = Duration.ofSeconds(30).multipliedBy(
+      Long.parseLong(System.getenv().getOrDefault("FARPOINT_TEST_TIME_SCALE", "1")));
+
+  private Support() {}
+
+  static ByteBuffer zeros(int size) {
+    return ByteBuffer.allocateDirect(size).order(ByteOrder.nativeOrder());
+  }
+
+  static ByteBuffer pattern(int size, int seed) {
+    byte[] bytes = new byte[size];
+    new Random(seed).nextBytes(bytes);
+    return zeros(size).put(bytes).flip();
+  }
+
+  /** Thrown as it is, or through a future. */
+  static FarpointException fails(ErrorCode code, Executable call) {
+    Throwable thrown = assertThrows(Exception.class, call);
+    while (!(thrown instanceof FarpointException) && thrown.getCause() != null)
+      thrown = thrown.getCause();
+    FarpointException error = assertInstanceOf(FarpointException.class, thrown);
+    assertEquals(code, error.code(), error.getMessage());
+    return error;
+  }
+
+  static void eventually(BooleanSupplier condition) {
+    long start = System.nanoTime();
+    for (int round = 0; !condition.getAsBoolean(); round++) {
+      assertTrue(System.nanoTime() - start < PATIENCE.toNanos(), "the condition never held");
+      if (round > 1000) LockSupport.parkNanos(100_000);
+    }
+  }
+
+  static void collectUntil(BooleanSupplier condition) {
+    eventually(() -> {
+      System.gc();
+      LockSupport.parkNanos(1_000_000);
+      return condition.getAsBoolean();
+    });
+  }
+
+  /** Collects, and lets the cleaners run. */
+  static void collect() {
+    AtomicBoolean cleaned = new AtomicBoolean();
+    Library.CLEANER.register(new Object(), () -> cleaned.set(true));
+    collectUntil(cleaned::get);
+  }
+
+  /** On a thread of its own, since the common pool may have only one. */
+  static CompletableFuture<Void> inThread(Runnable body) {
+    return CompletableFuture.runAsync(body, task -> new Thread(task).start());
+  }
+
+  static long residentBytes() throws IOException {
+    String line = Files.readAllLines(Path.of("/proc/self/status"))
+                      .stream()
+                      .filter(each -> each.startsWith("RssAnon"))
+                      .findFirst()
+                      .orElseThrow();
+    return Long.parseLong(line.replaceAll("\\D", "")) << 10;
+  }
+}
