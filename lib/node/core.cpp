@@ -35,13 +35,17 @@ NodeCore::NodeCore(Settings settings)
                                    engine_.inbox().deliver(std::move(event));
                                  }})),
       connector_(engine_, *directory_) {
-  engine_.watch_rails(
-      [this](const NodeInfo& self, const std::vector<std::shared_ptr<Export>>& segments) {
-        directory_->republish(self);
-        for (const auto& segment : segments) {
-          if (segment->listed()) directory_->publish(segment->info, nullptr);
-        }
-      });
+  const auto republish = [this](const NodeInfo& self,
+                                const std::vector<std::shared_ptr<Export>>& segments) {
+    directory_->republish(self);
+    for (const auto& segment : segments) {
+      if (segment->listed()) directory_->publish(segment->info, nullptr);
+    }
+  };
+  const auto suspect = [this](const Hello& peer) {
+    directory_->suspect(peer.name, peer.incarnation);
+  };
+  engine_.observe({.rebuilt = republish, .vanished = suspect});
 }
 
 NodeCore::~NodeCore() {

@@ -98,9 +98,9 @@ std::vector<Domain> Engine::domains() const {
   return domains;
 }
 
-void Engine::watch_rails(Rebuilt rebuilt) {
+void Engine::observe(Observer observer) {
   const Reactor::Lock lock(reactor_);
-  rebuilt_ = std::move(rebuilt);
+  observer_ = std::move(observer);
   if (RailWatch::needed(rails_)) watch_ = std::make_unique<RailWatch>(*this);
 }
 
@@ -110,7 +110,7 @@ void Engine::replace_rail(std::shared_ptr<Rail> fresh, OldLinks old_links) {
   const RailInfo info = fresh->info();
   const std::shared_ptr<Rail> old = std::exchange(rails_[info.id], std::move(fresh));
   self_.rails[info.id] = info;
-  rebuilt_(self_, segments);
+  observer_.rebuilt(self_, segments);
   if (old_links == OldLinks::keep) return;
   old->shut_down(
       make_error(errc::unreachable, "the rail on {} was rebuilt; connect again", info.device));

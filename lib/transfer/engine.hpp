@@ -22,8 +22,13 @@ class Engine {
     std::optional<int> gid_index;  // Pinned by the user.
     std::function<void(Callbacks::Task)> executor;
   };
-  /// Called under the lock once a rail has been rebuilt, with the records that changed.
-  using Rebuilt = std::function<void(const NodeInfo&, const std::vector<std::shared_ptr<Export>>&)>;
+  /// Called under the lock.
+  struct Observer {
+    /// A rail has been rebuilt, and these records have changed.
+    std::function<void(const NodeInfo&, const std::vector<std::shared_ptr<Export>>&)> rebuilt;
+    /// The link from that node has broken without a word.
+    std::function<void(const Hello&)> vanished;
+  };
 
   /// Opens the rails, adds them to `self` and starts serving.
   Engine(NodeInfo self, Settings settings);
@@ -35,8 +40,8 @@ class Engine {
   Reactor& reactor() { return reactor_; }
   Arena& arena() { return arena_; }
   const Settings& settings() const { return settings_; }
-  /// Starts rebuilding rails whose port, GID or address changes.
-  void watch_rails(Rebuilt rebuilt);
+  /// Also starts rebuilding the rails whose port, GID or address changes.
+  void observe(Observer observer);
   /// Cancels what waits, lets posted operations finish, and ends every link.
   void shut_down();
 
@@ -53,6 +58,10 @@ class Engine {
   void replace_rail(std::shared_ptr<Rail> fresh, OldLinks old_links);
   /// With `peer_lives`, the peer has answered elsewhere, so the fault may be this rail's GID.
   void connection_failed(const RailInfo& rail, bool peer_lives);
+
+  void vanished(const Hello& peer) const {
+    if (observer_.vanished) observer_.vanished(peer);
+  }
 
   std::shared_ptr<Link> make_link(NodeInfo peer);
   void retire(const Link& link) { links_.erase(link.epoch()); }
@@ -88,7 +97,7 @@ class Engine {
   WeakList<Scope> scopes_;
   WeakList<State> requests_;
   std::set<std::string> logged_;
-  Rebuilt rebuilt_;
+  Observer observer_;
   std::unique_ptr<RailWatch> watch_;
   bool shut_down_ = false;
 };

@@ -180,6 +180,7 @@ void IncomingLink::check_lanes() {
         lanes_, [](const Lane& each) { return each.leaving || each.channel->failure(); });
     if (lane.used || last) {
       end(failure->what(), short_linger);
+      engine_.vanished(hello_);
       return;
     }
     lane.leaving = true;

@@ -334,6 +334,9 @@ const std::vector<Lane*>& Lanes::choose(Use use, const Import& import,
   for (const std::size_t i : choose_pairs(pairs, link_.engine().self(), local_location,
                                           link_.peer_info(), import.segment.location)) {
     chosen.push_back(ready[i]);
+    log::info("link to {}: {} is nearest to {} here and to {} there, of the rails that answer",
+              quote(link_.peer().name), describe(*pairs[i]), local_location,
+              import.segment.location);
   }
   return chosen;
 }

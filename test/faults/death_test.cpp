@@ -10,8 +10,8 @@
 namespace farpoint::test {
 namespace {
 
-WAY_TEST("a killed owner fails its own endpoints at once, and harms no other", "[faults][threads]",
-         .feature = "failure", .except = no_peer) {
+WAY_TEST("a killed owner fails its own endpoints at once, and harms no other",
+         "[faults][threads][verbs]", .feature = "failure", .except = no_peer) {
   const bool busy = GENERATE(false, true);
   CAPTURE(busy);
   // On ud only UCX's timeout shows a death, and on a NIC only its retries or a keep-alive.
@@ -66,6 +66,20 @@ WAY_TEST("an endpoint that nobody uses learns of its owner's death", "[faults]",
   Pair pair(way);
   pair.owner.kill();
   CHECK(eventually([&] { return pair.ep.status() == errc::peer_lost; }));
+}
+
+WAY_TEST("an owner hears of a killed importer long before its lease ends", "[faults]",
+         .feature = "failure", .except = no_sign_of_death, .paths = "first") {
+  const Job job(way);
+  const Node owner(job.options("owner"));
+  const Segment segment = owner.allocate("data", 8);
+  NodeOptions options = job.options("user");
+  options.lease = 1h;
+  Actor user(options);
+  user.open("owner");
+  CHECK(result(owner.next_peer_event()).kind == PeerEvent::Kind::joined);
+  user.kill();
+  CHECK(result(owner.next_peer_event()).kind == PeerEvent::Kind::lost);
 }
 
 WAY_TEST("connecting to a killed peer waits for its successor", "[faults]", .feature = "failure",

@@ -152,7 +152,7 @@ TEST_CASE("an importer with no room to map falls back to carried, and says why o
   check_limit(error, {"RLIMIT_AS", "ulimit -v"});
 }
 
-WAY_TEST("the limit on locked memory is named with its value and the cure", "[faults]",
+WAY_TEST("the limit on locked memory is named with its value and the cure", "[faults][verbs]",
          .feature = "failure", .rows = "rc_v,rc_x,dc_x", .paths = "first") {
   const Job job(way);
   // The capability would lift the limit.

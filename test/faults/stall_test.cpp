@@ -14,7 +14,7 @@ namespace {
 constexpr Duration brief = 150ms;
 
 WAY_TEST("a stopped owner gives timed_out at the deadline, and the buffers are then left alone",
-         "[faults]", .feature = "failure", .except = no_peer) {
+         "[faults][verbs]", .feature = "failure", .except = no_peer) {
   Bytes into(MiB);
   std::optional<Pages> source(16 * MiB);
   Pair pair(way, 17 * MiB);
@@ -53,7 +53,7 @@ WAY_TEST("a stopped owner gives timed_out at the deadline, and the buffers are t
   CHECK(outcome(sibling.flush()) == errc::timed_out);
 }
 
-WAY_TEST("a put that timed out never overwrites its repetition on a new link", "[faults]",
+WAY_TEST("a put that timed out never overwrites its repetition on a new link", "[faults][verbs]",
          .feature = "failure", .except = no_peer, .paths = "carried") {
   constexpr std::size_t size = 2 * MiB;
   const Bytes stale = pattern(size, 0);
@@ -118,7 +118,7 @@ WAY_TEST("memory that is withdrawn under traffic can be reused or unmapped at on
   }
 }
 
-WAY_TEST("withdrawn memory is held until a stopped importer answers or dies", "[faults]",
+WAY_TEST("withdrawn memory is held until a stopped importer answers or dies", "[faults][verbs]",
          .feature = "failure", .except = no_sign_of_death) {
   const bool dies = GENERATE(false, true);
   CAPTURE(dies);

@@ -34,7 +34,7 @@ void check_atomics(Pair& pair, const RemoteSegment& segment, std::uint64_t offse
   step(ep.compare_swap(at, word, b), b);
 }
 
-WAY_TEST("each atomic gives the earlier value and changes its word alone", "[node]",
+WAY_TEST("each atomic gives the earlier value and changes its word alone", "[node][verbs]",
          .feature = "atomics") {
   Pair pair(way, 64);
   check_atomics<std::uint64_t>(pair, pair.data, 8);
@@ -94,7 +94,7 @@ WAY_TEST("atomics from two processes on different paths lose no update", "[node]
   check_contention(pair, pair.data, options);
 }
 
-WAY_TEST("a segment may ask for one NIC as the agent of its atomics", "[node]",
+WAY_TEST("a segment may ask for one NIC as the agent of its atomics", "[node][verbs]",
          .feature = "NIC atomics", .except = "self") {
   Pair pair(way, 64);
   RemoteSegment segment;

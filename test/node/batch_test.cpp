@@ -176,7 +176,7 @@ std::vector<Block> random_blocks(std::mt19937_64& random, std::size_t limit) {
   return blocks;
 }
 
-WAY_TEST("random batches agree with a local model", "[node]", .feature = "batches") {
+WAY_TEST("random batches agree with a local model", "[node][verbs]", .feature = "batches") {
   constexpr std::size_t size = 256 * KiB;
   const std::uint64_t seed = setting("FARPOINT_TEST_SEED", 1);
   CAPTURE(seed);

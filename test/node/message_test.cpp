@@ -22,7 +22,7 @@ void owner_finishes(Pair& pair) {
   });
 }
 
-WAY_TEST("notifications arrive once, in order, whole and with their sender", "[node]",
+WAY_TEST("notifications arrive once, in order, whole and with their sender", "[node][verbs]",
          .feature = "notify") {
   Pair pair(way, MiB);
   const std::string binary("a\0b\xff\n", 5);
@@ -53,8 +53,8 @@ WAY_TEST("notifications arrive once, in order, whole and with their sender", "[n
   CHECK(has_pattern(block, 1));
 }
 
-WAY_TEST("a message of any size arrives, before or after its receive", "[node]", .feature = "tag",
-         .paths = "first") {
+WAY_TEST("a message of any size arrives, before or after its receive", "[node][verbs]",
+         .feature = "tag", .paths = "first") {
   Pair pair(way);
   for (const std::size_t size :
        std::initializer_list<std::size_t>{0, 1, 257, 64 * KiB, 64 * KiB + 1, 3 * MiB + 1}) {

@@ -20,8 +20,8 @@ WAY_TEST("open waits for a segment, and names one that never comes", "[node]",
   CHECK(result(early).size() == 100);
 }
 
-WAY_TEST("a withdrawn segment refuses old handles, even once its name is used again", "[node]",
-         .feature = "segments") {
+WAY_TEST("a withdrawn segment refuses old handles, even once its name is used again",
+         "[node][verbs]", .feature = "segments") {
   Pair pair(way, 4096);
   Bytes local = pattern(4096, 1);
   REQUIRE(pair.withdraw() == ok);
@@ -104,7 +104,7 @@ TEST_CASE("a hidden segment opens once published, and an unlisted one is not in 
   CHECK(eventually([&] { return pair.records().size() == records; }));
 }
 
-WAY_TEST("peers read and change an exposed file", "[node]", .feature = "segments",
+WAY_TEST("peers read and change an exposed file", "[node][verbs]", .feature = "segments",
          .paths = "first") {
   Pair pair(way);
   const TempDir files;

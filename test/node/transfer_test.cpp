@@ -24,7 +24,7 @@ void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(me
 namespace farpoint::test {
 namespace {
 
-WAY_TEST("a flushed put changes its bytes alone, and a get brings them back", "[node]",
+WAY_TEST("a flushed put changes its bytes alone, and a get brings them back", "[node][verbs]",
          .feature = "rma") {
   Pair pair(way, 6 * MiB);
   Bytes model(pair.data.size());
@@ -97,7 +97,7 @@ WAY_TEST("one flush covers every segment, and a node's flush every endpoint", "[
   CHECK(pair.holds(second, "allocated"));
 }
 
-WAY_TEST("a fence orders a small access behind a large one", "[node]", .feature = "rma") {
+WAY_TEST("a fence orders a small access behind a large one", "[node][verbs]", .feature = "rma") {
   Pair pair(way, MiB);
   const RemoteAddress last_word = pair.data.at(MiB - 8);
   for (std::uint64_t round = 1; round <= 8; ++round) {

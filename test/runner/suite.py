@@ -17,7 +17,11 @@ import results
 from results import Result
 
 GUEST_ROWS = ["rc_v", "ud_v"]
-GUEST_SECONDS = 900
+GUEST_SECONDS = 1800
+# An emulated processor takes seconds to register UCX's default queues.
+GUEST_QUEUES = {
+    "UCX_IB_RX_QUEUE_LEN": "256", "UCX_IB_RX_BUFS_GROW": "128", "UCX_IB_TX_BUFS_GROW": "64",
+}
 # Each gets a guest of its own, since the last two change its network.
 GUEST_RUNS = [("[matrix]~[.]", []), ("[guest]", []), ("[guest-numa]", ["--numa"])]
 
@@ -68,6 +72,10 @@ def guest_jobs(build: Path, tests: list[dict[str, Any]]) -> list[Job]:
     for selection, options in GUEST_RUNS:
         for test in tests:
             job = job_for(test, selection)
+            if selection.startswith("[matrix]") and not os.environ.get("FARPOINT_TEST_WHOLE_GUEST"):
+                sample = job_for(test, "[verbs]")
+                job = sample if sample.test_count else job
+            job.env |= GUEST_QUEUES
             job.name += " " + selection.removesuffix("~[.]")
             job.command[:0] = ["test/guest/run", "--timeout", str(GUEST_SECONDS), *options, "--"]
             job.env |= thin if test["name"] == "ucp" else {}
