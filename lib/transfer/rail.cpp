@@ -85,20 +85,6 @@ void Rail::give_back(std::unique_ptr<Parcel> parcel) {
     spare_frames_.push_back(std::move(parcel));
 }
 
-void Rail::keep_alive() {
-  if (info_.transport == "rc" && !channels_.empty())
-    reactor_->set_timer(*this, reactor_->now() + 500ms);
-}
-
-void Rail::tick(Deadline /*now*/) {
-  for (RailChannel* channel : channels_) {
-    // No link has the epoch 0. The peer's NIC acknowledges it, for as long as the peer lives.
-    if (!std::exchange(channel->sent_lately_, false) && channel->unfinished_ == 0)
-      FrameWriter(*channel).send({.type = FrameType::ping});
-  }
-  keep_alive();
-}
-
 bool Rail::poll() {
   // Progress costs a system call on tcp, which links in shared memory should not pay on every spin.
   if (channels_.empty() && reactor_->now() < next_idle_poll_) return false;
@@ -125,7 +111,6 @@ RailChannel::RailChannel(std::shared_ptr<Rail> rail, const RailInfo& remote)
   endpoint_ = ucp::Endpoint(rail_->worker_, bytes_of_text(remote.address),
                             {.on_error = [this](std::error_code code) { report(code); }});
   rail_->channels_.insert(this);
-  rail_->keep_alive();
 }
 
 void RailChannel::report(std::error_code code) {
@@ -153,7 +138,6 @@ void RailChannel::lend(const FrameHeader& header, const Record& record, Bytes da
 
 void RailChannel::send(std::unique_ptr<Rail::Parcel> parcel, std::size_t head_size, Bytes body) {
   if (closing_ || failure()) return;
-  sent_lately_ = true;
   parcel->channel = this;
   parcel->on_done = [](ucp::Completion& completion, ucp::Status status) {
     std::unique_ptr<Rail::Parcel> sent(static_cast<Rail::Parcel*>(&completion));

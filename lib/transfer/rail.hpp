@@ -20,14 +20,16 @@ inline constexpr unsigned descriptors_per_rail = 16;
 
 /// One UCP context and worker, on one device and one transport family. It is built without the
 /// node's lock, and used and destroyed under it once attached.
-class Rail final : public Actor, private Source {
+class Rail final : private Source {
  public:
   using Receiver = std::function<void(Rail&, const Frame&)>;
 
   /// `gid` is Farpoint's choice, and `pinned` the user's index.
   Rail(RailPlan plan, std::uint32_t id, std::uint32_t generation, std::optional<Gid> gid,
        std::optional<int> pinned);
-  ~Rail() override;
+  Rail(const Rail&) = delete;
+  Rail& operator=(const Rail&) = delete;
+  ~Rail();
 
   void attach(Reactor& reactor, Receiver receiver);
 
@@ -59,8 +61,6 @@ class Rail final : public Actor, private Source {
   std::unique_ptr<Parcel> take_parcel(std::size_t capacity);
   void give_back(std::unique_ptr<Parcel> parcel);
 
-  void keep_alive();
-  void tick(Deadline now) override;
   bool poll() override;
   bool arm() override;
   void readable() override { next_idle_poll_ = {}; }
@@ -113,7 +113,6 @@ class RailChannel final : public Channel {
   Closer closer_;
   std::size_t unfinished_ = 0;
   bool closing_ = false;
-  bool sent_lately_ = true;
 };
 
 }  // namespace farpoint::detail

@@ -208,9 +208,6 @@ ucp::ContextOptions context_options(const RailPlan& plan, std::optional<int> gid
     // A dead wire shows in about a second, not a minute. Soft-RoCE takes 7 retries to mean forever.
     options.defaults.insert({{"RC_TIMEOUT", "100ms"}, {"RC_RETRY_COUNT", "6"}});
   }
-  // UCX's keep-alive would make the tcp of the wire-up a lane, and 1.13 aborts when an endpoint
-  // ends while that lane still connects. The rail keeps these alive by itself.
-  if (plan.transport == "rc") options.defaults["KEEPALIVE_INTERVAL"] = "inf";
   // UCX 1.13 drops what Soft-RoCE delivers otherwise.
   if (plan.transport == "ud" && plan.device.starts_with("rxe"))
     options.defaults["UD_VERBS_ETH_DGID_CHECK"] = "n";

@@ -82,8 +82,8 @@ WAY_TEST("an owner hears of a killed importer long before its lease ends", "[fau
   CHECK(result(owner.next_peer_event()).kind == PeerEvent::Kind::lost);
 }
 
-WAY_TEST("connecting to a killed peer waits for its successor", "[faults]", .feature = "failure",
-         .except = no_sign_of_death, .paths = "first") {
+WAY_TEST("connecting to a killed peer waits for its successor", "[faults][verbs]",
+         .feature = "failure", .except = no_sign_of_death, .paths = "first") {
   Pair pair(way);
   pair.owner.kill();
   REQUIRE(eventually([&] { return pair.ep.status() != ok; }));
