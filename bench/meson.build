@@ -12,3 +12,5 @@ race_dep = declare_dependency(
 
 bench_exe = executable('bench', 'bench.cpp', dependencies: race_dep)
 demo_exe = executable('demo', 'demo.cpp', dependencies: [race_dep, dependency('dl')])
+
+global_bench = executable('global', 'global.cpp', dependencies: farpoint_dep)

@@ -11,3 +11,5 @@ node_examples = []
 foreach name : ['owner', 'writer', 'two_floors']
   node_examples += executable(name, name + '.cpp', dependencies: farpoint_dep)
 endforeach
+# test/global runs this.
+hash_table_example = executable('hash_table', 'hash_table.cpp', dependencies: farpoint_dep)

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+
+namespace farpoint::global {
+
+/// Members are numbered from 1. Zero is nobody.
+using Member = unsigned;
+
+/// A member and an offset in its heap, in 64 bits. It means the same to every member, so it may be
+/// stored in global memory. All bits zero is null.
+class Address {
+ public:
+  constexpr Address() = default;
+  constexpr Address(Member member, std::uint64_t offset)
+      : bits_(std::uint64_t{member} << offset_bits | (offset & offset_mask)) {}
+
+  constexpr Member member() const { return static_cast<Member>(bits_ >> offset_bits); }
+  constexpr std::uint64_t offset() const { return bits_ & offset_mask; }
+  constexpr explicit operator bool() const { return bits_ != 0; }
+  friend constexpr auto operator<=>(const Address&, const Address&) = default;
+
+ private:
+  static constexpr unsigned offset_bits = 48;
+  static constexpr std::uint64_t offset_mask = (std::uint64_t{1} << offset_bits) - 1;
+
+  std::uint64_t bits_ = 0;
+};
+
+/// The address of a `T`. Arithmetic never changes the member.
+template <class T>
+class Ptr : public Address {
+ public:
+  constexpr Ptr() = default;
+  constexpr Ptr(std::nullptr_t) {}
+  constexpr explicit Ptr(Address address) : Address(address) {}
+
+  /// The `U` that lies `bytes` further on: `entry.as<int>(offsetof(Entry, count))`.
+  template <class U>
+  constexpr Ptr<U> as(std::uint64_t bytes = 0) const {
+    return Ptr<U>(Address(member(), offset() + bytes));
+  }
+
+  constexpr Ptr operator+(std::ptrdiff_t count) const {
+    return as<T>(static_cast<std::uint64_t>(count) * sizeof(T));
+  }
+  constexpr Ptr operator-(std::ptrdiff_t count) const { return *this + -count; }
+  constexpr Ptr& operator+=(std::ptrdiff_t count) { return *this = *this + count; }
+  constexpr Ptr& operator-=(std::ptrdiff_t count) { return *this = *this - count; }
+  constexpr Ptr& operator++() { return *this += 1; }
+  constexpr Ptr& operator--() { return *this -= 1; }
+  /// For two pointers at one member.
+  constexpr std::ptrdiff_t operator-(Ptr other) const {
+    return static_cast<std::ptrdiff_t>(offset() - other.offset()) /
+           static_cast<std::ptrdiff_t>(sizeof(T));
+  }
+  constexpr bool operator==(std::nullptr_t) const { return !*this; }
+  friend constexpr bool operator==(const Ptr&, const Ptr&) = default;
+};
+
+}  // namespace farpoint::global

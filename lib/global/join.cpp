@@ -1,0 +1,213 @@
+// Joining. A barrier in the store picks the members, and only those that passed it publish a
+// segment. So whoever has one is a member, and all of them sort the same names.
+
+#include <algorithm>
+#include <list>
+#include <thread>
+
+#include "base/format.hpp"
+#include "base/system.hpp"
+#include "base/text.hpp"
+#include "global/space.hpp"
+
+namespace farpoint::global {
+namespace detail {
+namespace {
+
+using farpoint::detail::State;
+
+constexpr Duration cancel_check = std::chrono::milliseconds(50);
+constexpr Duration join_glance = std::chrono::milliseconds(5);
+
+void check_options(const SpaceOptions& options) {
+  check_name("space", options.name);
+  if (options.members == 0 || options.bytes == 0)
+    throw Error(errc::invalid_argument, "`members` and `bytes` must both be set");
+  if (options.members > limits::members) {
+    throw make_error(errc::too_large, "{} members are past the limit of {}", options.members,
+                     limits::members);
+  }
+  if (options.bytes > limits::bytes) {
+    throw make_error(errc::too_large, "a heap of {} bytes is past the limit of {}", options.bytes,
+                     format_size(limits::bytes));
+  }
+}
+
+/// The steps, on a thread of their own.
+class Admission {
+ public:
+  Admission(Node node, const SpaceOptions& options)
+      : node_(std::move(node)), name_(options.name), options_(options) {
+    options_.name = name_;
+  }
+
+  const Node& node() const { return node_; }
+  void cancel() { cancelled_ = true; }
+
+  std::shared_ptr<SpaceCore> run() try {
+    check_options(options_);
+    const Layout layout{(options_.bytes + 4095) / 4096 * 4096};
+    const std::string key = fmt::format("global{}:{}", Layout::version, name_);
+    const OperationOptions patience{.timeout = options_.timeout};
+
+    Segment segment = node_.allocate(key, layout.size(), {.hidden = true});
+    await(node_.barrier(key, options_.members, patience));
+    await(segment.publish(patience));
+    std::vector<Seat> seats = find_seats(key, patience);
+
+    // Nobody goes on, and perhaps leaves, before all have opened the same segments.
+    std::string roster;
+    for (const Seat& seat : seats) roster += quote(seat.name);
+    await(node_.barrier(fmt::format("{}:{:x}", key, digest(roster)), options_.members, patience));
+    for (const Seat& seat : seats) {
+      if (seat.name != node_.self().name && seat.segment.size() != layout.size()) {
+        throw make_error(errc::invalid_argument,
+                         "{} did not give {} as `bytes`, and all must agree", quote(seat.name),
+                         options_.bytes);
+      }
+    }
+    return std::make_shared<SpaceCore>(node_, name_, layout, std::move(segment), std::move(seats));
+  } catch (const Error& error) {
+    throw make_error(error.code(), "cannot join space {}: {}",
+                     quote(std::string_view(name_).substr(0, limits::name_size)), error.what());
+  }
+
+ private:
+  /// A node of the job that may be a member. Giving it up ends the search for it.
+  struct Candidate {
+    ~Candidate() {
+      if (connecting.valid()) connecting.cancel();
+      if (opening.valid()) opening.cancel();
+    }
+    Request<Endpoint> connecting{};
+    Request<RemoteSegment> opening{};
+  };
+
+  void await(Request<> request) const {
+    while (!request.wait_for(cancel_check)) {
+      if (cancelled_) request.cancel();
+    }
+    request.wait();
+  }
+
+  std::vector<Seat> find_seats(const std::string& key, const OperationOptions& patience) const {
+    std::vector<Seat> seats{{.name = node_.self().name}};
+    std::list<Candidate> candidates;
+    if (options_.members > 1) {
+      for (const Peer& peer : node_.peers())
+        candidates.emplace_back().connecting = node_.connect(peer.name, patience);
+    }
+    Error last(errc::peer_lost, "a member has left");
+    const auto settled = [&](Candidate& each) {
+      try {
+        if (!each.connecting.done()) return false;
+        const Endpoint ep = each.connecting.wait();
+        if (!each.opening.valid()) each.opening = ep.open(key, patience);
+        if (!each.opening.done()) return false;
+        seats.push_back({ep.peer().name, ep, each.opening.wait()});
+      } catch (const Error& error) {
+        last = error;
+      }
+      return true;
+    };
+    while (seats.size() < options_.members) {
+      if (cancelled_) throw Error(errc::cancelled, "it was cancelled");
+      if (seats.size() + candidates.size() < options_.members) throw Error(last);
+      if (candidates.remove_if(settled) == 0) std::this_thread::sleep_for(join_glance);
+    }
+    if (seats.size() > options_.members)
+      throw Error(errc::name_taken, "other nodes of the job have a space of that name");
+    std::ranges::sort(seats, {}, &Seat::name);
+    return seats;
+  }
+
+  const Node node_;
+  const std::string name_;
+  SpaceOptions options_;
+  std::atomic<bool> cancelled_ = false;
+};
+
+/// Makes an Admission a Request.
+class Joining final : public farpoint::detail::Driver,
+                      public std::enable_shared_from_this<Joining> {
+ public:
+  using Result = farpoint::detail::Result<Space>;
+
+  Joining(const Node& node, const SpaceOptions& options, std::shared_ptr<Result> result,
+          Space (*wrap)(std::shared_ptr<SpaceCore>))
+      : admission_(node, options), result_(std::move(result)) {
+    thread_ = start_thread("fp-join", [this, wrap] {
+      try {
+        result_->value = wrap(admission_.run());
+      } catch (const Error& error) {
+        result_->error = error;
+      } catch (const std::exception& error) {
+        result_->error = make_error(errc::io_error, "cannot join a space: {}", error.what());
+      }
+      finish();
+    });
+  }
+
+  ~Joining() {
+    admission_.cancel();
+    if (thread_.get_id() == std::this_thread::get_id()) {
+      thread_.detach();
+    } else {
+      thread_.join();
+    }
+  }
+
+  bool wait(State& state, Deadline deadline) override {
+    std::unique_lock lock(mutex_);
+    return finished_.wait_until(lock, deadline, [&] { return state.done(); });
+  }
+  void poll() override {}
+  void cancel(State& /*state*/) override { admission_.cancel(); }
+  void abandon(State& /*state*/) override {}
+
+  void attach(State* /*state*/, std::function<void()> continuation) override {
+    const std::lock_guard lock(mutex_);
+    if (result_->done()) {
+      hand_over(std::move(continuation));
+    } else {
+      continuations_.push_back(std::move(continuation));
+      self_ = shared_from_this();
+    }
+  }
+
+ private:
+  void finish() {
+    std::shared_ptr<Joining> self;  // May be the last owner, so it outlives the lock.
+    const std::lock_guard lock(mutex_);
+    self = std::move(self_);
+    result_->phase = State::finished;
+    finished_.notify_all();
+    for (auto& continuation : std::exchange(continuations_, {})) hand_over(std::move(continuation));
+  }
+
+  /// A node runs continuations of its own requests only, so this rides on one that ends at once.
+  void hand_over(std::function<void()> continuation) {
+    Request<> carrier = admission_.node().barrier("", 0);
+    carrier.then([continuation = std::move(continuation),
+                  self = shared_from_this()](Request<> /*refused*/) { continuation(); });
+  }
+
+  Admission admission_;
+  const std::shared_ptr<Result> result_;
+  std::mutex mutex_;
+  std::condition_variable finished_;
+  std::vector<std::function<void()>> continuations_;
+  std::shared_ptr<Joining> self_;  // While a continuation waits.
+  std::thread thread_;
+};
+
+}  // namespace
+}  // namespace detail
+
+Request<Space> Space::join(const Node& node, const SpaceOptions& options) {
+  const auto result = std::make_shared<detail::Joining::Result>();
+  const auto wrap = [](std::shared_ptr<detail::SpaceCore> core) { return Space(std::move(core)); };
+  return {std::make_shared<detail::Joining>(node, options, result, wrap), result};
+}
+
+}  // namespace farpoint::global

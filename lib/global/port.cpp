@@ -1,0 +1,169 @@
+#include "global/port.hpp"
+
+#include <algorithm>
+
+#include "base/format.hpp"
+
+namespace farpoint::global::detail {
+namespace {
+
+constexpr std::size_t max_buffered_writes = 256;
+constexpr std::uint64_t max_buffered_bytes = std::uint64_t{32} << 20U;
+
+template <Word T>
+T apply_here(std::atomic_ref<T> word, AtomicOp op, T value, T expected) {
+  switch (op) {
+    case AtomicOp::add:
+      return word.fetch_add(value);
+    case AtomicOp::bit_and:
+      return word.fetch_and(value);
+    case AtomicOp::bit_or:
+      return word.fetch_or(value);
+    case AtomicOp::bit_xor:
+      return word.fetch_xor(value);
+    case AtomicOp::swap:
+      return word.exchange(value);
+    case AtomicOp::compare_swap:
+      break;
+  }
+  word.compare_exchange_strong(expected, value);
+  return expected;
+}
+
+}  // namespace
+
+Port::Port(const SpaceCore& space, Member member, std::uint64_t& looks)
+    : space_(space), member_(member), looks_(looks) {
+  if (member == space.self) {
+    local_ = space.memory();
+    return;
+  }
+  ep_ = space.connect(member);
+  segment_ = space.seat(member).segment;
+  mapped_ = segment_.path() == Path::mapped;
+}
+
+void Port::read_words(std::uint64_t offset, std::span<std::uint64_t> into) {
+  if (local_ == nullptr) return read(offset, std::as_writable_bytes(into));
+  for (std::size_t i = 0; i < into.size(); ++i)
+    into[i] = word<std::uint64_t>(local_ + offset + 8 * i).load();
+}
+
+void Port::zero(std::uint64_t offset, std::uint64_t size) {
+  if (local_ != nullptr) {
+    std::memset(local_ + offset, 0, size);
+    return;
+  }
+  const std::vector<std::byte> zeros(std::min<std::uint64_t>(size, std::uint64_t{1} << 20U));
+  Batch batch;
+  for (std::uint64_t done = 0; done < size; done += zeros.size()) {
+    batch.add(std::span(zeros).first(std::min<std::uint64_t>(zeros.size(), size - done)),
+              segment_.at(offset + done));
+  }
+  if (latest_write_to(offset, size) != nullptr) ep_.fence();
+  take(ep_.put(batch));
+  take(ep_.flush());
+}
+
+template <Word T>
+Request<T> Port::post(AtomicOp op, std::uint64_t offset, T value, T expected) {
+  ++looks_;
+  // The owner's CPU is the agent of every atomic on the segment, so its own threads may join in.
+  if (local_ != nullptr)
+    return {nullptr, std::in_place, apply_here(word<T>(local_ + offset), op, value, expected)};
+  if (latest_write_to(offset, sizeof(T)) != nullptr) ep_.fence();
+  const RemoteAddress at = segment_.at(offset);
+  switch (op) {
+    case AtomicOp::add:
+      return ep_.fetch_add(at, value);
+    case AtomicOp::bit_and:
+      return ep_.fetch_and(at, value);
+    case AtomicOp::bit_or:
+      return ep_.fetch_or(at, value);
+    case AtomicOp::bit_xor:
+      return ep_.fetch_xor(at, value);
+    case AtomicOp::swap:
+      return ep_.swap(at, value);
+    case AtomicOp::compare_swap:
+      break;
+  }
+  return ep_.compare_swap(at, expected, value);
+}
+
+template Request<std::uint32_t> Port::post(AtomicOp, std::uint64_t, std::uint32_t, std::uint32_t);
+template Request<std::uint64_t> Port::post(AtomicOp, std::uint64_t, std::uint64_t, std::uint64_t);
+
+Port::Write* Port::latest_write_to(std::uint64_t offset, std::uint64_t size) {
+  if (offset >= high_ || offset + size <= low_) return nullptr;
+  const auto found = std::find_if(writes_.rbegin(), writes_.rend(), [&](const Write& each) {
+    return offset < each.offset + each.size && each.offset < offset + size;
+  });
+  return found == writes_.rend() ? nullptr : &*found;
+}
+
+/// Answers a read from the buffer, or else puts it behind the writes that it must see.
+bool Port::forward(std::uint64_t offset, std::span<std::byte> into) {
+  Write* const write = latest_write_to(offset, into.size());
+  if (write == nullptr) return false;
+  // A write may have arrived, and been overwritten, before its put is seen to end. The copy is
+  // still a right answer as long as the handle has read nothing that could have told it so.
+  if (write->looks == looks_ && write->offset <= offset &&
+      offset + into.size() <= write->offset + write->size && !write->put.done()) {
+    std::memcpy(into.data(), write->data() + (offset - write->offset), into.size());
+    return true;
+  }
+  ep_.fence();
+  return false;
+}
+
+void Port::buffer(std::uint64_t offset, std::span<const std::byte> from) {
+  while (writes_.size() >= max_buffered_writes || buffered_ >= max_buffered_bytes) retire_oldest();
+  if (latest_write_to(offset, from.size()) != nullptr) ep_.fence();
+  Write write;
+  write.offset = offset;
+  write.size = from.size();
+  write.looks = looks_;
+  if (from.size() > write.small.size())
+    write.large = std::make_unique_for_overwrite<std::byte[]>(from.size());
+  std::memcpy(write.data(), from.data(), from.size());
+  // A put copies as much as `small` holds at the call, so the Write may move.
+  write.put = ep_.put({write.data(), from.size()}, segment_.at(offset));
+  writes_.push_back(std::move(write));
+  buffered_ += from.size();
+  low_ = std::min(low_, offset);
+  high_ = std::max(high_, offset + from.size());
+  unflushed_ = true;
+}
+
+void Port::retire_oldest() {
+  // A put that is not mapped ends when it has arrived. Its failure is left for the flush.
+  writes_.front().put.wait_for(Duration::max());
+  buffered_ -= writes_.front().size;
+  writes_.pop_front();
+}
+
+void Port::start_flush() {
+  if (std::exchange(unflushed_, false)) flush_ = ep_.flush();
+}
+
+std::optional<Error> Port::finish_flush() {
+  if (!flush_.valid()) return std::nullopt;
+  std::optional<Error> failure;
+  try {
+    take(std::exchange(flush_, {}));
+  } catch (const Error& error) {
+    failure = error;
+  }
+  while (!writes_.empty()) retire_oldest();
+  low_ = UINT64_MAX;
+  high_ = 0;
+  return failure;
+}
+
+Error Port::explain(const Error& error) const {
+  if (error.code() == errc::withdrawn)
+    return make_error(errc::peer_lost, "{} has left", space_.describe(member_));
+  return make_error(error.code(), "cannot reach {}: {}", space_.describe(member_), error.what());
+}
+
+}  // namespace farpoint::global::detail

@@ -1,0 +1,140 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <deque>
+
+#include "global/space.hpp"
+
+namespace farpoint::global::detail {
+
+/// One handle's access to one member's segment. It keeps the handle's operations on the same bytes
+/// in order. Offsets are not checked here. A cache of remote data would sit behind these calls.
+class Port {
+ public:
+  /// `looks` counts the handle's reads of memory, at any member.
+  Port(const SpaceCore& space, Member member, std::uint64_t& looks);
+  Port(const Port&) = delete;
+  Port& operator=(const Port&) = delete;
+
+  Member member() const { return member_; }
+
+  void read(std::uint64_t offset, std::span<std::byte> into) {
+    if (local_ != nullptr) {
+      ++looks_;
+      read_local(local_ + offset, into);
+    } else if (writes_.empty() || !forward(offset, into)) {
+      ++looks_;
+      take(ep_.get(into, segment_.at(offset)));
+    }
+  }
+
+  void write(std::uint64_t offset, std::span<const std::byte> from) {
+    if (local_ != nullptr) {
+      write_local(local_ + offset, from);
+    } else if (mapped_) {
+      take(ep_.put(from, segment_.at(offset)));  // A plain copy, as a buffer would be.
+    } else {
+      buffer(offset, from);
+    }
+  }
+
+  /// Reads words that atomics change meanwhile.
+  void read_words(std::uint64_t offset, std::span<std::uint64_t> into);
+  /// Visible to all when it returns.
+  void zero(std::uint64_t offset, std::uint64_t size);
+
+  template <Word T>
+  Request<T> post(AtomicOp op, std::uint64_t offset, T value, T expected = 0);
+  template <Word T>
+  T apply(AtomicOp op, std::uint64_t offset, T value, T expected = 0) {
+    return take(post(op, offset, value, expected));
+  }
+
+  /// Waits for one of this port's requests.
+  template <class T>
+  T take(Request<T>&& request) const {
+    try {
+      return request.wait();
+    } catch (const Error& error) {
+      throw explain(error);
+    }
+  }
+
+  /// A fence starts at every port before it waits for any.
+  void start_flush();
+  std::optional<Error> finish_flush();
+
+  /// The line at which the allocator looks first.
+  std::uint64_t cursor = 0;
+
+ private:
+  /// A write that may not have arrived, with the copy that its put borrows.
+  struct Write {
+    std::uint64_t offset = 0;
+    std::uint64_t size = 0;
+    std::uint64_t looks = 0;
+    Request<> put;
+    std::array<std::byte, 32> small;
+    std::unique_ptr<std::byte[]> large;
+
+    std::byte* data() { return large ? large.get() : small.data(); }
+  };
+
+  template <class T>
+  static bool is_word(const std::byte* at, std::size_t size) {
+    return size == sizeof(T) && reinterpret_cast<std::uintptr_t>(at) % sizeof(T) == 0;
+  }
+  template <class T>
+  static std::atomic_ref<T> word(std::byte* at) {
+    return std::atomic_ref(*reinterpret_cast<T*>(at));
+  }
+  template <class T>
+  static void load(std::byte* at, std::byte* into) {
+    const T value = word<T>(at).load(std::memory_order_acquire);
+    std::memcpy(into, &value, sizeof value);
+  }
+  template <class T>
+  static void store(std::byte* at, const std::byte* from) {
+    T value;
+    std::memcpy(&value, from, sizeof value);
+    word<T>(at).store(value, std::memory_order_release);
+  }
+  // memcpy may tear a word.
+  static void read_local(std::byte* at, std::span<std::byte> into) {
+    if (is_word<std::uint64_t>(at, into.size())) return load<std::uint64_t>(at, into.data());
+    if (is_word<std::uint32_t>(at, into.size())) return load<std::uint32_t>(at, into.data());
+    std::memcpy(into.data(), at, into.size());
+    std::atomic_thread_fence(std::memory_order_acquire);
+  }
+  static void write_local(std::byte* at, std::span<const std::byte> from) {
+    if (is_word<std::uint64_t>(at, from.size())) return store<std::uint64_t>(at, from.data());
+    if (is_word<std::uint32_t>(at, from.size())) return store<std::uint32_t>(at, from.data());
+    std::memcpy(at, from.data(), from.size());
+  }
+
+  Write* latest_write_to(std::uint64_t offset, std::uint64_t size);
+  bool forward(std::uint64_t offset, std::span<std::byte> into);
+  void buffer(std::uint64_t offset, std::span<const std::byte> from);
+  void retire_oldest();
+  Error explain(const Error& error) const;
+
+  const SpaceCore& space_;
+  const Member member_;
+  std::uint64_t& looks_;
+  std::byte* local_ = nullptr;
+  Endpoint ep_;
+  RemoteSegment segment_;
+  bool mapped_ = false;
+
+  std::deque<Write> writes_;
+  std::uint64_t buffered_ = 0;
+  // All of `writes_` lie between these, which spares a sequential writer the search.
+  std::uint64_t low_ = UINT64_MAX;
+  std::uint64_t high_ = 0;
+  bool unflushed_ = false;
+  Request<> flush_;
+};
+
+}  // namespace farpoint::global::detail

@@ -1,0 +1,59 @@
+// Three members of one space: member 1 in this process, and members 2 and 3 in their own.
+#pragma once
+
+#include "farpoint/global.hpp"
+#include "node/fixture.hpp"
+
+namespace farpoint::test {
+
+namespace gl = farpoint::global;
+using Cell = gl::Ptr<std::uint64_t>;
+
+inline constexpr std::uint64_t heap_size = 256 * KiB;
+
+/// What each member keeps in its Stage.
+struct Seated {
+  gl::Space space;
+  gl::Handle h;
+  gl::Lock held{};
+};
+
+Seated& seated(Stage& stage);
+
+struct Trio : Job {
+  /// Throws unless the others' heaps are reached on the way's transport and path.
+  explicit Trio(const Way& chosen);
+
+  /// Zeroed, in a line of its own.
+  Cell cell(gl::Member home) { return h.allocate<std::uint64_t>(1, {.home = home}); }
+  /// `full`, or fewer where each takes a message, and fewer again in the guest.
+  std::uint64_t rounds(std::uint64_t full) const;
+  bool emulated() const { return way.family == "rc" || way.family == "ud"; }
+
+  Actor two;
+  Actor three;
+  Node node;
+  Actor one;
+  gl::Space space;
+  gl::Handle h;
+};
+
+/// The only member of a space.
+struct Solo : Job {
+  Node node{options("solo")};
+  gl::Space space =
+      result(gl::Space::join(node, {.name = "heap", .members = 1, .bytes = heap_size}));
+  gl::Handle h = space.handle();
+};
+
+/// Returns once `cell` holds at least `value`.
+void await_value(gl::Handle& h, Cell cell, std::uint64_t value);
+
+// The parts of the test that runs on every path. They share a Trio, which is slow to start.
+void check_own_writes(Trio& trio);
+void check_fences(Trio& trio);
+void check_litmus(Trio& trio);
+void check_counter(Trio& trio);
+void check_allocator(Trio& trio);
+
+}  // namespace farpoint::test
