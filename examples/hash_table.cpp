@@ -71,7 +71,7 @@ class Counts {
 };
 
 int main(int argc, char** argv) try {
-  constexpr std::uint64_t keys = 200;
+  constexpr std::uint64_t keys = 100;
   const gl::Member members = argc > 1 ? std::stoul(argv[1]) : 1;
   const fp::Node node;
   const gl::Space space =

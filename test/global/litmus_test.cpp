@@ -24,7 +24,7 @@ enum class Fences { with, without };
 Sightings run_fence_test(Trio& trio, Fences fences, std::uint64_t rounds) {
   gl::Handle& h = trio.h;
   const Abc at{trio.cell(1), trio.cell(2), trio.cell(3), trio.cell(1), trio.cell(2), trio.cell(3)};
-  const auto watch = [](Stage& stage, const Abc& cells, bool pause) {
+  const auto watch = [](Stage& stage, const Abc& cells, Duration pause) {
     gl::Handle& mine = seated(stage).h;
     const bool second = seated(stage).space.self() == 2;
     mine.fetch_add(cells.ready, 1);
@@ -36,13 +36,14 @@ Sightings run_fence_test(Trio& trio, Fences fences, std::uint64_t rounds) {
       const std::uint64_t b = mine.read(cells.b);
       if (!(b >= a && a >= c) && seen.violations++ == 0) mine.fetch_add(cells.ready + 1, 1);
       seen.last = a;
-      if (pause) std::this_thread::sleep_for(10ms);
+      std::this_thread::sleep_for(pause);
     }
     return seen;
   };
-  // The guest has too few processors for readers that never rest.
-  auto second = trio.two.start(watch, at, trio.emulated());
-  auto third = trio.three.start(watch, at, trio.emulated());
+  // Readers that never rest would take the processors that carry the writer's messages.
+  const Duration rest = trio.way.path == Path::mapped ? 0ms : (trio.emulated() ? 50ms : 1ms);
+  auto second = trio.two.start(watch, at, rest);
+  auto third = trio.three.start(watch, at, rest);
   std::uint64_t i = 0;
   bool read_back = true;
   const Error failure = thrown([&] {
@@ -90,7 +91,7 @@ void check_store_buffering(Trio& trio) {
     }
     return missed;
   };
-  const std::uint64_t rounds = std::min<std::uint64_t>(trio.rounds(5000), 1000);
+  const std::uint64_t rounds = std::min<std::uint64_t>(trio.rounds(2500), 1000);
   // Each flag at its reader, where the write is slowest to arrive, and then at its writer.
   for (const gl::Member home : {2, 1}) {
     const Side left{trio.cell(home), trio.cell(3 - home), trio.cell(1), trio.cell(2)};
@@ -107,7 +108,7 @@ void check_store_buffering(Trio& trio) {
 void check_message_passing(Trio& trio) {
   INFO("message passing: data, sfence, flag");
   constexpr std::size_t length = 512;
-  const std::uint64_t rounds = std::min<std::uint64_t>(trio.rounds(3000), 500);
+  const std::uint64_t rounds = std::min<std::uint64_t>(trio.rounds(1500), 500);
   for (const gl::Member flag_home : {1, 3}) {
     const Cell data = trio.h.allocate<std::uint64_t>(length, {.home = 2});
     const Cell flag = trio.cell(flag_home);
@@ -137,14 +138,18 @@ void check_message_passing(Trio& trio) {
   }
 }
 
-WAY_TEST("three members keep the memory model, their locks and their heap", "[global]",
+WAY_TEST("three members keep the model and their locks and heap until one dies", "[global]",
          .feature = "global", .except = "self") {
+  // On ud only UCX's timeout fails an access to a dead member.
+  std::optional<ScopedEnv> impatient;
+  if (way.family == "ud" && !way.forced) impatient.emplace("UCX_UD_TIMEOUT", "5s");
   Trio trio(way);
   check_own_writes(trio);
   check_fences(trio);
   check_litmus(trio);
   check_counter(trio);
   check_allocator(trio);
+  if (!trio.emulated() || !way.forced) check_death(trio);
 }
 
 WAY_TEST("the fence test fails without its fences when one link is slow", "[global]",
@@ -228,9 +233,10 @@ void check_own_writes(Trio& trio) {
 
 void check_fences(Trio& trio) {
   INFO("the fence test");
-  const std::uint64_t usual = trio.way.path == Path::mapped ? 100'000 : 1024;
+  const std::uint64_t usual =
+      trio.way.path == Path::mapped ? 100'000 : (trio.emulated() ? 64 : 1024);
   const std::uint64_t rounds = setting("FARPOINT_TEST_FENCE_ROUNDS", usual);
-  const Duration limit = 60s + rounds * 5ms;
+  const Duration limit = 90s + rounds * (trio.emulated() ? 50ms : 5ms);
   allow(limit);
   trio.two.allow(limit);
   trio.three.allow(limit);

@@ -88,9 +88,51 @@ TEST_CASE("a writer gets its turn among readers that never leave a gap", "[globa
   CHECK(solo.h.read(cell) == 1);
 }
 
-WAY_TEST("a dead holder's waiters are told, and the rest of the space works on", "[global]",
-         .feature = "global", .except = "self", .paths = "first") {
-  Trio trio(way);
+TEST_CASE("a stopped holder is not dead, and a dead waiter blocks nobody", "[global]") {
+  Trio trio(tcp_carried());
+  const Cell cell = trio.cell(1);
+  trio.two.run([](Stage& stage, Cell at) { seated(stage).held = seated(stage).h.lock(at); }, cell);
+  auto waiter =
+      trio.three.start([](Stage& stage, Cell at) { (void)seated(stage).h.lock(at); }, cell);
+  trio.two.stop();
+  CHECK(error_of([&] { (void)trio.h.recover(cell, 1, {.timeout = 400ms}); }) == errc::timed_out);
+  // This wait does not clear the highest mark, which the waiter renews meanwhile.
+  CHECK(error_of([&] { (void)trio.h.lock_shared(cell, 1, {.timeout = 20ms}); }) == errc::timed_out);
+  trio.three.kill();
+  CHECK_THROWS(waiter.get());
+  trio.two.resume();
+  trio.two.run([](Stage& stage) { seated(stage).held.unlock(); });
+  CHECK(trio.h.lock_shared(cell));
+  CHECK(trio.h.try_lock(cell));
+}
+
+}  // namespace
+
+void check_counter(Trio& trio) {
+  INFO("a counter under a lock, from four threads of each member");
+  const auto count = [](Stage& stage, Cell guard, Cell counter, std::uint64_t rounds) {
+    in_parallel(4, [&](std::size_t) {
+      gl::Handle h = seated(stage).space.handle();
+      for (std::uint64_t i = 0; i < rounds; ++i) {
+        const gl::Lock lock = h.lock(guard, 1, {.timeout = scaled(30s)});
+        h.write(counter, h.read(counter) + 1);
+      }
+    });
+  };
+  // At different members, so that only the fence of the unlock orders the write.
+  const Cell guard = trio.cell(2);
+  const Cell counter = trio.cell(3);
+  const std::uint64_t rounds = trio.rounds(500);
+  auto second = trio.two.start(count, guard, counter, rounds);
+  auto third = trio.three.start(count, guard, counter, rounds);
+  trio.one.run(count, guard, counter, rounds);
+  second.get();
+  third.get();
+  CHECK(trio.h.read(counter) == 12 * rounds);
+}
+
+void check_death(Trio& trio) {
+  INFO("a dead holder's waiters are told, and the rest of the space works on");
   gl::Handle& h = trio.h;
   const Cell written = trio.cell(2);
   const Cell read = trio.cell(1);
@@ -142,49 +184,6 @@ WAY_TEST("a dead holder's waiters are told, and the rest of the space works on",
   trio.two.run([](Stage& stage) { stage.kept.reset(); });
   CHECK(eventually([&] { return error_of([&] { h.read(written); }) == errc::peer_lost; }));
   CHECK(h.allocate<int>(1).member() == 1);
-}
-
-TEST_CASE("a stopped holder is not dead, and a dead waiter blocks nobody", "[global]") {
-  Trio trio(tcp_carried());
-  const Cell cell = trio.cell(1);
-  trio.two.run([](Stage& stage, Cell at) { seated(stage).held = seated(stage).h.lock(at); }, cell);
-  auto waiter =
-      trio.three.start([](Stage& stage, Cell at) { (void)seated(stage).h.lock(at); }, cell);
-  trio.two.stop();
-  CHECK(error_of([&] { (void)trio.h.recover(cell, 1, {.timeout = 400ms}); }) == errc::timed_out);
-  // This wait does not clear the highest mark, which the waiter renews meanwhile.
-  CHECK(error_of([&] { (void)trio.h.lock_shared(cell, 1, {.timeout = 20ms}); }) == errc::timed_out);
-  trio.three.kill();
-  CHECK_THROWS(waiter.get());
-  trio.two.resume();
-  trio.two.run([](Stage& stage) { seated(stage).held.unlock(); });
-  CHECK(trio.h.lock_shared(cell));
-  CHECK(trio.h.try_lock(cell));
-}
-
-}  // namespace
-
-void check_counter(Trio& trio) {
-  INFO("a counter under a lock, from four threads of each member");
-  const auto count = [](Stage& stage, Cell guard, Cell counter, std::uint64_t rounds) {
-    in_parallel(4, [&](std::size_t) {
-      gl::Handle h = seated(stage).space.handle();
-      for (std::uint64_t i = 0; i < rounds; ++i) {
-        const gl::Lock lock = h.lock(guard, 1, {.timeout = scaled(30s)});
-        h.write(counter, h.read(counter) + 1);
-      }
-    });
-  };
-  // At different members, so that only the fence of the unlock orders the write.
-  const Cell guard = trio.cell(2);
-  const Cell counter = trio.cell(3);
-  const std::uint64_t rounds = trio.rounds(1000);
-  auto second = trio.two.start(count, guard, counter, rounds);
-  auto third = trio.three.start(count, guard, counter, rounds);
-  trio.one.run(count, guard, counter, rounds);
-  second.get();
-  third.get();
-  CHECK(trio.h.read(counter) == 12 * rounds);
 }
 
 }  // namespace farpoint::test

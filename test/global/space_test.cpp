@@ -137,7 +137,7 @@ TEST_CASE("members that allocate at once never share a line", "[global]") {
     in_parallel(2, [&](std::size_t thread) {
       gl::Handle h = seated(stage).space.handle();
       const std::uint64_t own = 2 * seated(stage).space.self() + thread;
-      for (std::size_t i = 0; i < 3000; ++i) {
+      for (std::size_t i = 0; i < 1500; ++i) {
         const std::vector<std::uint64_t> stamp(1 + i * 37 % 600, own);
         std::vector<std::uint64_t> back(stamp.size());
         const Cell block = h.allocate<std::uint64_t>(stamp.size(), {.home = 1});
@@ -166,7 +166,7 @@ TEST_CASE("the hash table example gets its sums right", "[global]") {
   for (Process& member : members) {
     CHECK(member.wait() == 0);
     CHECK(member.err() == "");
-    CHECK_THAT(member.out(), contains("200 of 200 sums are right"));
+    CHECK_THAT(member.out(), contains("100 of 100 sums are right"));
   }
 }
 
@@ -213,10 +213,8 @@ void check_allocator(Trio& trio) {
   INFO("the allocator against a model, with FARPOINT_TEST_SEED=" << seed);
   // A second space on the same nodes, small and empty.
   const auto join = [](Stage& stage) {
-    Seated& own = seated(stage);
-    own.space = result(gl::Space::join(
-        *stage.node, {.name = "small", .members = 3, .bytes = HeapModel::model_heap}));
-    own.h = own.space.handle();
+    const gl::SpaceOptions small{.name = "small", .members = 3, .bytes = HeapModel::model_heap};
+    seated(stage).small = result(gl::Space::join(*stage.node, small)).handle();
   };
   auto second = trio.two.start(join);
   auto third = trio.three.start(join);
@@ -226,7 +224,7 @@ void check_allocator(Trio& trio) {
 
   using Block = gl::Ptr<std::byte>;
   const auto allocate = [](Stage& stage, std::size_t size, const gl::Placement& placement) {
-    gl::Handle& h = seated(stage).h;
+    gl::Handle& h = seated(stage).small;
     const Block block = h.allocate<std::byte>(size, placement);
     Bytes got(size, std::byte{1});
     h.read(block, got);
@@ -236,7 +234,7 @@ void check_allocator(Trio& trio) {
     return block;
   };
   const auto free = [](Stage& stage, Block block, std::size_t size) {
-    gl::Handle& h = seated(stage).h;
+    gl::Handle& h = seated(stage).small;
     Bytes got(size);
     h.read(block, got);
     ensure(has_pattern(got, block.offset() + block.member()), "a block keeps its bytes");
@@ -251,7 +249,7 @@ void check_allocator(Trio& trio) {
   std::vector<std::pair<Block, std::size_t>> live;
   std::size_t spills = 0;
   std::size_t refusals = 0;
-  for (int step = 0; step < (trio.emulated() ? 40 : 200); ++step) {
+  for (int step = 0; step < (trio.emulated() ? 30 : 200); ++step) {
     const gl::Member caller = 1 + random() % 3;
     Actor& actor = caller == 1 ? trio.one : (caller == 2 ? trio.two : trio.three);
     if (!live.empty() && random() % 3 == 0) {

@@ -16,6 +16,8 @@ struct Seated {
   gl::Space space;
   gl::Handle h;
   gl::Lock held{};
+  /// On a second space.
+  gl::Handle small{};
 };
 
 Seated& seated(Stage& stage);
@@ -55,5 +57,7 @@ void check_fences(Trio& trio);
 void check_litmus(Trio& trio);
 void check_counter(Trio& trio);
 void check_allocator(Trio& trio);
+/// Leaves member 1 alone.
+void check_death(Trio& trio);
 
 }  // namespace farpoint::test
