@@ -139,17 +139,18 @@ void check_message_passing(Trio& trio) {
 }
 
 WAY_TEST("three members keep the model and their locks and heap until one dies", "[global]",
-         .feature = "global", .except = "self") {
+         .feature = "global", .except = "self",
+         .paths = "first,shm carried,shm direct,tcp direct") {
   // On ud only UCX's timeout fails an access to a dead member.
   std::optional<ScopedEnv> impatient;
-  if (way.family == "ud" && !way.forced) impatient.emplace("UCX_UD_TIMEOUT", "5s");
+  if (way.family == "ud") impatient.emplace("UCX_UD_TIMEOUT", "5s");
   Trio trio(way);
   check_own_writes(trio);
   check_fences(trio);
   check_litmus(trio);
   check_counter(trio);
   check_allocator(trio);
-  if (!trio.emulated() || !way.forced) check_death(trio);
+  check_death(trio);
 }
 
 WAY_TEST("the fence test fails without its fences when one link is slow", "[global]",
