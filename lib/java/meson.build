@@ -14,12 +14,12 @@ jni_dep = declare_dependency(
 
 java_natives = [
   shared_module('farpoint_loader', 'jni/loader.c', dependencies: jni_dep),
+  # Its symbols stay visible, since lib/ucp replaces one of libucp's.
   shared_library(
     'farpoint_jni', 'jni/glue.cpp', 'jni/thin.cpp', 'jni/thin_operations.cpp', 'jni/upper.cpp',
     include_directories: public_includes,
     dependencies: [jni_dep, link_deps],
     link_with: libfarpoint.get_static_lib(),
-    link_args: '-Wl,--exclude-libs,ALL',
     gnu_symbol_visibility: 'inlineshidden',
   ),
 ]

@@ -7,6 +7,11 @@
   <version>0.1.0</version>
   <packaging>pom</packaging>
 
+  <properties>
+    <!-- JUCX needs a UCX that is no older than itself. -->
+    <jucx.version>1.12.1</jucx.version>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>org.openjdk.jmh</groupId>
@@ -16,7 +21,7 @@
     <dependency>
       <groupId>org.openucx</groupId>
       <artifactId>jucx</artifactId>
-      <version>1.18.0</version>
+      <version>${jucx.version}</version>
     </dependency>
   </dependencies>
 </project>
