@@ -85,6 +85,14 @@ def guest_jobs(build: Path, tests: list[dict[str, Any]]) -> list[Job]:
     return jobs
 
 
+def java_guest_jobs(tests: list[dict[str, Any]]) -> list[Job]:
+    guest = ["test/guest/run", "--timeout", str(GUEST_SECONDS), "--"]
+    env = GUEST_QUEUES | {"FARPOINT_TEST_ROWS": "rc_v", "FARPOINT_TEST_REQUIRE": "rc_v",
+                          "FARPOINT_TEST_TIME_SCALE": "2"}
+    return [Job("java [matrix]", [*guest, *test["cmd"], "matrix"], env=env)
+            for test in tests if in_suite(test, "java")]
+
+
 def unreported(job: Job, log: list[Result], status: int) -> list[Result]:
     """The failures that an executable could not write down itself."""
     if job.test_count is None:
@@ -137,6 +145,9 @@ def main() -> int:
              and (not options.folders or test["name"] in options.folders)]
     if options.guest:
         jobs = guest_jobs(options.build, [test for test in tests if in_suite(test, "catch")])
+        # An emulated JVM is slow to start, so by default it runs with the system's UCX alone.
+        if options.build.name == "build" or "java" in (options.folders or []):
+            jobs += java_guest_jobs(tests)
     else:
         jobs = [job_for(test, options.tests) for test in tests]
     # The later folders take longest, so they start first.
@@ -148,7 +159,9 @@ def main() -> int:
                  for each in done]
     if not found:
         found.append(Result("failed", "the suite", reason="no test ran"))
-    for row in GUEST_ROWS if options.guest else []:
+    # Java's tests run on rc alone.
+    expected = ["rc_v"] if options.folders == ["java"] else GUEST_ROWS
+    for row in expected if options.guest else []:
         if not any(each.row == row and each.outcome == "passed" for each in found):
             found.append(Result("failed", "the guest", reason=f"nothing passed on {row}"))
     results.append(options.results, found)
