@@ -6,7 +6,6 @@ import static io.farpoint.ErrorCode.CLOSED;
 import static io.farpoint.ErrorCode.INVALID_ARGUMENT;
 import static io.farpoint.ErrorCode.OUT_OF_BOUNDS;
 import static io.farpoint.ErrorCode.READ_ONLY;
-import static io.farpoint.test.Support.PATIENCE;
 import static io.farpoint.test.Support.collect;
 import static io.farpoint.test.Support.collectUntil;
 import static io.farpoint.test.Support.eventually;
@@ -158,7 +157,7 @@ class ThinSafetyTest {
       Memory memory = w.farContext.register(target);
       ByteBuffer packed = memory.pack();
       try (RemoteKey key = w.out.unpack(packed)) {
-        w.out.put(pattern(8, 3), key.address(), key).await(PATIENCE);
+        w.out.putImplicit(pattern(8, 3), key.address(), key);
       }
       memory.close();
       target = null;
