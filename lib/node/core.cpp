@@ -1,7 +1,5 @@
 #include "node/core.hpp"
 
-#include <unistd.h>
-
 #include "node/directory/listing.hpp"
 #include "node/settings.hpp"
 #include "rendezvous/embed.hpp"
@@ -11,8 +9,8 @@ namespace farpoint::detail {
 std::shared_ptr<NodeCore> NodeCore::make(const NodeOptions& options) {
   // The threads that UCX starts inherit this mask.
   const SignalBlock signals;
-  return {new NodeCore(Settings(options)), [](const NodeCore* core) {
-            if (!core->forked()) delete core;
+  return {new NodeCore(Settings(options)), [](NodeCore* core) {
+            if (!core->reactor().forked()) delete core;
           }};
 }
 
@@ -54,8 +52,6 @@ NodeCore::~NodeCore() {
   directory_.reset();
   if (server_) await_barrier_members(*store_);
 }
-
-bool NodeCore::forked() const { return getpid() != self_.pid; }
 
 std::vector<Domain> NodeCore::domains() {
   const Reactor::Lock lock(reactor());

@@ -28,8 +28,6 @@ class NodeCore {
   Duration timeout(std::optional<Duration> own) const {
     return own.value_or(engine_.settings().timeout);
   }
-  /// In a child of `fork` there are no threads to wait for, and the lock may be held for good.
-  bool forked() const;
 
   /// Finds or checks the location, and registers the bytes where that is slow. Takes the lock.
   std::shared_ptr<Region> make_region(std::span<std::byte> bytes, const std::string& location,

@@ -29,6 +29,8 @@ void submit(const Handle& handle, Operation& operation, std::shared_ptr<State> s
     {
       const Reactor::Change change(reactor);
       link.check_pulse();
+      // A fence never blocks, so a second in a row must not take room.
+      if (operation.kind == Kind::fence && handle->scope->ends_in_fence()) return;
       if (!state->error && operation.kind != Kind::fence) room = link.congestion();
       since = std::min(since, reactor.now());
       deadline = deadline_after(operation.timeout, std::max(since, link.progressed()));

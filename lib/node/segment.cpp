@@ -70,6 +70,7 @@ std::shared_ptr<Timed<void>> begin_withdrawal(NodeCore& core,
   request->begin(timeout, [segment, timeout] {
     return segment->released() ? std::nullopt : std::optional(silent_importers(*segment, timeout));
   });
+  retracted->observed = true;  // The directory goes on trying, and warns.
   retracted->begin(store_patience, [] { return std::nullopt; });
   retracted->on_end = [segment, weak = std::weak_ptr(request)] {
     when_released(*segment, [weak] {
@@ -127,6 +128,7 @@ Segment make_segment(const std::shared_ptr<NodeCore>& core, std::string_view nam
   Reactor& reactor = core->reactor();
   std::shared_ptr<SegmentHandle> handle;
   const auto stored = std::make_shared<Timed<void>>(reactor);
+  stored->observed = true;
   {
     const Reactor::Change change(reactor);
     core->engine().exports().add(segment);
@@ -158,7 +160,10 @@ Storage map_file(const std::filesystem::path& path, Access access) {
 }  // namespace
 
 SegmentHandle::~SegmentHandle() {
-  if (core->forked()) return;
+  if (core->reactor().forked()) {
+    std::ignore = new std::shared_ptr(segment);  // Its end would free the parent's pages.
+    return;
+  }
   std::shared_ptr<void> backing;
   bool borrowed = false;
   {

@@ -15,15 +15,21 @@ constexpr std::size_t max_remembered_lines = 1024;
 
 struct NodeFlush final : Result<void> {
   explicit NodeFlush(Reactor& its_reactor) : reactor(its_reactor) {}
+  ~NodeFlush() override {
+    if (first_failure && (!observed || error->code() != first_failure->code()))
+      log_unreported(*first_failure);
+  }
   void cancel() override { reactor.fail(*this, Error(errc::cancelled, "the flush was cancelled")); }
   void part_ended(const std::optional<Error>& failure) {
-    if (done()) return;
-    if (!error) error = failure;
-    if (--parts == 0) reactor.finish(*this);
+    if (!first_failure) first_failure = failure;
+    if (--parts != 0 || done()) return;
+    error = first_failure;
+    reactor.finish(*this);
   }
 
   Reactor& reactor;
   std::size_t parts = 1;
+  std::optional<Error> first_failure;
 };
 
 struct FlushPart final : OperationOf<void> {
@@ -175,8 +181,6 @@ void Engine::shut_down() {
   watch.reset();
   // Each operation that it waits for has a deadline of its own.
   reactor_.wait(*drained, Deadline::max());
-  if (drained->error)
-    log::warn("a dropped request failed, and no flush reported it: {}", drained->error->what());
   {
     const Reactor::Change change(reactor_);
     acceptor_->close();

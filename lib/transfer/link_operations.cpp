@@ -29,6 +29,9 @@ Deadline last_progress(const Operation& operation, const Link& link) {
   Deadline shared{};
   if (operation.stage == Stage::held || operation.stage == Stage::waiting) {
     shared = operation.scope->progressed;
+    // What it waits for may itself wait behind other endpoints' work.
+    const Operation& oldest = *operation.scope->oldest();
+    if (oldest.queue != nullptr) shared = std::max(shared, last_progress(oldest, link));
   } else if (operation.holds == 0 && operation.queue != nullptr) {
     shared = operation.stage == Stage::mailing ? operation.queue->progressed : link.progressed();
   }

@@ -18,6 +18,7 @@ class List {
  public:
   bool empty() const { return first_ == nullptr; }
   T* front() const { return first_; }
+  T* back() const { return last_; }
   static T* next(const T& item) { return (item.*hook).next; }
 
   void push_back(T& item) {

@@ -197,7 +197,12 @@ ucp::ContextOptions context_options(const RailPlan& plan, std::optional<int> gid
   options.overrides["NET_DEVICES"] = devices.empty() ? "all" : join(devices, ",");
   options.defaults = {
       {"KEEPALIVE_INTERVAL", "1s"}, {"FENCE_MODE", "weak"}, {"MAX_EAGER_RAILS", "1"}};
-  if (!plan.interface.empty()) options.defaults["TCP_CONN_NB"] = "y";
+  if (!plan.interface.empty()) {
+    options.defaults["TCP_CONN_NB"] = "y";
+    // The socket shows a death by itself, and UCX crashes when a keep-alive arrives in one read
+    // with a wire-up request. Not `inf`, which would take away the lane that rc wires up over.
+    options.defaults["KEEPALIVE_INTERVAL"] = "2000000000s";
+  }
   if (plan.transport == "tcp") {
     // One segment holds one whole frame, which is then written from where it lies.
     options.defaults.insert(

@@ -11,6 +11,8 @@
 #include <array>
 #include <climits>
 
+#include "base/log.hpp"
+
 namespace farpoint::detail {
 namespace {
 
@@ -50,6 +52,10 @@ void futex_wake(std::atomic<std::uint32_t>& word) {
 }
 
 }  // namespace
+
+void log_unreported(const Error& error) {
+  log::warn("a dropped request failed, and no flush reported it: {}", error.what());
+}
 
 Reactor::Lock::Lock(Reactor& reactor) : reactor_(reactor) {
   if (reactor.mutex_.try_lock()) return;
@@ -139,6 +145,7 @@ void Reactor::cancel(State& state) {
 }
 
 void Reactor::abandon(State& state) {
+  if (forked()) return;
   const Change change(*this);
   state.abandon();
 }

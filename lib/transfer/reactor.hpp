@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <deque>
 #include <map>
@@ -13,6 +15,9 @@
 #include "transfer/callbacks.hpp"
 
 namespace farpoint::detail {
+
+/// For a failure that the program can learn of in no other way.
+void log_unreported(const Error& error);
 
 /// Something with work to do outside the transports' callbacks, or at a given time.
 class Actor : public std::enable_shared_from_this<Actor> {
@@ -112,6 +117,9 @@ class Reactor final : public Driver {
   void abandon(State& state) override;
   void attach(State* state, std::function<void()> continuation) override;
 
+  /// In a child of `fork` there are no threads, the lock may be held for good, and rings and
+  /// sockets are the parent's.
+  bool forked() const { return getpid() != pid_; }
   Callbacks& callbacks() { return callbacks_; }
 
   /// Ends the request, with the error that it holds by now.
@@ -180,6 +188,7 @@ class Reactor final : public Driver {
 
   Fd epoll_;
   Fd doorbell_;
+  const pid_t pid_ = getpid();
   std::thread thread_;
   std::thread::id service_id_;
 };

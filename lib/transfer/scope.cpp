@@ -15,13 +15,8 @@ Error closed_error(const Link& link) {
 }
 
 Scope::~Scope() {
-  for (const Failure& failure : failures_) {
-    if (!failure.state->observed && !failure.reported_for_node && failure.state.use_count() == 1) {
-      log::warn("a dropped request failed, and no flush reported it: {}",
-                failure.state->error->what());
-      break;
-    }
-  }
+  // A request keeps its Endpoint, so nobody can observe these any more.
+  if (const Failure* failure = unobserved_failure(true)) log_unreported(*failure->state->error);
 }
 
 void Scope::post(Operation& operation, std::shared_ptr<State> owner) {
@@ -50,7 +45,7 @@ std::optional<Error> Scope::inherited_error(const Operation& operation) {
   }
   if (operation.is_barrier() || operation.notification || poisoned_) {
     // A failure that is not published yet counts too.
-    if (doomed_to_ != 0) {
+    if (doomed_to_ != 0 || link_->failure()) {
       for (const Operation* earlier = operations_.front(); earlier != nullptr;
            earlier = Operations::next(*earlier)) {
         if (earlier->state.error) return earlier->state.error;
@@ -76,7 +71,7 @@ void Scope::doom_after(const Operation& operation) {
   if (operation.is_barrier()) return;
   // Spares a walk for each of many operations that fail in a row.
   if (doomed_to_ == posted_ && doomed_from_ < operation.number) return;
-  doomed_from_ = operation.number;
+  doomed_from_ = operation.is_transfer() ? operation.number : UINT64_MAX;
   doomed_to_ = posted_;
   bool fenced = false;
   for (Operation* later = Operations::next(operation); later != nullptr;
@@ -113,6 +108,7 @@ void Scope::end(Operation& operation) {
   operation.batch.reset();
   operation.one_run = {};
   link_->release(operation);
+  operation.notification.reset();
   publish_flags();
   operation.ending();
   link_->reactor().finish(operation.state);
@@ -122,10 +118,11 @@ void Scope::end(Operation& operation) {
 void Scope::remember_failure(const Operation& operation) {
   if (failures_.size() == failures_.capacity()) {
     // Of those that nobody can observe any more, one is enough.
-    bool kept = false;
+    std::array<bool, 2> kept{};
     std::erase_if(failures_, [&](const Failure& failure) {
-      const bool orphan = failure.state.use_count() == 1 && !failure.reported_for_node;
-      return failure.state->observed || (orphan && std::exchange(kept, true));
+      const bool orphan = failure.state.use_count() == 1;
+      return failure.state->observed ||
+             (orphan && std::exchange(kept[failure.reported_for_node ? 1 : 0], true));
     });
     failures_.reserve(2 * failures_.size());
   }
@@ -144,7 +141,8 @@ void Scope::advance() {
 bool Scope::step() {
   if (Operation* const first = operations_.front(); first != nullptr && first->is_barrier()) {
     // The owner may have died since the last copy into its memory.
-    if (first->kind == Kind::flush && !first->state.error && !link_->check_pulse()) return true;
+    if (first->kind == Kind::flush && !first->state.error && !link_->check_pulse())
+      first->state.error = link_->failure();
     end(*first);
     return true;
   }

@@ -36,6 +36,10 @@ class Scope : public std::enable_shared_from_this<Scope> {
   /// Whether a flush posted after `operation` waits for something that has been sent.
   bool has_sent_before(const Operation& operation) const;
   bool needs_node_flush() const;
+  bool ends_in_fence() const {
+    return !operations_.empty() && operations_.back()->kind == Operation::Kind::fence;
+  }
+  const Operation* oldest() const { return operations_.front(); }
   Deadline progressed;
 
  private:

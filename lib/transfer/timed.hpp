@@ -10,6 +10,10 @@ template <class T>
 class Timed : public Result<T>, public Actor {
  public:
   explicit Timed(Reactor& reactor) : reactor_(reactor) {}
+  ~Timed() override {
+    if (this->error && !this->observed && this->error->code() != errc::cancelled)
+      log_unreported(*this->error);
+  }
 
   /// `expired` gives the outcome at the deadline.
   void begin(Duration timeout, std::function<std::optional<Error>()> expired) {

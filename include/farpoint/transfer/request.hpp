@@ -15,6 +15,7 @@
 
 #include "farpoint/base/error.hpp"
 #include "farpoint/base/time.hpp"
+#include "farpoint/transfer/types.hpp"
 
 namespace farpoint {
 namespace detail {
@@ -115,9 +116,10 @@ class Request {
   /// Empty after success, the failure's code, or `std::errc::operation_in_progress`.
   std::error_code status() const {
     if (!done()) return std::make_error_code(std::errc::operation_in_progress);
-    if (!state_ || !state_->error) return {};
-    state_->observed = true;
-    return state_->error->code();
+    if (!state_) return {};
+    // That a message is in its buffer is news enough; other values are taken by `wait`.
+    if (state_->error || std::is_same_v<T, Message>) state_->observed = true;
+    return state_->error ? state_->error->code() : std::error_code();
   }
 
   /// Ends it with `cancelled`, unless it ends otherwise first; the buffer is borrowed until it

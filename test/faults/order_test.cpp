@@ -1,0 +1,78 @@
+// Failures that fall between two calls, where an outcome is easiest to get wrong.
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "faults/faults.hpp"
+
+namespace farpoint::test {
+namespace {
+
+WAY_TEST("a close or a node's flush that follows the link's end reports what was lost", "[faults]",
+         .feature = "failure", .rows = "shm,tcp") {
+  const bool by_close = GENERATE(true, false);
+  const Pages source(256 * MiB);
+  Pair pair(way, source.bytes().size());
+  pair.owner.stop();
+  pair.ep.send(1, source.bytes());
+  pair.ep.put(source.bytes(), pair.data.at(0));
+  pair.node.disconnect("owner");
+  CHECK(outcome(by_close ? pair.ep.close() : pair.node.flush()) == errc::cancelled);
+}
+
+TEST_CASE("a notification stays behind a failed put that follows a failed send", "[faults]") {
+  const Pages source(64 * MiB);
+  Pair pair(tcp_carried(), source.bytes().size());
+  pair.owner.stop();
+  Request<> sent = pair.ep.send(1, source.bytes());
+  Request<> put = pair.ep.put(source.bytes(), pair.data.at(0));
+  Request<> notified = pair.ep.notify("too early");
+  sent.cancel();
+  put.cancel();
+  pair.owner.resume();
+  CHECK(outcome(put) == errc::cancelled);
+  CHECK(outcome(notified) == errc::cancelled);
+  CHECK(outcome(pair.ep.notify("next")) == ok);
+  CHECK(pair.next_notification() == "next");
+}
+
+TEST_CASE("a failure is logged when its request and its endpoint are both gone", "[faults]") {
+  const LogLines log(LogLevel::warn);
+  const Bytes message(MiB);
+  const Pair pair(shm_mapped());
+  pair.connect().send(1, message, {.timeout = 50ms});
+  CHECK(eventually([&] { return log.count("no recv took the message") == 1; }));
+  pair.ep.open("nothing", {.timeout = scaled(200ms)});
+  CHECK(eventually([&] { return log.count("nothing") == 1; }));
+}
+
+TEST_CASE("a message that status has seen is not delivered again", "[faults]") {
+  Pair pair(shm_mapped());
+  const Endpoint self = result(pair.node.connect("user"));
+  Bytes into(8);
+  REQUIRE(outcome(self.send(1, pattern(8, 1))) == ok);
+  CHECK(pair.node.recv(1, into).status() == ok);
+  CHECK_FALSE(pair.node.probe(1).has_value());
+}
+
+TEST_CASE("a forked child that drops its handles harms nothing of its parent's", "[faults]") {
+  Pair pair(shm_mapped());
+  Segment segment = pair.node.allocate("kept", 4096);
+  fill_pattern(segment.bytes(), 1);
+  REQUIRE(outcome(segment.withdraw()) == ok);
+  Request<Notification> next = pair.node.next_notification();
+  const pid_t child = fork();
+  if (child == 0) {
+    segment = {};
+    next = {};
+    _exit(0);
+  }
+  int status = -1;
+  REQUIRE(waitpid(child, &status, 0) == child);
+  CHECK(status == 0);
+  CHECK(has_pattern(segment.bytes(), 1));
+  round_trip(pair.ep, pair.data, 64, 2);
+}
+
+}  // namespace
+}  // namespace farpoint::test
