@@ -202,6 +202,8 @@ ucp::ContextOptions context_options(const RailPlan& plan, std::optional<int> gid
     // The socket shows a death by itself, and UCX crashes when a keep-alive arrives in one read
     // with a wire-up request. Not `inf`, which would take away the lane that rc wires up over.
     options.defaults["KEEPALIVE_INTERVAL"] = "2000000000s";
+    // Handling one socket's event can close another, and 1.13 aborts if that one's event is next.
+    options.defaults["TCP_MAX_POLL"] = "1";
   }
   if (plan.transport == "tcp") {
     // One segment holds one whole frame, which is then written from where it lies.

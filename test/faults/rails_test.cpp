@@ -358,7 +358,9 @@ TEST_CASE("RDMA devices that cannot reach each other give an error, or tcp and o
   Actor owner(on_devices(job, "owner", "rc,tcp", "rxe0,lo"));
   owner.create("data", MiB);
   Actor strict(on_devices(job, "strict", "rc", "rxe3"));
-  CHECK(thrown([&] { strict.open("owner"); }).code() == errc::unreachable);
+  CHECK(strict.run([](Stage& stage) {
+    return outcome(stage.node->connect("owner", {.timeout = scaled(1500ms)}));
+  }) == errc::unreachable);
 
   Actor user(on_devices(job, "user", "rc,tcp", "rxe3,lo"));
   collect_log(user, LogLevel::warn);

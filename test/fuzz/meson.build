@@ -12,7 +12,8 @@ foreach name : fuzz_targets
   )
   fuzzers += fuzzer
 
-  args = ['-seed=1', '-runs=200000', '-max_total_time=15', '-timeout=20']
+  # libFuzzer's own status for a finding, 77, means "skipped" to Meson.
+  args = ['-seed=1', '-runs=200000', '-max_total_time=15', '-timeout=20', '-error_exitcode=1']
   if fs.is_file(name + '.dict')
     args += '-dict=' + meson.current_source_dir() / name + '.dict'
   endif
