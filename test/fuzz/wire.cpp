@@ -20,7 +20,7 @@ struct Victim {
   std::vector<std::byte> into = std::vector<std::byte>(24);
   std::vector<std::byte> message = std::vector<std::byte>(eager_message_size + 1);
   fp::Node node{
-      {.name = "victim", .rendezvous = "mem://wire", .transports = "self", .devices = "lo"}};
+      {.name = "victim", .rendezvous = "mem://wire", .transports = "self,tcp", .devices = "lo"}};
   fp::Segment first = node.expose("open", open, {.unlisted = true});
   fp::Segment second =
       node.expose("fixed", fixed, {.access = fp::Access::read_only, .unlisted = true});
