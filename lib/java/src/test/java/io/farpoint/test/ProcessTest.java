@@ -55,11 +55,11 @@ class ProcessTest {
 
   private String run(Map<String, String> environment, int status, String... arguments)
       throws Exception {
-    List<String> command = new ArrayList<>(
-        List.of(System.getProperty("java.home") + "/bin/java", "-Xcheck:jni", "-XX:+UseSerialGC",
-            // This compiler never replaces a faulting null check with a test.
-            "-XX:TieredStopAtLevel=1", "-cp",
-            System.getProperty("java.class.path") + ":" + BUILD.resolve("shuffle.jar")));
+    List<String> command = new ArrayList<>(List.of(System.getProperty("java.home") + "/bin/java",
+        "-Xcheck:jni", "--enable-native-access=ALL-UNNAMED", "-XX:+UseSerialGC",
+        // This compiler never replaces a faulting null check with a test.
+        "-XX:TieredStopAtLevel=1", "-cp",
+        System.getProperty("java.class.path") + ":" + BUILD.resolve("shuffle.jar")));
     command.addAll(List.of(arguments));
     File log = directory.resolve("log").toFile();
     ProcessBuilder builder =
@@ -83,6 +83,8 @@ class ProcessTest {
   @Test
   void ucxMayLoadLateInABusyJvm() throws Exception {
     assertEquals("survived\n", run(Map.of(), 0, Busy.class.getName()));
+    // With this, UCX would keep SIGSEGV for good and not only while it loads.
+    assertEquals("survived\n", run(Map.of("UCX_HANDLE_ERRORS", "bt"), 0, Busy.class.getName()));
   }
 
   @Test
