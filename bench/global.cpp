@@ -50,7 +50,9 @@ Turn timed(F operation) {
 }
 
 std::vector<double> medians(const std::vector<Turn>& sides, Nanoseconds length) {
-  const auto count = std::max<std::size_t>(1, static_cast<std::size_t>(2e6 / sides[0](16)));
+  // Turns of about 0.2 ms, so that most of them run without being preempted.
+  const double one = std::min({sides[0](16), sides[0](16), sides[0](16)});
+  const auto count = std::max<std::size_t>(1, static_cast<std::size_t>(2e5 / one));
   std::vector<std::vector<double>> turns(sides.size());
   const auto end = fp::Clock::now() + length;
   do {
