@@ -13,7 +13,7 @@ constexpr Duration last_pause = 500ms;
 constexpr std::size_t max_lost_records = 1024;
 
 // A successor, or a wire that comes back, can cure these.
-bool may_pass(const Error& error) {
+bool is_curable(const Error& error) {
   return error.code() == errc::peer_lost || error.code() == errc::unreachable ||
          error.code() == errc::timed_out;
 }
@@ -47,7 +47,7 @@ class Connector::Dial final : public Actor {
       connector_.links_[name_] = link;
       connector_.lost_.erase(name_);
       end(link, std::nullopt);
-    } else if (!may_pass(*link->failure())) {
+    } else if (!is_curable(*link->failure())) {
       end(nullptr, link->failure());
     } else {
       link_failure_ = link->failure();
@@ -95,7 +95,7 @@ class Connector::Dial final : public Actor {
     if (ended_) return;
     answered_ = true;
     store_failure_ = failure;
-    if (failure && !may_pass(*failure)) {
+    if (failure && !is_curable(*failure)) {
       end(nullptr,
           make_error(failure->code(), "cannot connect to {}: {}", quote(name_), failure->what()));
       return;

@@ -65,7 +65,7 @@ Error silent_importers(const Export& segment, Duration timeout) {
 std::shared_ptr<Timed<void>> begin_withdrawal(NodeCore& core,
                                               const std::shared_ptr<Export>& segment,
                                               Duration timeout) {
-  const auto request = core.engine().make_request<Timed<void>>();
+  auto request = core.engine().make_request<Timed<void>>();
   const auto retracted = core.engine().make_request<Timed<void>>();
   request->begin(timeout, [segment, timeout] {
     return segment->released() ? std::nullopt : std::optional(silent_importers(*segment, timeout));

@@ -112,8 +112,8 @@ PeerArena::PeerArena(Fd file)
 void PeerArena::detach() {
   // Even one mapped page would keep all of a dead owner's memory. Threads may be reading this one,
   // so it is replaced in place.
-  mmap(pulse_.bytes().data(), pulse_.bytes().size(), PROT_READ,
-       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  (void)mmap(pulse_.bytes().data(), pulse_.bytes().size(), PROT_READ,
+             MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
   file_ = {};
 }
 

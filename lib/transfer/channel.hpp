@@ -9,7 +9,7 @@
 
 namespace farpoint::detail {
 
-class Reactor;
+class Reactor;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
 class Actor;
 
 /// Carries one lane's frames in order, and never refuses one: the protocol bounds what is sent.

@@ -9,18 +9,18 @@
 namespace farpoint::detail {
 namespace {
 
-struct Kind {
+struct VerbsKind {
   std::string_view family;
   std::string_view exact;
   std::string_view ucx;
 };
 
 // Best first.
-constexpr std::array<Kind, 5> verbs{{{"rc", "rc_x", "rc_mlx5"},
-                                     {"rc", "rc_v", "rc_verbs"},
-                                     {"dc", "dc_x", "dc_mlx5"},
-                                     {"ud", "ud_x", "ud_mlx5"},
-                                     {"ud", "ud_v", "ud_verbs"}}};
+constexpr std::array<VerbsKind, 5> verbs{{{"rc", "rc_x", "rc_mlx5"},
+                                          {"rc", "rc_v", "rc_verbs"},
+                                          {"dc", "dc_x", "dc_mlx5"},
+                                          {"ud", "ud_x", "ud_mlx5"},
+                                          {"ud", "ud_v", "ud_verbs"}}};
 
 using Resources = std::vector<ucp::Resource>;
 
@@ -55,7 +55,7 @@ void add_verbs_rails(std::vector<RailPlan>& rails, std::string_view wanted,
                      const Resources& resources) {
   for (const Nic& nic : topology.nics()) {
     if (nic.kind != NicKind::rdma) continue;
-    const auto* const kind = std::ranges::find_if(verbs, [&](const Kind& candidate) {
+    const auto* const kind = std::ranges::find_if(verbs, [&](const VerbsKind& candidate) {
       return (wanted.empty() || wanted == candidate.family || wanted == candidate.exact) &&
              offered(resources, candidate.ucx, fmt::format("{}:{}", nic.name, nic.port));
     });
@@ -94,7 +94,7 @@ Transports Transports::parse(std::string_view text) {
   if (names.empty() || names == std::vector<std::string>{"all"}) return result;
   result = {.chosen = true, .self = false, .shm = false, .tcp = false, .rdma = {}};
   for (const std::string& name : names) {
-    const auto is_named = [&](const Kind& kind) {
+    const auto is_named = [&](const VerbsKind& kind) {
       return name == kind.family || name == kind.exact;
     };
     if (name == "self") {
@@ -127,7 +127,7 @@ void honour_ucx_tls(std::string_view text, Transports& transports, Resources& re
   transports.shm = allowed({"sm", "shm", "mm", "posix", "sysv"});
   transports.self = allowed({"self"});
   transports.tcp = allowed({"tcp"});
-  for (const Kind& kind : verbs) {
+  for (const VerbsKind& kind : verbs) {
     if (allowed({"ib", kind.family, kind.exact, kind.ucx})) continue;
     std::erase_if(resources,
                   [&](const ucp::Resource& resource) { return resource.transport == kind.ucx; });

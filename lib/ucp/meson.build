@@ -13,6 +13,7 @@ ucp_sources += files(
   'resources.cpp',
   'rma.cpp',
   'settings.cpp',
+  'stand_ins.cpp',
   'worker.cpp',
   'worker_state.cpp',
 )

@@ -1,11 +1,9 @@
-// The one place where UCX versions differ: which settings exist, how they are spelled, what they
-// rule out, and what must be kept from aborting. It goes by the UCX that is loaded.
+// The one place where UCX versions differ: which settings exist, how they are spelled, and what
+// they rule out. The first two are read from the tables of the UCX that is loaded.
 
 #include "ucp/settings.hpp"
 
-#include <dlfcn.h>
 #include <ucs/config/parser.h>
-#include <uct/api/uct.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -16,6 +14,7 @@
 #include "ucp/errors.hpp"
 #include "ucp/printed.hpp"
 #include "ucp/resources.hpp"
+#include "ucp/stand_ins.hpp"
 
 namespace farpoint::ucp::detail {
 namespace {
@@ -121,6 +120,7 @@ void apply(ucp_config_t& config, const std::string& name, const std::string& val
 
 Config apply_settings(ucp_config_t& config, const ContextOptions& options) {
   load_transports();
+  link_stand_ins();
   Config defaults = options.defaults;
   defaults.emplace("CM_REUSEADDR", "y");  // A listener's port is free again at once.
 
@@ -147,6 +147,8 @@ Config apply_settings(ucp_config_t& config, const ContextOptions& options) {
   return applied;
 }
 
+bool aborts_on_queued_wire_up() { return older_than(14); }
+
 // In 1.22 none of the new protocols for atomics handles errors, and asking for one ends the
 // endpoint.
 bool has_atomics_with_error_handling(const ucp_config_t& config) {
@@ -154,17 +156,6 @@ bool has_atomics_with_error_handling(const ucp_config_t& config) {
   const std::string settings =
       printed([&](FILE* out) { ucp_config_print(&config, out, "", UCS_CONFIG_PRINT_CONFIG); });
   return settings.find("UCX_PROTO_ENABLE=n") != std::string::npos;
-}
-
-// libucp calls this in place of its own. 1.13 asserts here that a failed endpoint has no wire-up
-// request queued, yet it has one whenever rc wires up over tcp and the peer is dead, stopped or cut
-// off. That request is left allocated; 1.14 frees it.
-extern "C" FARPOINT_API void ucp_ep_err_pending_purge(uct_pending_req_t* request, void* status) {
-  static const auto own =
-      reinterpret_cast<uct_pending_purge_callback_t>(dlsym(RTLD_NEXT, "ucp_ep_err_pending_purge"));
-  static const auto wire_up =
-      reinterpret_cast<uct_pending_callback_t>(dlsym(RTLD_NEXT, "ucp_wireup_msg_progress"));
-  if (request->func != wire_up || !older_than(14)) own(request, status);
 }
 
 }  // namespace farpoint::ucp::detail

@@ -12,4 +12,7 @@ Config apply_settings(ucp_config_t& config, const ContextOptions& options);
 /// Whether an endpoint with ErrorHandling::peer can do atomics under these settings.
 bool has_atomics_with_error_handling(const ucp_config_t& config);
 
+/// Whether UCX may abort when an endpoint fails with a wire-up message queued.
+bool aborts_on_queued_wire_up();
+
 }  // namespace farpoint::ucp::detail
