@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/log.hpp"
+#include "ucp/unmatched.hpp"
 
 namespace farpoint::detail {
 namespace {
@@ -108,8 +109,11 @@ RailChannel::RailChannel(std::shared_ptr<Rail> rail, const RailInfo& remote)
     : Channel(*rail->reactor_, rail->limits_), rail_(std::move(rail)) {
   if (rail_->down_) throw make_error(errc::unreachable, "{} is down", rail_->info_.device);
   require_descriptors(descriptors_per_lane, "cannot open a link");
-  endpoint_ = ucp::Endpoint(rail_->worker_, bytes_of_text(remote.address),
-                            {.on_error = [this](std::error_code code) { report(code); }});
+  const Bytes address = bytes_of_text(remote.address);
+  // On a NIC that would double the queue pairs.
+  endpoint_ = ucp::Endpoint(
+      rail_->worker_, remote.transport == "tcp" ? Bytes(ucp::detail::unmatched(address)) : address,
+      {.on_error = [this](std::error_code code) { report(code); }});
   rail_->channels_.insert(this);
 }
 

@@ -199,9 +199,6 @@ ucp::ContextOptions context_options(const RailPlan& plan, std::optional<int> gid
       {"KEEPALIVE_INTERVAL", "1s"}, {"FENCE_MODE", "weak"}, {"MAX_EAGER_RAILS", "1"}};
   if (!plan.interface.empty()) {
     options.defaults["TCP_CONN_NB"] = "y";
-    // The socket shows a death by itself, and UCX crashes when a keep-alive arrives in one read
-    // with a wire-up request. Not `inf`, which would take away the lane that rc wires up over.
-    options.defaults["KEEPALIVE_INTERVAL"] = "2000000000s";
     // Handling one socket's event can close another, and 1.13 aborts if that one's event is next.
     options.defaults["TCP_MAX_POLL"] = "1";
   }
@@ -215,6 +212,9 @@ ucp::ContextOptions context_options(const RailPlan& plan, std::optional<int> gid
     // A dead wire shows in about a second, not a minute. Soft-RoCE takes 7 retries to mean forever.
     options.defaults.insert({{"RC_TIMEOUT", "100ms"}, {"RC_RETRY_COUNT", "6"}});
   }
+  // The wire-up's socket shows a death by itself, and UCX crashes when a keep-alive arrives on it
+  // in one read with the request. Not `inf`, which would take that socket away.
+  if (plan.transport == "rc") options.defaults["KEEPALIVE_INTERVAL"] = "2000000000s";
   // UCX 1.13 drops what Soft-RoCE delivers otherwise.
   if (plan.transport == "ud" && plan.device.starts_with("rxe"))
     options.defaults["UD_VERBS_ETH_DGID_CHECK"] = "n";

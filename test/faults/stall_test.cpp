@@ -53,6 +53,17 @@ WAY_TEST("a stopped owner gives timed_out at the deadline, and the buffers are t
   CHECK(outcome(sibling.flush()) == errc::timed_out);
 }
 
+TEST_CASE("an owner learns of a link that ended while it was stopped", "[faults]") {
+  const Pages source(16 * MiB);
+  Pair pair(tcp_carried(), source.bytes().size());
+  pair.owner.stop();
+  // Its last word is stuck behind these bytes, and no new link follows.
+  REQUIRE(outcome(pair.ep.put(source.bytes(), pair.data.at(0), {.timeout = brief})) ==
+          errc::timed_out);
+  pair.owner.resume();
+  CHECK(pair.withdraw() == ok);
+}
+
 WAY_TEST("a put that timed out never overwrites its repetition on a new link", "[faults][verbs]",
          .feature = "failure", .except = no_peer, .paths = "carried") {
   constexpr std::size_t size = 2 * MiB;
