@@ -20,17 +20,18 @@ void Acceptor::listen() {
       });
 }
 
-void Acceptor::receive(const Frame& frame, Origin origin) {
+bool Acceptor::receive(const Frame& frame, Origin origin) {
   if (frame.header.type != FrameType::hello) {
-    if (const auto link = by_epoch_.find(frame.header.epoch); link != by_epoch_.end())
-      link->second->receive(frame);
-    return;
+    const auto link = by_epoch_.find(frame.header.epoch);
+    if (link != by_epoch_.end()) link->second->receive(frame);
+    return link != by_epoch_.end();
   }
   Bytes body = frame.body;
   if (const auto fields = take<Control>(body)) {
     calls_.push_back({frame.header, *fields, std::string(text_of(body)), origin});
     engine_.reactor().schedule(*this);
   }
+  return true;
 }
 
 void Acceptor::settle() {

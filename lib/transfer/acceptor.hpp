@@ -21,7 +21,8 @@ class Acceptor final : public Actor {
   explicit Acceptor(Engine& engine) : engine_(engine) {}
 
   void listen();
-  void receive(const Frame& frame, Origin origin);
+  /// False if its link is not known.
+  bool receive(const Frame& frame, Origin origin);
   void retire(IncomingLink& link);
 
   /// All that have not retired, or those from the node `name`.

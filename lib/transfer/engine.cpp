@@ -81,11 +81,11 @@ Engine::~Engine() {
 
 void Engine::attach(Rail& rail) {
   rail.attach(reactor_, [this](const Rail& from, const Frame& frame) {
-    if (from_initiator(frame.header.type)) {
-      acceptor_->receive(frame, {IncomingLink::Medium::rail, from.info().id});
-    } else if (const auto link = links_.find(frame.header.epoch); link != links_.end()) {
-      link->second->receive(frame);
-    }
+    if (from_initiator(frame.header.type))
+      return acceptor_->receive(frame, {IncomingLink::Medium::rail, from.info().id});
+    const auto link = links_.find(frame.header.epoch);
+    if (link != links_.end()) link->second->receive(frame);
+    return link != links_.end();
   });
 }
 

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/log.hpp"
+#include "ucp/stand_ins.hpp"
 #include "ucp/unmatched.hpp"
 
 namespace farpoint::detail {
@@ -12,7 +13,9 @@ using namespace std::chrono_literals;
 
 constexpr unsigned frame_message_id = 1;
 constexpr std::size_t max_spare_frames = 16;
-constexpr unsigned descriptors_per_lane = 4;
+// More than the buffers of a socket hold, for a rail that other peers keep busy.
+constexpr unsigned max_draining_polls = 4096;
+constexpr unsigned descriptors_per_lane = 6;
 
 // Frames are as long as one system call should be. Below `lend`, copying several pieces into one
 // frame costs less than a call for each.
@@ -22,6 +25,23 @@ constexpr Channel::Limits tcp_limits{
 constexpr Channel::Limits packet_limits{.frame = std::size_t{64} << 10U,
                                         .window = std::size_t{1} << 20U,
                                         .lend = std::numeric_limits<std::size_t>::max()};
+
+// A link's last word can be lost behind its data, so its peer is told again when it next speaks.
+void disown(ucp::ActiveMessage& message, const FrameHeader& header) {
+  const FrameType type = header.type;
+  if (type == FrameType::hang_up || type == FrameType::dismiss || type == FrameType::refuse) return;
+  struct Word {
+    FrameHeader header;
+    Control control;
+  };
+  const auto word = std::make_shared<Word>();
+  word->header = {header.epoch, 0, header.lane,
+                  from_initiator(type) ? FrameType::dismiss : FrameType::hang_up};
+  message
+      .reply(frame_message_id, bytes_of(word->header),
+             {bytes_of(word->control), ucp::MemoryType::host}, {.protocol = ucp::Protocol::eager})
+      .then([word](std::error_code /*outcome*/) {});
+}
 
 }  // namespace
 
@@ -54,10 +74,10 @@ Rail::~Rail() {
 
 void Rail::attach(Reactor& reactor, Receiver receiver) {
   receiver_ = std::move(receiver);
-  worker_.on_active_message(frame_message_id, [this](const ucp::ActiveMessage& message) {
+  worker_.on_active_message(frame_message_id, [this](ucp::ActiveMessage& message) {
     proven_ = true;
-    if (const auto frame = parse_frame(message.header(), message.payload()))
-      receiver_(*this, *frame);
+    const auto frame = parse_frame(message.header(), message.payload());
+    if (frame && !receiver_(*this, *frame) && stands_alone()) disown(message, frame->header);
   });
   reactor.watch(worker_.event_fd(), *this);
   reactor.add(*this);
@@ -89,13 +109,20 @@ void Rail::give_back(std::unique_ptr<Parcel> parcel) {
 bool Rail::poll() {
   // Progress costs a system call on tcp, which links in shared memory should not pay on every spin.
   if (channels_.empty() && reactor_->now() < next_idle_poll_) return false;
-  if (worker_.progress() != 0) return true;
+  const ucp::detail::SeparateSockets separate;
+  const bool worked = worker_.progress() != 0;
+  if (!draining_.empty() && (!worked || ++draining_polls_ > max_draining_polls)) {
+    draining_polls_ = 0;
+    for (RailChannel* channel : std::exchange(draining_, {})) channel->finished();
+  }
+  if (worked) return true;
   next_idle_poll_ = reactor_->now() + 200us;
   return false;
 }
 
 bool Rail::arm() {
   next_idle_poll_ = {};
+  if (!draining_.empty()) return false;
   try {
     return worker_.arm();
   } catch (const Error& error) {
@@ -109,10 +136,10 @@ RailChannel::RailChannel(std::shared_ptr<Rail> rail, const RailInfo& remote)
     : Channel(*rail->reactor_, rail->limits_), rail_(std::move(rail)) {
   if (rail_->down_) throw make_error(errc::unreachable, "{} is down", rail_->info_.device);
   require_descriptors(descriptors_per_lane, "cannot open a link");
+  const ucp::detail::SeparateSockets separate;
   const Bytes address = bytes_of_text(remote.address);
-  // On a NIC that would double the queue pairs.
   endpoint_ = ucp::Endpoint(
-      rail_->worker_, remote.transport == "tcp" ? Bytes(ucp::detail::unmatched(address)) : address,
+      rail_->worker_, rail_->stands_alone() ? Bytes(ucp::detail::unmatched(address)) : address,
       {.on_error = [this](std::error_code code) { report(code); }});
   rail_->channels_.insert(this);
 }
@@ -152,7 +179,7 @@ void RailChannel::send(std::unique_ptr<Rail::Parcel> parcel, std::size_t head_si
   };
   const ucp::Status status = endpoint_.send_active(
       frame_message_id, bytes_of(parcel->head).first(head_size), {body, ucp::MemoryType::host},
-      {.protocol = ucp::Protocol::eager}, *parcel);
+      {.protocol = ucp::Protocol::eager, .allow_reply = rail_->stands_alone()}, *parcel);
   if (status.pending()) {
     ++unfinished_;
     std::ignore = parcel.release();  // on_done owns it now.
@@ -169,6 +196,11 @@ void RailChannel::close() {
     static_cast<Closer&>(closer).channel->finished();
   };
   if (endpoint_.close(ucp::CloseMode::force, closer_).pending()) ++unfinished_;
+  if (rail_->domain_.does_rma) return;
+  // UCX applies emulated puts that have arrived, closed or not. They must land before their segment
+  // is released.
+  ++unfinished_;
+  rail_->draining_.push_back(this);
 }
 
 void RailChannel::finished() {

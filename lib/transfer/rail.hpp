@@ -22,7 +22,8 @@ inline constexpr unsigned descriptors_per_rail = 16;
 /// node's lock, and used and destroyed under it once attached.
 class Rail final : private Source {
  public:
-  using Receiver = std::function<void(Rail&, const Frame&)>;
+  /// False for a frame of a link that it does not know.
+  using Receiver = std::function<bool(Rail&, const Frame&)>;
 
   /// `gid` is Farpoint's choice, and `pinned` the user's index.
   Rail(RailPlan plan, std::uint32_t id, std::uint32_t generation, std::optional<Gid> gid,
@@ -58,6 +59,9 @@ class Rail final : private Source {
     std::unique_ptr<std::byte[]> body;  // NOLINT(*-avoid-c-arrays): left uninitialised
   };
 
+  /// Whether a lane's two endpoints are kept from being one connection, so that closing one tells
+  /// the other nothing. On a NIC that would double the queue pairs.
+  bool stands_alone() const { return !plan_.interface.empty() && plan_.port == 0; }
   std::unique_ptr<Parcel> take_parcel(std::size_t capacity);
   void give_back(std::unique_ptr<Parcel> parcel);
 
@@ -72,6 +76,8 @@ class Rail final : private Source {
   Reactor* reactor_ = nullptr;
   Receiver receiver_;
   std::set<RailChannel*> channels_;
+  std::vector<RailChannel*> draining_;  // Closed once the worker has been idle.
+  unsigned draining_polls_ = 0;
   std::vector<std::unique_ptr<Parcel>> spare_frames_;
   Deadline next_idle_poll_;
   bool down_ = false;

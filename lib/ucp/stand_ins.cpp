@@ -1,5 +1,5 @@
 // UCX crashes when a peer dies during a wire-up over tcp, and no setting or order of calls avoids
-// it. So the dynamic linker gives UCX these three functions in place of its own, which they then
+// it. So the dynamic linker gives UCX these functions in place of its own, which they then
 // call.
 
 #include "ucp/stand_ins.hpp"
@@ -18,6 +18,7 @@ namespace farpoint::ucp::detail {
 namespace {
 
 thread_local bool wiring_up = false;
+thread_local unsigned separating = 0;
 
 template <class Function>
 Function* original(Function* /*stand_in*/, const char* name) {
@@ -27,6 +28,17 @@ Function* original(Function* /*stand_in*/, const char* name) {
 }  // namespace
 
 void link_stand_ins() {}
+
+SeparateSockets::SeparateSockets() { ++separating; }
+
+SeparateSockets::~SeparateSockets() { --separating; }
+
+// Finds the connection of the other direction.
+extern "C" FARPOINT_API void* uct_tcp_cm_get_ep(void* iface, const void* address,
+                                                std::uint64_t number, std::uint8_t direction) {
+  static auto* const own = original(uct_tcp_cm_get_ep, __func__);
+  return separating == 0 ? own(iface, address, number, direction) : nullptr;
+}
 
 extern "C" FARPOINT_API ucs_status_t ucp_wireup_msg_progress(uct_pending_req_t* request) {
   static auto* const own = original(ucp_wireup_msg_progress, __func__);
