@@ -41,13 +41,13 @@ void Acceptor::settle() {
     } catch (const Error& error) {
       if (call.origin.medium == Medium::rings) callers_.erase(call.origin.id);
       engine_.log_once(error.code() == errc::unreachable ? LogLevel::info : LogLevel::warn,
-                       fmt::format("cannot accept a link: {}", error.what()));
+                       "cannot accept a link", error.what());
     }
   }
   std::erase_if(callers_, [&](const auto& caller) {
     const auto& failure = caller.second->failure();
     if (failure && failure->code() != errc::peer_lost)
-      engine_.log_once(LogLevel::warn, fmt::format("cannot accept a link: {}", failure->what()));
+      engine_.log_once(LogLevel::warn, "cannot accept a link", failure->what());
     return failure.has_value();
   });
 }

@@ -152,9 +152,9 @@ std::shared_ptr<Result<void>> Engine::flush(Duration timeout) {
   return whole;
 }
 
-void Engine::log_once(LogLevel level, const std::string& line) {
+void Engine::log_once(LogLevel level, const std::string& what, std::string_view why) {
   if (logged_.size() == max_remembered_lines) logged_.clear();
-  if (log::enabled(level) && logged_.insert(line).second) log::write(level, line);
+  if (log::enabled(level) && logged_.insert(what).second) log::at(level, "{}: {}", what, why);
 }
 
 bool Engine::links_end_within(Duration time) {

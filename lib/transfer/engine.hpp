@@ -77,7 +77,8 @@ class Engine {
     return request;
   }
 
-  void log_once(LogLevel level, const std::string& line);
+  /// Logs "`what`: `why`", the first time for each `what`.
+  void log_once(LogLevel level, const std::string& what, std::string_view why);
 
  private:
   void attach(Rail& rail);

@@ -107,8 +107,7 @@ std::shared_ptr<Import> Imports::admit(std::uint32_t handle, SegmentInfo segment
       if (forced == Path::mapped || error.code() == errc::bad_record) throw;
       import->path = Path::carried;
       import->reason = error.what();
-      link_.engine().log_once(LogLevel::warn,
-                              fmt::format("falling back to the carried path: {}", error.what()));
+      link_.engine().log_once(LogLevel::warn, "falling back to the carried path", error.what());
     }
   }
   log::info("segment {} of {} takes the {} path: {}", quote(import->segment.name),

@@ -55,8 +55,9 @@ void Lanes::connect() {
   if (!join_next_family()) throw Error(*last_error_);
   if (!plan_.why_not_local.empty()) {
     link_.engine().log_once(LogLevel::info,
-                            fmt::format("no shared memory with {}, falling back to the network: {}",
-                                        quote(link_.peer().name), plan_.why_not_local));
+                            fmt::format("no shared memory with {}, falling back to the network",
+                                        quote(link_.peer().name)),
+                            plan_.why_not_local);
   }
 }
 
@@ -220,8 +221,8 @@ void Lanes::decide() {
   }
   if (transport_ == "tcp" && plan_.pairs.front().local.transport != "tcp") {
     link_.engine().log_once(LogLevel::warn,
-                            fmt::format("falling back to tcp for {}: {}", quote(link_.peer().name),
-                                        last_error_->what()));
+                            fmt::format("falling back to tcp for {}", quote(link_.peer().name)),
+                            last_error_->what());
     for (const RailPair& pair : plan_.pairs) {
       if (pair.local.transport != "tcp") link_.engine().connection_failed(pair.local, true);
     }

@@ -138,9 +138,10 @@ void RailWatch::run() {
       } catch (const Error& error) {
         rail.retry = true;
         const Reactor::Lock lock(engine_.reactor());
-        engine_.log_once(LogLevel::warn,
-                         fmt::format("cannot rebuild the rail on {}, which stays as it was: {}",
-                                     rail.plan.device, error.what()));
+        engine_.log_once(
+            LogLevel::warn,
+            fmt::format("cannot rebuild the rail on {}, which stays as it was", rail.plan.device),
+            error.what());
       }
     }
   }

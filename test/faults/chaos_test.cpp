@@ -154,7 +154,8 @@ class Writer {
       batch.add(bytes.subspan(end - size, size), data_.at(slot_offset(self_, slot) + end - size));
     }
     TransferOptions options{.timeout = options_.timeout};
-    if (notifies) options.notify = std::to_string(++share_->notes_tried);
+    const std::string note = notifies ? std::to_string(++share_->notes_tried) : "";
+    if (notifies) options.notify = note;
     in_time(ep_.put(batch, options));
     in_time(ep_.flush(options_));
     share_->slots.at(slot).acknowledged = version;

@@ -358,9 +358,10 @@ TEST_CASE("RDMA devices that cannot reach each other give an error, or tcp and o
   Actor owner(on_devices(job, "owner", "rc,tcp", "rxe0,lo"));
   owner.create("data", MiB);
   Actor strict(on_devices(job, "strict", "rc", "rxe3"));
-  CHECK(strict.run([](Stage& stage) {
-    return outcome(stage.node->connect("owner", {.timeout = scaled(1500ms)}));
-  }) == errc::unreachable);
+  // UCX does not always tell the other side that its half of the wire-up has failed.
+  const std::error_code code = strict.run(
+      [](Stage& stage) { return outcome(stage.node->connect("owner", {.timeout = scaled(1s)})); });
+  CHECK((code == errc::unreachable || code == errc::timed_out));
 
   Actor user(on_devices(job, "user", "rc,tcp", "rxe3,lo"));
   collect_log(user, LogLevel::warn);
