@@ -18,6 +18,8 @@ from results import Result
 
 GUEST_ROWS = ["rc_v", "ud_v"]
 GUEST_SECONDS = 1800
+# Emulation is slow, so unless they are asked for the others run with the system's UCX alone.
+GUEST_FOLDERS_WITH_OTHER_UCX = ["ucp", "node"]
 # An emulated processor takes seconds to register UCX's default queues.
 GUEST_QUEUES = {
     "UCX_IB_RX_QUEUE_LEN": "256", "UCX_IB_RX_BUFS_GROW": "128", "UCX_IB_TX_BUFS_GROW": "64",
@@ -144,17 +146,16 @@ def main() -> int:
              if in_suite(test, "fuzz") == options.fuzz
              and (not options.folders or test["name"] in options.folders)]
     if options.guest:
+        if options.build.name != "build" and not options.folders:
+            tests = [test for test in tests if test["name"] in GUEST_FOLDERS_WITH_OTHER_UCX]
         jobs = guest_jobs(options.build, [test for test in tests if in_suite(test, "catch")])
-        # An emulated JVM is slow to start, so by default it runs with the system's UCX alone.
-        if options.build.name == "build" or "java" in (options.folders or []):
-            jobs += java_guest_jobs(tests)
+        jobs += java_guest_jobs(tests)
     else:
         jobs = [job_for(test, options.tests) for test in tests]
     # The later folders take longest, so they start first.
     jobs = [job for job in reversed(jobs) if job.test_count != 0]
 
-    # A guest has two processors of its own.
-    with ThreadPoolExecutor(1 if options.guest else 2) as pool:
+    with ThreadPoolExecutor(2) as pool:
         found = [each for done in pool.map(lambda job: run(job, options.results), jobs)
                  for each in done]
     if not found:
