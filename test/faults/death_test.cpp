@@ -322,6 +322,8 @@ WAY_TEST("disconnect cancels here, is a loss there, and stops the peer's writes"
   pair.reconnect();
   round_trip(pair.ep, pair.data, 64, 3);
   CHECK(has_pattern(inbox.bytes(), 2));
+  // Takes the node's lock, since ThreadSanitizer sees no order that passes through another process.
+  CHECK_FALSE(pair.node.probe(1).has_value());
   pair.owner.open("user", "inbox");
   round_trip(pair.owner, MiB, 4);
 }
