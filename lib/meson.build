@@ -4,6 +4,9 @@ lib_deps = [threads_dep, spdlog_dep, json_dep]
 ucp_sources = []
 ucp_deps = [ucx_dep]
 
+if get_option('b_sanitize') != 'none'
+  lib_args += '-DFARPOINT_SANITIZED'
+endif
 if get_option('fuzzers')
   lib_args += '-fsanitize=fuzzer-no-link'
 endif

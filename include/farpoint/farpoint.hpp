@@ -11,4 +11,5 @@
 #include "farpoint/node/segment.hpp"
 #include "farpoint/transfer/limits.hpp"
 #include "farpoint/transfer/request.hpp"
+#include "farpoint/transfer/stats.hpp"
 #include "farpoint/transfer/types.hpp"

@@ -86,6 +86,12 @@ void Batch::add(const Memory& local, const RemoteSegment& remote, std::size_t bl
   } else if (local_offsets.size() > limits::batch_blocks) {
     blocks.error = too_many_blocks();
   }
+  if (blocks.error) return;
+  // At least doubled, so that many short calls stay linear.
+  if (const std::size_t wanted = blocks.blocks.size() + local_offsets.size();
+      wanted > blocks.blocks.capacity()) {
+    blocks.blocks.reserve(std::max(wanted, 2 * blocks.blocks.capacity()));
+  }
   const std::span<std::byte> bytes = region->bytes();
   for (std::size_t i = 0; i < local_offsets.size() && !blocks.error; ++i) {
     if (detail::within(local_offsets[i], block_size, bytes.size())) {

@@ -1,6 +1,7 @@
 // Posting on an Endpoint. What the mapped path can finish in the call takes no lock.
 
 #include "base/format.hpp"
+#include "base/recycler.hpp"
 #include "base/text.hpp"
 #include "node/checks.hpp"
 
@@ -14,7 +15,7 @@ using Handle = std::shared_ptr<EndpointHandle>;
 template <class T = void>
 std::shared_ptr<OperationOf<T>> make_operation(const Handle& handle, Kind kind,
                                                std::optional<Duration> timeout) {
-  auto operation = std::make_shared<OperationOf<T>>(kind);
+  auto operation = std::allocate_shared<OperationOf<T>>(Recycler<OperationOf<T>>(), kind);
   operation->timeout = handle->core->timeout(timeout);
   return operation;
 }
@@ -127,8 +128,9 @@ bool copy_all(const Blocks& blocks, Direction direction) {
     return run.path() == Path::mapped && run.import->gate.is_open();
   };
   if (!std::ranges::all_of(blocks.runs, ready)) return false;
+  unsigned uncounted = 1;
   for (Cursor cursor(blocks.blocks, blocks.runs); !cursor.at_end();) {
-    if (!copy_mapped(cursor, direction)) return false;
+    if (!copy_mapped(cursor, direction, std::exchange(uncounted, 0))) return false;
   }
   return true;
 }
@@ -197,7 +199,7 @@ Request<T> Endpoint::atomic(detail::AtomicOp op, const RemoteAddress& at, T valu
   if (remote != nullptr && atomic_path(*remote->import) == Path::mapped && scope.unfenced() &&
       at.offset() % sizeof(T) == 0 &&
       permits(scope.link(), *remote->import, at.offset(), sizeof(T), Direction::put) &&
-      atomic_mapped(*remote->import, at.offset(), operands, previous)) {
+      atomic_mapped(*remote->import, at.offset(), operands, previous, 1)) {
     return finished<T>(handle_, static_cast<T>(previous));
   }
   auto operation = make_operation<T>(handle_, Kind::atomic, options.timeout);

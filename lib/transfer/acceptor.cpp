@@ -108,7 +108,11 @@ void Acceptor::answer(const Call& call) {
     }
     by_epoch_[epoch] = &make_link();
   }
-  by_epoch_[epoch]->welcome(call.header.lane, std::move(channel), call.origin.medium);
+  const RailInfo local = call.origin.medium == Medium::rings
+                             ? RailInfo()
+                             : engine_.rail(static_cast<std::uint32_t>(call.origin.id))->info();
+  by_epoch_[epoch]->welcome(call.header.lane, std::move(channel), call.origin.medium, local,
+                            hello.rail);
 }
 
 void Acceptor::retire(IncomingLink& link) {

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "transfer/lanes.hpp"
-#include "transfer/outbox.hpp"
+#include "transfer/packer.hpp"
 
 namespace farpoint::detail {
 
@@ -18,12 +17,10 @@ class CarriedPath {
   Queue queue;
 
  private:
-  class Packer;
-
   Lane* next_lane();
   void send_frame(Lane& lane);
   void pack_transfers(Packer& packer, const Lane& lane);
-  void refuse(const Flight& flight, std::uint64_t record, errc code);
+  const Operation& refuse(const Flight& flight, std::uint64_t record, errc code);
 
   Link& link_;
   Outbox& outbox_;

@@ -19,9 +19,9 @@ void Channel::commit(const FrameHeader& header, std::size_t size) {
     control(frame.type, frame.control, frame.text);
 }
 
-void Channel::lend(const FrameHeader& header, const Record& record, Bytes data) {
+void Channel::lend(const FrameHeader& header, std::span<const Loan> loans) {
   FrameWriter frame(*this);
-  frame.add(record, data);
+  for (const Loan& loan : loans) frame.add(loan.record, loan.data);
   frame.send(header);
 }
 

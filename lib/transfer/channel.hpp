@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "farpoint/base/error.hpp"
@@ -12,13 +13,25 @@ namespace farpoint::detail {
 class Reactor;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
 class Actor;
 
+/// A record whose data is sent from where it lies.
+struct Loan {
+  Record record;
+  Bytes data;
+};
+
+/// In one frame. Each takes two of the 16 pieces that UCX gathers in one call.
+inline constexpr std::size_t max_loans = 7;
+
 /// Carries one lane's frames in order, and never refuses one: the protocol bounds what is sent.
 class Channel {
  public:
   struct Limits {
     std::size_t frame;   // Of a body.
     std::size_t window;  // Bytes, of work and of replies, that may be unacknowledged.
-    std::size_t lend;    // A piece this long is sent from where it lies.
+    // A frame that begins with a block this long sends its blocks from where they lie.
+    std::size_t lend = SIZE_MAX;
+    // A block this long waits for such a frame.
+    std::size_t never_copied = SIZE_MAX;
   };
 
   Channel(Reactor& reactor, Limits limits) : reactor_(reactor), limits_(limits) {}
@@ -41,8 +54,8 @@ class Channel {
   /// Room for a body of up to `capacity` bytes, to be sent by `commit`.
   std::byte* begin(std::size_t capacity);
   void commit(const FrameHeader& header, std::size_t size);
-  /// `data` is read until the frame is acknowledged or the channel has closed.
-  virtual void lend(const FrameHeader& header, const Record& record, Bytes data);
+  /// The data is read until the frame is acknowledged or the channel has closed.
+  virtual void lend(const FrameHeader& header, std::span<const Loan> loans);
   /// Between `begin` and `commit` it goes out after that frame.
   void control(FrameType type, Control control = {}, std::string_view text = {});
 
@@ -86,13 +99,14 @@ class FrameWriter {
   std::size_t size() const { return size_; }
   std::size_t room() const { return channel_.limits().frame - size_; }
 
+  /// The next `size` bytes, for records that the caller lays out.
+  std::byte* extend(std::size_t size) {
+    if (body_ == nullptr) body_ = channel_.begin(channel_.limits().frame);
+    return body_ + std::exchange(size_, size_ + size);
+  }
   /// Gives the place for the `size` bytes that follow the record.
   std::byte* add(const Record& record, std::size_t size) {
-    if (body_ == nullptr) body_ = channel_.begin(channel_.limits().frame);
-    std::byte* const place = body_ + size_;
-    std::memcpy(place, &record, sizeof record);
-    size_ += sizeof record + size;
-    return place + sizeof record;
+    return place_record(extend(sizeof record + size), record);
   }
   void add(const Record& record, Bytes data) {
     std::byte* const place = add(record, data.size());

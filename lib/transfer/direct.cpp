@@ -120,6 +120,7 @@ void DirectPath::send_flight(Lane& lane) {
   flight.on_done = on_done;
   flight.link = &link_;
   flight.channel = lane.ucx;
+  flight.meter = &link_.meters().of(lane, Path::direct, queue.front().cursor.run().import.get());
   Load load;
   while (!queue.empty() && !load.full()) {
     Operation& operation = queue.front();
@@ -127,6 +128,7 @@ void DirectPath::send_flight(Lane& lane) {
     if (lanes == nullptr) continue;
     if (std::ranges::find(*lanes, &lane) == lanes->end()) break;
     ++operation.holds;
+    operation.meter = flight.meter;
     flight.shares.push_back({&operation, 0});
     const Import& import = *operation.cursor.run().import;
     try {
@@ -200,6 +202,7 @@ ucp::Status DirectPath::issue(Operation& operation, Lane& lane, Flight& flight, 
       load.written = address + size - 1;
     }
     load.bytes += size;
+    (put ? flight.sent : flight.received) += size;
     ++load.blocks;
     more = cursor.advance(size);
   }

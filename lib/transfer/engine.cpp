@@ -104,6 +104,15 @@ std::vector<Domain> Engine::domains() const {
   return domains;
 }
 
+Stats Engine::stats() {
+  meters_.reset_in_flight();
+  for (const auto& [epoch, link] : links_) link->update_meters();
+  Stats stats{.rails = {}, .traffic = meters_.read()};
+  for (const auto& rail : rails_)
+    stats.rails.push_back({rail->info().transport, rail->info().device, !rail->down()});
+  return stats;
+}
+
 void Engine::observe(Observer observer) {
   const Reactor::Lock lock(reactor_);
   observer_ = std::move(observer);

@@ -49,6 +49,8 @@ class Engine {
   Hello hello(const RailInfo& rail) const;
   Inbox& inbox() { return inbox_; }
   Exports& exports() { return exports_; }
+  Meters& meters() { return meters_; }
+  Stats stats();
   Acceptor& acceptor() { return *acceptor_; }
 
   const std::vector<std::shared_ptr<Rail>>& rails() const { return rails_; }
@@ -90,6 +92,7 @@ class Engine {
   Arena arena_;
   Reactor reactor_;
   std::vector<std::shared_ptr<Rail>> rails_;  // By id.
+  Meters meters_;
   Inbox inbox_{reactor_};
   Exports exports_{*this};
   std::shared_ptr<Acceptor> acceptor_ = std::make_shared<Acceptor>(*this);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <memory>
 #include <optional>
@@ -8,60 +7,10 @@
 #include "transfer/access.hpp"
 #include "transfer/arena.hpp"
 #include "transfer/descriptors.hpp"
+#include "transfer/gate.hpp"
 #include "transfer/region.hpp"
 
 namespace farpoint::detail {
-
-/// Counts the threads that are in a mapping, so that it can be closed without a lock on their side.
-class Gate {
- public:
-  class Pass {
-   public:
-    explicit Pass(Gate& gate) {
-      // The first look keeps late comers from holding up the close.
-      if (!gate.open_.load(std::memory_order_relaxed)) return;
-      count_ = &gate.stripes_[stripe()].count;
-      count_->fetch_add(1);
-      admitted_ = gate.open_.load();
-    }
-    Pass(const Pass&) = delete;
-    Pass& operator=(const Pass&) = delete;
-    ~Pass() {
-      if (count_ != nullptr) count_->fetch_sub(1);
-    }
-    explicit operator bool() const { return admitted_; }
-
-   private:
-    std::atomic<std::uint32_t>* count_ = nullptr;
-    bool admitted_ = false;
-  };
-
-  bool is_open() const { return open_.load(std::memory_order_relaxed); }
-  void close() { open_ = false; }
-  /// After `close`: nobody is inside, and nobody will be.
-  bool drained() const {
-    for (const Stripe& stripe : stripes_) {
-      if (stripe.count.load() != 0) return false;
-    }
-    return true;
-  }
-
- private:
-  // Threads count on cache lines of their own.
-  struct alignas(64) Stripe {
-    std::atomic<std::uint32_t> count = 0;
-  };
-  static constexpr unsigned stripe_count = 8;
-
-  static unsigned stripe() {
-    static std::atomic<unsigned> next = 0;
-    static thread_local const unsigned mine = next++ % stripe_count;
-    return mine;
-  }
-
-  std::atomic<bool> open_ = true;
-  std::array<Stripe, stripe_count> stripes_;
-};
 
 /// A peer's segment, as one link has opened it.
 struct Import {
@@ -143,14 +92,23 @@ class Cursor {
     const Block& block = blocks_[block_];
     return {block.local + done_, block.offset + done_, block.length - done_};
   }
-  /// False when that was the end of the run.
+  /// The rest of the run, if its first block is not begun; else nothing.
+  std::span<const Block> whole_blocks() const {
+    return blocks_.subspan(block_, done_ == 0 ? runs_[run_].end - block_ : 0);
+  }
+  /// Passes that many of them. False when that was the end of the run.
+  bool skip(std::size_t count) {
+    block_ += count;
+    if (block_ < runs_[run_].end) return true;
+    ++run_;
+    return false;
+  }
+  /// Likewise for a part of the current block.
   bool advance(std::uint64_t length) {
     done_ += length;
     if (done_ < blocks_[block_].length) return true;
     done_ = 0;
-    if (++block_ < runs_[run_].end) return true;
-    ++run_;
-    return false;
+    return skip(1);
   }
 
  private:

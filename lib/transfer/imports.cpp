@@ -112,6 +112,7 @@ std::shared_ptr<Import> Imports::admit(std::uint32_t handle, SegmentInfo segment
   }
   log::info("segment {} of {} takes the {} path: {}", quote(import->segment.name),
             quote(import->peer), to_string(import->path), import->reason);
+  link_.meters().opened(*import);
   return imports_[handle] = import;
 }
 
@@ -140,6 +141,11 @@ void Imports::revoke(std::uint32_t handle) {
   revocations_.push_back({std::move(known.mapped()), link_.last_flight()});
 }
 
+void Imports::collect() {
+  for (const auto& [handle, import] : imports_) link_.meters().collect(*import);
+  for (const Revocation& revocation : revocations_) link_.meters().collect(*revocation.import);
+}
+
 void Imports::settle() {
   if (revocations_.empty() || link_.failure()) return;
   std::uint64_t oldest = link_.last_flight() + 1;
@@ -155,6 +161,7 @@ void Imports::settle() {
       return false;
     }
     import.mapping = {};
+    link_.meters().collect(import);
     link_.lanes().forget(import);
     link_.lanes().control().channel->control(FrameType::revoked, {.id = import.handle});
     return true;
@@ -175,6 +182,7 @@ bool Imports::drained() const {
 }
 
 void Imports::clear() {
+  collect();
   for (const Revocation& revocation : std::exchange(revocations_, {}))
     revocation.import->mapping = {};
 }

@@ -31,6 +31,8 @@ class Imports {
   void rekey(std::uint32_t handle, std::vector<RailKey> keys);
   void revoke(std::uint32_t handle);
 
+  /// Adds what went through the mappings to the link's meters.
+  void collect();
   /// Answers the revocations whose segments nothing touches any more.
   void settle();
   void fail(const Error& error);

@@ -31,14 +31,23 @@ IncomingLink::Lane& IncomingLink::add_lane(std::uint16_t id, std::unique_ptr<Cha
   return lanes_.emplace_back(Lane{.id = id, .channel = std::move(channel), .medium = medium});
 }
 
-void IncomingLink::welcome(std::uint16_t lane, std::unique_ptr<Channel> channel, Medium medium) {
+void IncomingLink::welcome(std::uint16_t lane, std::unique_ptr<Channel> channel, Medium medium,
+                           const RailInfo& local, const RailInfo& remote) {
   if (lanes_.empty()) account_->link = weak_from_this();
   if (lanes_.size() >= max_lanes) {
     const auto idle =
         std::ranges::find_if(lanes_, [](const Lane& each) { return !each.used && !each.leaving; });
     if (idle != lanes_.end()) idle->leaving = true;
   }
-  add_lane(lane, std::move(channel), medium).channel->control(FrameType::welcome, grant());
+  Lane& added = add_lane(lane, std::move(channel), medium);
+  const bool own = hello_.incarnation == engine_.self().peer.incarnation;
+  added.labels.peer = hello_.name;
+  added.labels.direction = Traffic::Direction::incoming;
+  added.labels.transport = medium == Medium::rail ? local.transport : own ? "self" : "shm";
+  added.labels.local_device = local.device;
+  added.labels.remote_device = remote.device;
+  added.labels.reason = "the peer chose it";
+  added.channel->control(FrameType::welcome, grant());
 }
 
 void IncomingLink::refuse(std::uint16_t lane, std::unique_ptr<Channel> channel, const Error& why) {
@@ -84,10 +93,21 @@ void IncomingLink::control(FrameType type, Control control, std::string_view tex
     open(control.id, control.value, text);
   } else if (type == FrameType::retract) {
     retract(control.id);
+  } else if (type == FrameType::ask_stats) {
+    tell_stats();
   } else if (type == FrameType::revoked) {
     recent_handle_ = 0;
     if (const auto held = segments_.extract(static_cast<std::uint32_t>(control.id)))
       engine_.exports().let_go(*held.mapped(), *this);
+  }
+}
+
+void IncomingLink::tell_stats() {
+  const std::string text = encode(engine_.stats());
+  for (std::string_view rest = text; !rest.empty();) {
+    const std::string_view part = rest.substr(0, control_->limits().frame - sizeof(Control));
+    rest.remove_prefix(part.size());
+    control_->control(FrameType::stats, {.value = rest.size()}, part);
   }
 }
 
@@ -179,6 +199,7 @@ void IncomingLink::check_lanes() {
     const bool last = std::ranges::all_of(
         lanes_, [](const Lane& each) { return each.leaving || each.channel->failure(); });
     if (lane.used || last) {
+      if (lane.meter) count_error(*lane.meter, *failure);
       end(failure->what(), short_linger);
       engine_.vanished(hello_);
       return;

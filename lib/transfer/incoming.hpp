@@ -6,6 +6,7 @@
 #include "transfer/exports.hpp"
 #include "transfer/handshake.hpp"
 #include "transfer/inbox.hpp"
+#include "transfer/meters.hpp"
 
 namespace farpoint::detail {
 
@@ -21,7 +22,9 @@ class IncomingLink final : public Actor {
   const Hello& hello() const { return hello_; }
   bool ending() const { return ending_; }
 
-  void welcome(std::uint16_t lane, std::unique_ptr<Channel> channel, Medium medium);
+  /// The rails are empty for the rings.
+  void welcome(std::uint16_t lane, std::unique_ptr<Channel> channel, Medium medium,
+               const RailInfo& local, const RailInfo& remote);
   void refuse(std::uint16_t lane, std::unique_ptr<Channel> channel, const Error& why);
   void receive(const Frame& frame);
 
@@ -52,6 +55,8 @@ class IncomingLink final : public Actor {
     bool used = false;  // Its loss may have lost frames.
     bool owes_reply = false;
     bool leaving = false;
+    Traffic labels{};
+    std::shared_ptr<Traffic> meter{};  // Made for the first work, so that a mere visit leaves none.
   };
   struct Pull {
     std::shared_ptr<Receive> receive;
@@ -77,6 +82,7 @@ class IncomingLink final : public Actor {
   void control(FrameType type, Control control, std::string_view text);
   void open(std::uint64_t id, std::uint64_t generation, std::string_view name);
   void retract(std::uint64_t id);
+  void tell_stats();
   std::uint32_t new_handle();
   Control grant();
   void acknowledge();

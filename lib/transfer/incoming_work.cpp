@@ -23,44 +23,93 @@ errc check(const Export* segment, std::uint64_t offset, std::size_t length, Acce
   return segment->on_device ? errc::unsupported : accepted;
 }
 
+/// What a put or get of this frame was allowed. The blocks of a batch that follow it need only
+/// their bounds checked.
+struct Granted {
+  bool covers(const Record& record) const {
+    return record.kind() == kind && record.handle == handle && bytes != nullptr &&
+           within(record.offset, record.length(), length);
+  }
+
+  RecordKind kind{};
+  std::uint32_t handle = 0;
+  std::byte* bytes = nullptr;
+  std::uint64_t length = 0;
+};
+
 }  // namespace
 
 void IncomingLink::work(Lane& lane, const Frame& frame) {
   require(frame.header.sequence == lane.sequence + 1);
+  if (!lane.meter) lane.meter = engine_.meters().find(lane.labels);
   if (lend(lane, frame)) return;
   FrameWriter reply(*lane.channel);
   FrameReader reader(frame);
-  for (std::uint32_t index = 0; reader.next(); ++index) {
-    const Record& record = reader.record();
-    if (record.kind() >= RecordKind::notification) {
+  Granted granted;
+  std::uint64_t sent = 0;
+  std::uint64_t received = 0;
+  std::uint32_t index = 0;
+  for (; reader.next(); ++index) {
+    const Record record = reader.record();
+    if (record.kind() == RecordKind::get) {
+      sent += record.length();
+    } else if (record.kind() != RecordKind::atomic && record.kind() != RecordKind::announce) {
+      received += record.length();
+    }
+    if (granted.covers(record) && record.kind() == RecordKind::put) {
+      write_segment(granted.bytes + record.offset, reader.data().data(), record.length());
+    } else if (granted.covers(record) && reply.room() >= sizeof(Record) + record.length()) {
+      read_segment(reply.add({RecordKind::data, 0, index, record.length()}, record.length()),
+                   granted.bytes + record.offset, record.length());
+    } else if (record.kind() >= RecordKind::notification) {
       control_ = lane.channel.get();
       mail(record, reader.data());
     } else if (const errc refusal = access(record, reader.data(), index, reply);
                refusal != accepted) {
       require(reply.room() >= sizeof(Record));
       reply.add({RecordKind::refusal, static_cast<std::uint32_t>(refusal), index, 0}, 0);
+      if (record.kind() == RecordKind::get) sent -= record.length();
+      count_error(*lane.meter, Error(refusal, make_error_code(refusal).message()));
+    } else if (const Export* const segment = segment_of(record.handle);
+               segment != nullptr && record.kind() != RecordKind::atomic) {
+      granted = {record.kind(), record.handle, segment->bytes, segment->info.length};
     }
   }
   require(!reader.damaged());
   ++lane.sequence;
+  lane.meter->operations += index;
+  lane.meter->bytes_sent += sent;
+  lane.meter->bytes_received += received;
   // One empty reply acknowledges all the frames that arrived together.
   lane.owes_reply = reply.empty();
   if (!reply.empty()) reply.send(lane.channel->header(FrameType::reply, lane.sequence));
   reactor_.schedule(*this);
 }
 
+/// Answers a frame of nothing but long gets that are in order, without copying.
 bool IncomingLink::lend(Lane& lane, const Frame& frame) {
-  Bytes body = frame.body;
-  const auto record = take<Record>(body);
-  if (!record || !body.empty() || !frame.lead.empty() || record->kind() != RecordKind::get)
-    return false;
-  const std::size_t length = record->length();
-  if (length < lane.channel->limits().lend || length > lane.channel->limits().frame) return false;
-  const Export* const segment = segment_of(record->handle);
-  if (check(segment, record->offset, length, Access::read_only) != accepted) return false;
+  const Channel::Limits& limits = lane.channel->limits();
+  if (frame.body.empty() || frame.body.size() > max_loans * sizeof(Record)) return false;
+  std::array<Loan, max_loans> loans;
+  std::uint32_t count = 0;
+  std::size_t bytes = 0;
+  for (Bytes rest = frame.body; !rest.empty(); ++count) {
+    const auto record = take<Record>(rest);
+    if (!record || record->kind() != RecordKind::get || record->length() < limits.lend)
+      return false;
+    const std::size_t length = record->length();
+    const Export* const segment = segment_of(record->handle);
+    if (check(segment, record->offset, length, Access::read_only) != accepted) return false;
+    loans[count] = {{RecordKind::data, 0, count, length},
+                    {segment->bytes + record->offset, length}};
+    bytes += length;
+  }
+  if (bytes + frame.body.size() > limits.frame) return false;
   lane.owes_reply = false;
+  lane.meter->operations += count;
+  lane.meter->bytes_sent += bytes;
   lane.channel->lend(lane.channel->header(FrameType::reply, ++lane.sequence),
-                     {RecordKind::data, 0, 0, length}, {segment->bytes + record->offset, length});
+                     std::span(loans).first(count));
   return true;
 }
 

@@ -114,6 +114,18 @@ void Lanes::greet(Lane& lane, const RailInfo& rail) {
   link_.reactor().set_timer(link_, lane.heard + join_time);
 }
 
+std::string Lanes::reason(const Lane& lane) const {
+  if (lane.pair == nullptr || lane.pair->local.transport == "shm")
+    return "the peer is on this host";
+  std::string why = lane.demanded ? "the segment needs this rail"
+                    : transport_ == plan_.pairs.front().local.transport || !last_error_
+                        ? fmt::format("{} is the best transport that both offer", transport_)
+                        : fmt::format("a better transport failed ({})", last_error_->what());
+  if (!plan_.why_not_local.empty())
+    why += fmt::format(", and no shared memory ({})", plan_.why_not_local);
+  return several() ? why + "; of the rails that answer, these are nearest to the memory" : why;
+}
+
 Lane* Lanes::find(std::uint16_t id) const {
   for (const auto& lane : lanes_) {
     if (lane->id == id) return lane->state == Lane::State::leaving ? nullptr : lane.get();

@@ -27,6 +27,9 @@ struct Flight : ucp::Completion {
 
   std::uint64_t serial = 0;  // Orders the flights of a link.
   std::size_t cost = 0;      // Against the window.
+  Traffic* meter = nullptr;
+  std::uint64_t sent = 0;  // The program's bytes, as are these:
+  std::uint64_t received = 0;
   std::vector<Share> shares;
   std::vector<Read> reads;
 
@@ -64,6 +67,8 @@ struct Lane {
 
   std::deque<std::unique_ptr<Flight>> flights;
   std::unordered_map<std::uint32_t, ucp::RemoteKey> keys;  // By handle.
+
+  std::array<Traffic*, 4> meters{};  // By Path.
 };
 
 /// Finds the lanes of a link that work, watches them, and chooses among them.
@@ -81,6 +86,8 @@ class Lanes {
   const std::string& transport() const { return transport_; }
   /// The lane of everything that must stay in order.
   Lane& control() const { return *control_; }
+  /// Why the link uses that lane.
+  std::string reason(const Lane& lane) const;
   Lane* find(std::uint16_t id) const;
   const std::vector<std::unique_ptr<Lane>>& all() const { return lanes_; }
 

@@ -87,12 +87,24 @@ void Link::control(Lane& lane, FrameType type, Control control, std::string_view
     case FrameType::pull:
       outbox_.pull(control.id, static_cast<std::uint32_t>(control.value));
       break;
+    case FrameType::stats:
+      if (stats_askers_.empty()) break;
+      stats_so_far_ += text;
+      if (control.value != 0) break;
+      stats_askers_.front()(std::exchange(stats_so_far_, {}));
+      stats_askers_.pop_front();
+      break;
     case FrameType::rail:
       lanes_.replace_remote(decode_hello(text).rail);
       break;
     default:  // A pong has done its work by arriving, and a later version may know more types.
       break;
   }
+}
+
+void Link::ask_stats(std::function<void(std::string_view)> answered) {
+  stats_askers_.push_back(std::move(answered));
+  lanes_.control().channel->control(FrameType::ask_stats);
 }
 
 bool Link::check_pulse() {
@@ -108,6 +120,7 @@ void Link::fail(const Error& why) {
           : make_error(why.code(), "cannot connect to {}: {}", quote(peer().name), why.what());
   failed_ = true;
   log::info("{}", failure_->what());
+  meters_.failed(*failure_);
   imports_.fail(*failure_);
   for (const auto& lane : lanes_.all()) {
     if (lane->state == Lane::State::ready) lane->channel->control(FrameType::hang_up);
@@ -133,6 +146,7 @@ void Link::settle() {
 
 void Link::wind_down() {
   if (!std::exchange(failure_told_, true)) std::exchange(changed_, {})();
+  for (const auto& answered : std::exchange(stats_askers_, {})) answered({});
   // The owner takes the end of the socket as a promise that its memory is left alone.
   const bool drained = imports_.drained();
   if (!drained) reactor_.set_timer(*this, reactor_.now() + 1ms);
@@ -166,6 +180,10 @@ void Link::tick(Deadline now) {
   reactor_.set_timer(*this, next_expiry_);
   // The socket's end is the usual sign of a death, but a forked child may hold the socket open.
   if (arena_) reactor_.set_timer(*this, now + (idle() ? 1s : Duration(20ms)));
+  if (arena_ && now >= collect_at_) {
+    imports_.collect();
+    collect_at_ = now + 10s;
+  }
 }
 
 Route Link::route(Import& import, const std::string& local_location) {

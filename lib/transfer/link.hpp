@@ -4,6 +4,7 @@
 #include "transfer/direct.hpp"
 #include "transfer/imports.hpp"
 #include "transfer/lanes.hpp"
+#include "transfer/link_meters.hpp"
 
 namespace farpoint::detail {
 
@@ -44,6 +45,11 @@ class Link final : public Actor {
 
   Lanes& lanes() { return lanes_; }
   Imports& imports() { return imports_; }
+  LinkMeters& meters() { return meters_; }
+  /// Brings its part of the node's statistics up to date.
+  void update_meters();
+  /// Asks the owner for its statistics. `answered` gets them as JSON, or nothing if the link fails.
+  void ask_stats(std::function<void(std::string_view)> answered);
   const std::shared_ptr<PeerArena>& arena() const { return arena_; }
   Route route(Import& import, const std::string& local_location);
 
@@ -98,6 +104,11 @@ class Link final : public Actor {
   std::uint64_t flights_ = 0;
   std::vector<std::unique_ptr<Flight>> spare_flights_;
 
+  std::deque<std::function<void(std::string_view)>> stats_askers_;
+  std::string stats_so_far_;
+  Deadline collect_at_;
+
+  LinkMeters meters_{*this};
   Lanes lanes_{*this};
   Imports imports_{*this};
   Outbox outbox_{*this};

@@ -48,8 +48,8 @@ const char* what_it_waited_for(const Operation& operation) {
 
 void Operation::work() noexcept {
   refused = kind == Kind::atomic
-                ? !atomic_mapped(*one_run.import, one_block.offset, operands, previous)
-                : !copy_mapped(cursor, direction());
+                ? !atomic_mapped(*one_run.import, one_block.offset, operands, previous, 0)
+                : !copy_mapped(cursor, direction(), 0);
   if (kind == Kind::atomic && !refused) cursor.advance(one_block.length);
 }
 
@@ -99,6 +99,14 @@ void Link::release(Operation& operation) {
   // Well below the limit, so that a poster does not wake for each operation.
   if (room_ && queued_cost_ < max_queued_cost / 8 * 7)
     reactor_.finish(*std::exchange(room_, nullptr));
+}
+
+void Link::update_meters() {
+  imports_.collect();
+  for (const Operation* operation = operations_.front(); operation != nullptr;
+       operation = Operations::next(*operation)) {
+    meters_.add_in_flight(*operation);
+  }
 }
 
 void Link::start(Operation& operation) {
@@ -217,6 +225,10 @@ std::unique_ptr<Flight> Link::new_flight() {
 
 void Link::land(std::unique_ptr<Flight> flight) {
   progressed_ = reactor_.now();
+  if (!failure_) {
+    flight->meter->bytes_sent += std::exchange(flight->sent, 0);
+    flight->meter->bytes_received += std::exchange(flight->received, 0);
+  }
   for (const Flight::Share& share : flight->shares) {
     Operation& operation = *share.operation;
     operation.progressed = operation.scope->progressed = progressed_;

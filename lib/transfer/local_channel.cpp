@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <limits>
 
 #include "base/log.hpp"
 
@@ -17,8 +16,7 @@ using namespace std::chrono_literals;
 
 // Frames small enough to be read while they are still in a cache, and a window that always fits.
 constexpr Channel::Limits ring_limits{.frame = (std::size_t{64} << 10U) + 1024,
-                                      .window = std::size_t{256} << 10U,
-                                      .lend = std::numeric_limits<std::size_t>::max()};
+                                      .window = std::size_t{256} << 10U};
 
 using RingPair = std::array<Ring, 2>;
 

@@ -6,16 +6,15 @@
 
 namespace farpoint::detail {
 
-enum class Direction { put, get };
-
 /// A call copies no more than this; the rest is left to a waiter or the service thread.
 inline constexpr std::uint64_t mapped_slice = std::uint64_t{1} << 20U;
 
 /// Each of these gives false, having done nothing, once the segment is withdrawn, the link has
-/// failed or the owner is dead.
+/// failed or the owner is dead. `operations` is for the Gate.
 inline bool copy_mapped(Import& import, Direction direction, const Block& block) {
-  const Gate::Pass pass(import.gate);
+  Gate::Pass pass(import.gate, direction, 1);
   if (!pass || !import.arena->owner_lives()) return false;
+  pass.bytes = block.length;
   if (direction == Direction::put) {
     write_segment(import.mapped + block.offset, block.local, block.length);
   } else {
@@ -25,28 +24,28 @@ inline bool copy_mapped(Import& import, Direction direction, const Block& block)
 }
 
 inline bool atomic_mapped(Import& import, std::uint64_t offset, const Operands& operands,
-                          std::uint64_t& previous) {
-  const Gate::Pass pass(import.gate);
+                          std::uint64_t& previous, unsigned operations) {
+  const Gate::Pass pass(import.gate, Direction::put, operations);
   if (!pass || !import.arena->owner_lives()) return false;
   previous = apply_atomic(import.mapped + offset, operands);
   return true;
 }
 
 /// Copies up to a slice of the cursor's run.
-inline bool copy_mapped(Cursor& cursor, Direction direction) {
+inline bool copy_mapped(Cursor& cursor, Direction direction, unsigned operations) {
   Import& import = *cursor.run().import;
-  const Gate::Pass pass(import.gate);
+  Gate::Pass pass(import.gate, direction, operations);
   if (!pass || !import.arena->owner_lives()) return false;
-  for (std::uint64_t room = mapped_slice;;) {
+  for (;;) {
     const Block rest = cursor.rest();
-    const std::uint64_t size = piece_size(rest.offset, rest.length, room);
+    const std::uint64_t size = piece_size(rest.offset, rest.length, mapped_slice - pass.bytes);
     if (size == 0) return true;
     if (direction == Direction::put) {
       write_segment(import.mapped + rest.offset, rest.local, size);
     } else {
       read_segment(rest.local, import.mapped + rest.offset, size);
     }
-    room -= size;
+    pass.bytes += size;
     if (!cursor.advance(size)) return true;
   }
 }

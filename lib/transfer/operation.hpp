@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "farpoint/transfer/stats.hpp"
 #include "transfer/list.hpp"
 #include "transfer/mapped.hpp"
 #include "transfer/reactor.hpp"
@@ -71,6 +72,7 @@ struct Operation : Chore {
   unsigned holds = 0;  // Frames, flights and slices that may still touch its buffers.
   Duration timeout{};
   Deadline progressed;
+  Traffic* meter = nullptr;       // Of the lane that took its latest part.
   bool reports_for_node = false;  // A part of Node::flush.
 
   Cursor cursor;

@@ -1,7 +1,5 @@
 #include "transfer/rail.hpp"
 
-#include <limits>
-
 #include "base/log.hpp"
 #include "ucp/stand_ins.hpp"
 #include "ucp/unmatched.hpp"
@@ -17,14 +15,15 @@ constexpr std::size_t max_spare_frames = 16;
 constexpr unsigned max_draining_polls = 4096;
 constexpr unsigned descriptors_per_lane = 6;
 
-// Frames are as long as one system call should be. Below `lend`, copying several pieces into one
-// frame costs less than a call for each.
-constexpr Channel::Limits tcp_limits{
-    .frame = max_frame_body, .window = std::size_t{4} << 20U, .lend = std::size_t{128} << 10U};
+// Frames are as long as one system call should be. Copying short pieces into one frame costs less
+// than a call for every few.
+constexpr Channel::Limits tcp_limits{.frame = max_frame_body,
+                                     .window = std::size_t{4} << 20U,
+                                     .lend = std::size_t{32} << 10U,
+                                     .never_copied = std::size_t{128} << 10U};
 // These copy into their own packets anyway.
 constexpr Channel::Limits packet_limits{.frame = std::size_t{64} << 10U,
-                                        .window = std::size_t{1} << 20U,
-                                        .lend = std::numeric_limits<std::size_t>::max()};
+                                        .window = std::size_t{1} << 20U};
 
 // A link's last word can be lost behind its data, so its peer is told again when it next speaks.
 void disown(ucp::ActiveMessage& message, const FrameHeader& header) {
@@ -156,18 +155,25 @@ std::byte* RailChannel::reserve(std::size_t capacity) {
 }
 
 void RailChannel::transmit(const FrameHeader& header, std::size_t size) {
-  building_->head.header = header;
+  building_->header = header;
   const Bytes body(building_->body.get(), size);
-  send(std::move(building_), sizeof header, body);
+  send(std::move(building_), {body, ucp::MemoryType::host});
 }
 
-void RailChannel::lend(const FrameHeader& header, const Record& record, Bytes data) {
+void RailChannel::lend(const FrameHeader& header, std::span<const Loan> loans) {
   auto parcel = std::make_unique<Rail::Parcel>();
-  parcel->head = {header, record};
-  send(std::move(parcel), sizeof header + sizeof record, data);
+  parcel->header = header;
+  for (std::size_t i = 0; i < loans.size(); ++i) {
+    parcel->records[i] = loans[i].record;
+    parcel->pieces[2 * i] = {&parcel->records[i], sizeof(Record)};
+    parcel->pieces[2 * i + 1] = {const_cast<std::byte*>(loans[i].data.data()),
+                                 loans[i].data.size()};
+  }
+  const std::span<const iovec> pieces(parcel->pieces.data(), 2 * loans.size());
+  send(std::move(parcel), {pieces, ucp::MemoryType::host});
 }
 
-void RailChannel::send(std::unique_ptr<Rail::Parcel> parcel, std::size_t head_size, Bytes body) {
+void RailChannel::send(std::unique_ptr<Rail::Parcel> parcel, const ucp::ConstBuffer& body) {
   if (closing_ || failure()) return;
   parcel->channel = this;
   parcel->on_done = [](ucp::Completion& completion, ucp::Status status) {
@@ -178,7 +184,7 @@ void RailChannel::send(std::unique_ptr<Rail::Parcel> parcel, std::size_t head_si
     channel.finished();
   };
   const ucp::Status status = endpoint_.send_active(
-      frame_message_id, bytes_of(parcel->head).first(head_size), {body, ucp::MemoryType::host},
+      frame_message_id, bytes_of(parcel->header), body,
       {.protocol = ucp::Protocol::eager, .allow_reply = rail_->stands_alone()}, *parcel);
   if (status.pending()) {
     ++unfinished_;

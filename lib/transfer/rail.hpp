@@ -52,10 +52,9 @@ class Rail final : private Source {
   struct Parcel : ucp::Completion {
     RailChannel* channel = nullptr;
     std::size_t capacity = 0;
-    struct {
-      FrameHeader header;
-      Record record;
-    } head;
+    FrameHeader header;
+    std::array<Record, max_loans> records;
+    std::array<iovec, 2 * max_loans> pieces{};
     std::unique_ptr<std::byte[]> body;  // NOLINT(*-avoid-c-arrays): left uninitialised
   };
 
@@ -97,7 +96,7 @@ class RailChannel final : public Channel {
   /// Turns a failure of UCX on this endpoint into the channel's.
   void report(std::error_code code);
 
-  void lend(const FrameHeader& header, const Record& record, Bytes data) override;
+  void lend(const FrameHeader& header, std::span<const Loan> loans) override;
   void close() override;
   bool closed() const override { return closing_ && unfinished_ == 0; }
 
@@ -110,7 +109,7 @@ class RailChannel final : public Channel {
 
   std::byte* reserve(std::size_t capacity) override;
   void transmit(const FrameHeader& header, std::size_t size) override;
-  void send(std::unique_ptr<Rail::Parcel> parcel, std::size_t head_size, Bytes body);
+  void send(std::unique_ptr<Rail::Parcel> parcel, const ucp::ConstBuffer& body);
   void finished();
 
   std::shared_ptr<Rail> rail_;

@@ -204,8 +204,10 @@ ucp::ContextOptions context_options(const RailPlan& plan, std::optional<int> gid
   }
   if (plan.transport == "tcp") {
     // One segment holds one whole frame, which is then written from where it lies.
-    options.defaults.insert(
-        {{"TCP_TX_SEG_SIZE", "264k"}, {"TCP_RX_SEG_SIZE", "264k"}, {"ZCOPY_THRESH", "8k"}});
+    options.defaults.insert({{"TCP_TX_SEG_SIZE", "280k"},
+                             {"TCP_RX_SEG_SIZE", "280k"},
+                             {"ZCOPY_THRESH", "8k"},
+                             {"TCP_MAX_IOV", "18"}});
   }
   if (plan.transport == "shm") options.defaults["MM_ERROR_HANDLING"] = "y";
   if (plan.transport == "rc" || plan.transport == "dc") {

@@ -34,7 +34,7 @@ void Scope::post(Operation& operation, std::shared_ptr<State> owner) {
   if (operation.state.error && !operation.is_barrier()) {
     end(operation);
   } else {
-    advance();
+    take_steps();
   }
 }
 
@@ -87,7 +87,6 @@ void Scope::doom_after(const Operation& operation) {
 
 void Scope::end(Operation& operation) {
   const auto self = std::move(operation.scope);
-  const auto owner = operation.self;
   if (first_held_ == &operation) first_held_ = Operations::next(operation);
   if (first_unsettled_ == &operation) first_unsettled_ = Operations::next(operation);
   const bool waited_for_all = operations_.front() == &operation;
@@ -104,7 +103,8 @@ void Scope::end(Operation& operation) {
     }
     if (operation.state.error) remember_failure(operation);
   }
-  operation.self.reset();
+  link_->meters().ended(operation);
+  const auto owner = std::move(operation.self);
   operation.batch.reset();
   operation.one_run = {};
   link_->release(operation);
@@ -112,7 +112,7 @@ void Scope::end(Operation& operation) {
   publish_flags();
   operation.ending();
   link_->reactor().finish(operation.state);
-  advance();
+  take_steps();
 }
 
 void Scope::remember_failure(const Operation& operation) {
@@ -129,9 +129,10 @@ void Scope::remember_failure(const Operation& operation) {
   failures_.push_back({operation.number, operation.self});
 }
 
-void Scope::advance() {
+void Scope::advance() { shared_from_this()->take_steps(); }
+
+void Scope::take_steps() {
   if (std::exchange(advancing_, true)) return;
-  const auto self = shared_from_this();
   while (step()) {
   }
   advancing_ = false;

@@ -54,6 +54,8 @@ class Scope : public std::enable_shared_from_this<Scope> {
   std::optional<Error> inherited_error(const Operation& operation);
   const Failure* unobserved_failure(bool for_node) const;
   void remember_failure(const Operation& operation);
+  /// `advance`, for a caller that keeps this alive.
+  void take_steps();
   bool step();
   void publish_flags();
 

@@ -30,6 +30,7 @@ enum class FrameType : std::uint8_t {
   revoked,  // id: handle
   retract,  // id: message
   hang_up,  // text: why
+  ask_stats,
   // From its owner.
   refuse = 64,  // value: errc; text: why
   welcome,      // id and value as in `grant`
@@ -44,6 +45,7 @@ enum class FrameType : std::uint8_t {
   rail,     // text: Hello, with a rail that was rebuilt
   dismiss,  // text: why
   keys,     // id: handle; text: SegmentInfo, after a rail was rebuilt
+  stats,    // value: the bytes still to come; text: a part of the node's Stats
 };
 
 constexpr bool from_initiator(FrameType type) { return type < FrameType::refuse; }
@@ -123,30 +125,32 @@ std::optional<T> take(Bytes& bytes) {
   return value;
 }
 
-/// A received frame. A sender that lends its data puts the one Record beside the header, so the
-/// body may come in two pieces.
+/// Writes the record, and gives the place behind it.
+inline std::byte* place_record(std::byte* place, const Record& record) {
+  std::memcpy(place, &record, sizeof record);
+  return place + sizeof record;
+}
+
 struct Frame {
   FrameHeader header;
-  Bytes lead;
   Bytes body;
 };
 
 inline std::optional<Frame> parse_frame(Bytes head, Bytes body) {
   const auto header = take<FrameHeader>(head);
-  if (!header) return std::nullopt;
-  if (!head.empty() && head.size() != sizeof(Record)) return std::nullopt;
-  return Frame{*header, head, body};
+  if (!header || !head.empty()) return std::nullopt;
+  return Frame{*header, body};
 }
 
 /// Walks a frame's records. It never reads past the frame, whatever the frame says.
 class FrameReader {
  public:
-  explicit FrameReader(const Frame& frame) : lead_(frame.lead), rest_(frame.body) {}
+  explicit FrameReader(const Frame& frame) : rest_(frame.body) {}
 
   /// False at the end, or at a record that does not fit.
   bool next() {
-    if (lead_.empty() && rest_.empty()) return false;
-    const auto found = take<Record>(lead_.empty() ? rest_ : lead_);
+    if (rest_.empty()) return false;
+    const auto found = take<Record>(rest_);
     const std::size_t size = !found || found->kind() == RecordKind::get ? 0 : found->length();
     damaged_ = !found || size > rest_.size();
     if (damaged_) return false;
@@ -161,7 +165,6 @@ class FrameReader {
   bool damaged() const { return damaged_; }
 
  private:
-  Bytes lead_;
   Bytes rest_;
   Record record_;
   Bytes data_;
@@ -179,7 +182,8 @@ inline constexpr std::size_t eager_message_size = std::size_t{64} << 10U;
 /// Empty mail takes room too.
 constexpr std::int64_t mail_cost(std::size_t size) { return static_cast<std::int64_t>(size) + 128; }
 
-/// No frame asks for a longer reply, and none is longer itself.
-inline constexpr std::size_t max_frame_body = (std::size_t{256} << 10U) + 4096;
+/// No frame asks for a longer reply, and none is longer itself. It takes 256 KiB of short blocks
+/// with their records, so that a round batch leaves no sliver for a frame of its own.
+inline constexpr std::size_t max_frame_body = std::size_t{256 + 20} << 10U;
 
 }  // namespace farpoint::detail

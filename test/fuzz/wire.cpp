@@ -33,7 +33,7 @@ void feed(Link& link, Bytes input) {
     input = input.subspan(body.size());
     const FrameHeader header{link.epoch(), sequence, 1, static_cast<FrameType>(type)};
     const std::vector<std::byte> copy(body.begin(), body.end());
-    const Frame frame{header, {}, copy};
+    const Frame frame{header, copy};
     if (from_initiator(header.type)) {
       link.engine().acceptor().receive(frame, {IncomingLink::Medium::rings, 0});
     } else {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "farpoint/node/endpoint.hpp"
+#include "farpoint/transfer/stats.hpp"
 
 namespace farpoint {
 namespace detail {
@@ -66,6 +67,9 @@ class FARPOINT_API Node {
   /// be used again. It gives `peer_lost` if a node of the job is lost meanwhile.
   Request<> barrier(std::string_view name, std::size_t members,
                     const OperationOptions& options = {}) const;
+
+  /// What it has moved, by peer, rail and path. It holds the node's lock while it copies that.
+  Stats stats() const;
 
  private:
   friend detail::Handles;

@@ -1,0 +1,42 @@
+#include "node/stats.hpp"
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "node/core.hpp"
+
+namespace farpoint {
+
+Stats Node::stats() const {
+  detail::NodeCore& core = detail::Handles::of(*this);
+  const detail::Reactor::Lock lock(core.reactor());
+  return core.engine().stats();
+}
+
+Request<Stats> detail::peer_stats(const Endpoint& endpoint) {
+  const auto& [core, scope] = Handles::of(endpoint);
+  Link& link = scope->link();
+  const Reactor::Change change(core->reactor());
+  const auto request = core->engine().make_request<Timed<Stats>>();
+  const Duration timeout = core->timeout({});
+  request->begin(timeout, [name = link.peer().name, timeout] {
+    return make_error(errc::timed_out, "{} did not answer within {}; it may be stopped or cut off",
+                      quote(name), format_duration(timeout));
+  });
+  const auto answered = [request, &link](std::string_view text) {
+    try {
+      if (link.failure()) throw Error(*link.failure());
+      request->value = decode_stats(text);
+      request->end();
+    } catch (const Error& error) {
+      request->end(error);
+    }
+  };
+  if (link.check_pulse()) {
+    link.ask_stats(answered);
+  } else {
+    answered({});
+  }
+  return make_request<Stats>(core, core->reactor(), request);
+}
+
+}  // namespace farpoint

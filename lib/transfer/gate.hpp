@@ -1,0 +1,96 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+namespace farpoint::detail {
+
+enum class Direction { put, get };
+
+/// Counts the threads that are in a mapping, so that it can be closed without a lock on their side.
+///
+/// A thread adds to one word as it enters and to another as it leaves. The top 16 bits of each
+/// count passes. The rest tally operations and bytes, so statistics cost no further write.
+class Gate {
+ public:
+  struct Tally {
+    std::uint64_t operations = 0;
+    std::array<std::uint64_t, 2> bytes{};  // By Direction.
+  };
+
+  class Pass {
+   public:
+    /// `operations` is 1 if the pass begins an operation that nobody else counts, and else 0.
+    Pass(Gate& gate, Direction direction, unsigned operations) {
+      // The first look keeps late comers from holding up the close.
+      if (!gate.open_.load(std::memory_order_relaxed)) return;
+      Stripe& mine = gate.stripes_[stripe()];
+      left_ = &mine.left[static_cast<std::size_t>(direction)];
+      mine.entered.fetch_add(one_pass + operations);
+      admitted_ = gate.open_.load();
+    }
+    Pass(const Pass&) = delete;
+    Pass& operator=(const Pass&) = delete;
+    ~Pass() {
+      if (left_ != nullptr) left_->fetch_add(one_pass + bytes);
+    }
+    explicit operator bool() const { return admitted_; }
+
+    std::uint64_t bytes = 0;
+
+   private:
+    std::atomic<std::uint64_t>* left_ = nullptr;
+    bool admitted_ = false;
+  };
+
+  bool is_open() const { return open_.load(std::memory_order_relaxed); }
+  void close() { open_ = false; }
+  /// After `close`: nobody is inside, and nobody will be.
+  bool drained() const {
+    for (const Stripe& stripe : stripes_) {
+      // Read first, so that whoever is counted as having left is counted as having entered.
+      const std::uint64_t left =
+          (stripe.left[0].load() & passes) + (stripe.left[1].load() & passes);
+      if ((stripe.entered.load() & passes) != left) return false;
+    }
+    return true;
+  }
+
+  /// Since the last call, which must come before a thread has moved 256 TiB.
+  Tally take_tally() {
+    const auto take = [](std::atomic<std::uint64_t>& word) -> std::uint64_t {
+      if ((word.load(std::memory_order_relaxed) & ~passes) == 0) return 0;
+      return word.fetch_and(passes) & ~passes;
+    };
+    Tally tally;
+    for (Stripe& stripe : stripes_) {
+      tally.operations += take(stripe.entered);
+      tally.bytes[0] += take(stripe.left[0]);
+      tally.bytes[1] += take(stripe.left[1]);
+    }
+    return tally;
+  }
+
+ private:
+  static constexpr std::uint64_t one_pass = std::uint64_t{1} << 48U;
+  static constexpr std::uint64_t passes = ~(one_pass - 1);
+
+  // Threads count on cache lines of their own.
+  struct alignas(64) Stripe {
+    std::atomic<std::uint64_t> entered = 0;
+    std::array<std::atomic<std::uint64_t>, 2> left{};
+  };
+  static constexpr unsigned stripe_count = 8;
+
+  static unsigned stripe() {
+    static std::atomic<unsigned> next = 0;
+    static thread_local const unsigned mine = next++ % stripe_count;
+    return mine;
+  }
+
+  std::atomic<bool> open_ = true;
+  std::array<Stripe, stripe_count> stripes_;
+};
+
+}  // namespace farpoint::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <tuple>
+
+#include "farpoint/base/error.hpp"
+#include "farpoint/transfer/stats.hpp"
+
+namespace farpoint::detail {
+
+inline void count_error(Traffic& meter, const Error& error) {
+  ++meter.errors;
+  meter.last_error = error.what();
+}
+
+/// A node's counters. They outlive the links that feed them. Guarded by the node's lock.
+class Meters {
+ public:
+  /// The one with the labels of `blank`, whose reason it takes.
+  std::shared_ptr<Traffic> find(Traffic blank);
+  /// For the links to count anew what they have in flight.
+  void reset_in_flight();
+  std::vector<Traffic> read() const;
+
+ private:
+  using Labels =
+      std::tuple<std::string, Traffic::Direction, std::string, std::string, std::string, Path>;
+
+  std::map<Labels, std::shared_ptr<Traffic>> meters_;
+  std::size_t sweep_at_ = 4096;
+};
+
+/// As JSON, which is what `farpoint stat --json` prints too. The decoder throws `bad_record`.
+std::string encode(const Stats& stats);
+Stats decode_stats(std::string_view text);
+
+std::string_view to_string(Traffic::Direction direction);
+
+}  // namespace farpoint::detail
