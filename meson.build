@@ -22,13 +22,18 @@ spdlog_dep = dependency('spdlog', include_type: 'system')
 json_dep = dependency('nlohmann_json', include_type: 'system')
 zlib_dep = dependency('zlib')
 
+# A project that includes this one gets neither unless it asks.
+tests_option = get_option('tests').disable_auto_if(meson.is_subproject())
+java_option = get_option('java').disable_auto_if(meson.is_subproject())
+
 public_includes = include_directories('include')
 private_includes = include_directories('include', 'lib')
 
 subdir('lib')
 subdir('lib/java')
 subdir('tools')
-if get_option('tests').allowed()
+subdir('packaging')
+if tests_option.allowed()
   subdir('examples')
   subdir('bench')
   subdir('test')

@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "yardsticks.hpp"
+#include "contenders.hpp"
 
 namespace farpoint::tools {
 namespace {
@@ -59,10 +59,9 @@ void move_all(const Fd& socket, short direction, std::span<std::byte> bytes) {
   }
 }
 
-class BareSocket final : public Contender {
+class BareSocket final : public Paired {
  public:
-  explicit BareSocket(const Workload& workload)
-      : Contender(Workload::strided(1, workload.bytes())) {
+  explicit BareSocket(const Workload& workload) : Paired(Workload::strided(1, workload.bytes())) {
     std::array<Fd, 2> ends = connected_pair();
     start_peer([&](const Channel& parent) {
       socket_ = std::move(ends[1]);
@@ -72,7 +71,7 @@ class BareSocket final : public Contender {
     socket_ = std::move(ends[0]);
   }
 
-  void connect() override { await_greeting(); }
+  void connect() override { channel().receive(); }
 
   Duration run(Operation operation, std::uint64_t iterations) override {
     return timed(iterations, [&] {
@@ -104,7 +103,7 @@ class BareSocket final : public Contender {
 
 }  // namespace
 
-std::unique_ptr<Contender> make_bare_socket(const Workload& workload) {
+std::unique_ptr<Paired> make_bare_socket(const Workload& workload) {
   return std::make_unique<BareSocket>(workload);
 }
 

@@ -2,6 +2,7 @@
 #include <ucp/api/ucp.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <fstream>
 #include <numeric>
 #include <random>
@@ -70,22 +71,21 @@ std::string columns(std::string_view latency, std::string_view bandwidth) {
   return fmt::format("{:>8} {:>11}", latency, bandwidth);
 }
 
-void there_and_back(const Cargo& cargo, Reach reach) {
-  const Race race(cargo.workload, reach, std::array{Yardstick::plain_ucp});
+void one_way(std::string_view name, const Workload& workload, Reach reach, Operation operation) {
+  const UcxSettings settings = reach == Reach::tcp ? UcxSettings{{"TLS", "tcp"}} : UcxSettings{};
+  const std::array<std::unique_ptr<Contender>, 2> contenders{
+      make_node(workload, reach), make_plain_ucp(workload, operation, reach, settings)};
+  const std::vector<Standing> standings =
+      race(contenders, operation, 3, {.warm_up = 10ms, .duration = 25ms});
+  const Standing& plain = standings[1];
+  if (!plain.failure.empty()) throw std::runtime_error(plain.failure);
   const auto figures = [&](const Spread& seconds) {
     return columns(format_seconds(seconds.median),
-                   format_bandwidth(static_cast<double>(cargo.workload.bytes()) / seconds.median));
+                   format_bandwidth(static_cast<double>(workload.bytes()) / seconds.median));
   };
-  const auto show = [&](std::string_view name, std::string_view verb, Operation operation) {
-    const Result result = race.run(operation, 3, {.warm_up = 10ms, .duration = 25ms});
-    const Result::Rival& plain = result.rivals[0];
-    print_line(name, verb, to_string(race.route().path), figures(result.seconds),
-               figures(plain.seconds), three_digits(plain.ratio.median) + "x");
-  };
-  race.prepare(Operation::put);
-  show(cargo.name, "put", Operation::put);
-  race.scrub_local();
-  show("", "get", Operation::get);
+  print_line(name, operation == Operation::put ? "put" : "get", standings[0].note,
+             figures(standings[0].cost), figures(plain.cost),
+             three_digits(plain.ratio.median) + "x");
 }
 
 void demo() {
@@ -104,7 +104,10 @@ void demo() {
           " Farpoint ", " plain UCP ");
     const std::string heading = columns("latency", "bandwidth");
     print_line("", "", "path", heading, heading, "speed-up");
-    for (const Cargo& cargo : cargoes) there_and_back(cargo, reach);
+    for (const Cargo& cargo : cargoes) {
+      one_way(cargo.name, cargo.workload, reach, Operation::put);
+      one_way("", cargo.workload, reach, Operation::get);
+    }
   }
   print("\nEvery byte was checked, in the owner after each put and here after each get.\n");
 }

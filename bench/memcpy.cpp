@@ -1,19 +1,19 @@
 #include <atomic>
 #include <cstring>
 
-#include "yardsticks.hpp"
+#include "contenders.hpp"
 
 namespace farpoint::tools {
 namespace {
 
-class Memcpy final : public Contender {
+class Memcpy final : public Paired {
  public:
   explicit Memcpy(const Workload& workload)
-      : Contender(workload), shared_(workload.extent, Pages::Sharing::with_children) {
+      : Paired(workload), shared_(workload.extent, Pages::Sharing::with_children) {
     start_peer([this](const Channel& parent) { serve(parent, "", shared_.bytes(), [](auto) {}); });
   }
 
-  void connect() override { await_greeting(); }
+  void connect() override { channel().receive(); }
 
   Duration run(Operation operation, std::uint64_t iterations) override {
     const bool get = operation == Operation::get;
@@ -36,7 +36,7 @@ class Memcpy final : public Contender {
 
 }  // namespace
 
-std::unique_ptr<Contender> make_memcpy(const Workload& workload) {
+std::unique_ptr<Paired> make_memcpy(const Workload& workload) {
   return std::make_unique<Memcpy>(workload);
 }
 

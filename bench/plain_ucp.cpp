@@ -2,10 +2,10 @@
 
 #include <ucp/api/ucp.h>
 
-#include <cstring>
+#include <cstdlib>
 
 #include "base/format.hpp"
-#include "yardsticks.hpp"
+#include "contenders.hpp"
 
 namespace farpoint::tools {
 namespace {
@@ -15,23 +15,48 @@ void require(ucs_status_t status, std::string_view call) {
   throw make_error(errc::io_error, "plain UCP: {}: {}", call, ucs_status_string(status));
 }
 
+constexpr ucp_request_param_t plain{};
+
 template <class Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, std::function<void(Handle)>>;
+
+/// The environment is the one way to give a transport's settings that all versions spell alike.
+class ScopedSettings {
+ public:
+  explicit ScopedSettings(const UcxSettings& settings) {
+    for (const auto& [key, value] : settings) {
+      const std::string name = "UCX_" + key;
+      previous_[name] = environment(name.c_str());
+      setenv(name.c_str(), value.c_str(), 1);
+    }
+  }
+  ScopedSettings(const ScopedSettings&) = delete;
+  ScopedSettings& operator=(const ScopedSettings&) = delete;
+  ~ScopedSettings() {
+    for (const auto& [name, value] : previous_)
+      value.empty() ? unsetenv(name.c_str()) : setenv(name.c_str(), value.c_str(), 1);
+  }
+
+ private:
+  UcxSettings previous_;
+};
 
 /// One side's context, worker and registered memory.
 class Station {
  public:
   /// UCX allocates the memory when `address` is null, which lets it use its fastest transports.
-  Station(const std::string& transports, void* address, std::size_t size) {
+  Station(Operation operation, const UcxSettings& settings, void* address, std::size_t size) {
+    const ScopedSettings environment(settings);
     ucp_config_t* config = nullptr;
     require(ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
     const Owned<ucp_config_t*> owned_config(config, ucp_config_release);
     require(ucp_config_modify(config, "NET_DEVICES", "lo"), "NET_DEVICES");
-    if (!transports.empty()) require(ucp_config_modify(config, "TLS", transports.c_str()), "TLS");
 
     ucp_params_t features{};
     features.field_mask = UCP_PARAM_FIELD_FEATURES;
     features.features = UCP_FEATURE_RMA;
+    if (operation == Operation::tag_and_back) features.features |= UCP_FEATURE_TAG;
+    if (operation == Operation::fetch_add) features.features |= UCP_FEATURE_AMO64;
     ucp_context_h context = nullptr;
     require(ucp_init(&features, config, &context), "ucp_init");
     context_ = {context, ucp_cleanup};
@@ -80,6 +105,31 @@ class Station {
     return packed;
   }
 
+  Owned<ucp_ep_h> connect(const std::string& address) const {
+    ucp_ep_params_t peer{};
+    peer.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                      UCP_EP_PARAM_FIELD_ERR_HANDLER;
+    peer.address = reinterpret_cast<const ucp_address_t*>(address.data());
+    peer.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+    peer.err_handler.cb = [](void*, ucp_ep_h, ucs_status_t) {};  // The flush reports it.
+    ucp_ep_h endpoint = nullptr;
+    require(ucp_ep_create(worker(), &peer, &endpoint), "ucp_ep_create");
+    return {endpoint, [this](ucp_ep_h open) {
+              ucp_request_param_t force{};
+              force.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+              force.flags = UCP_EP_CLOSE_FLAG_FORCE;
+              wait(ucp_ep_close_nbx(open, &force));
+            }};
+  }
+
+  void send(ucp_ep_h endpoint) const {
+    require(wait(ucp_tag_send_nbx(endpoint, bytes_.data(), bytes_.size(), 1, &plain)),
+            "ucp_tag_send_nbx");
+  }
+  ucs_status_ptr_t receive() const {
+    return ucp_tag_recv_nbx(worker(), bytes_.data(), bytes_.size(), 1, ~ucp_tag_t{0}, &plain);
+  }
+
   ucs_status_t wait(ucs_status_ptr_t request) const {
     if (!UCS_PTR_IS_PTR(request)) return UCS_PTR_STATUS(request);
     ucs_status_t status = UCS_INPROGRESS;
@@ -97,41 +147,33 @@ class Station {
   std::span<std::byte> bytes_;
 };
 
-class PlainUcp final : public Contender {
+class PlainUcp final : public Paired {
  public:
-  PlainUcp(const Workload& workload, std::string transports)
-      : Contender(workload), transports_(std::move(transports)) {
+  PlainUcp(const Workload& workload, Operation operation, Reach reach, UcxSettings settings)
+      : Paired(workload), operation_(operation), reach_(reach), settings_(std::move(settings)) {
     start_peer([this](const Channel& parent) { be_target(parent); });
   }
 
   void connect() override {
-    const std::string address = await_greeting();
-    const std::string key = await_greeting();
-    remote_start_ = std::stoull(await_greeting());
-    station_ = std::make_unique<Station>(transports_, local().data(), local().size());
-
-    ucp_ep_params_t peer{};
-    peer.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                      UCP_EP_PARAM_FIELD_ERR_HANDLER;
-    peer.address = reinterpret_cast<const ucp_address_t*>(address.data());
-    peer.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-    peer.err_handler.cb = [](void*, ucp_ep_h, ucs_status_t) {};  // The flush reports it.
-    ucp_ep_h endpoint = nullptr;
-    require(ucp_ep_create(station_->worker(), &peer, &endpoint), "ucp_ep_create");
-    endpoint_ = {endpoint, [this](ucp_ep_h open) {
-                   ucp_request_param_t force{};
-                   force.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
-                   force.flags = UCP_EP_CLOSE_FLAG_FORCE;
-                   station_->wait(ucp_ep_close_nbx(open, &force));
-                 }};
+    station_ = std::make_unique<Station>(operation_, settings_, local().data(), local().size());
+    channel().send(station_->worker_address());
+    endpoint_ = station_->connect(channel().receive());
+    const std::string key = channel().receive();
+    remote_start_ = std::stoull(channel().receive());
     ucp_rkey_h unpacked = nullptr;
-    require(ucp_ep_rkey_unpack(endpoint, key.data(), &unpacked), "ucp_ep_rkey_unpack");
+    require(ucp_ep_rkey_unpack(endpoint_.get(), key.data(), &unpacked), "ucp_ep_rkey_unpack");
     key_ = {unpacked, ucp_rkey_destroy};
   }
 
   Duration run(Operation operation, std::uint64_t iterations) override {
     const Workload& blocks = workload();
-    const ucp_request_param_t plain{};
+    if (operation == Operation::tag_and_back) {
+      return timed(iterations, [&] {
+        station_->send(endpoint_.get());
+        require(station_->wait(station_->receive()), "ucp_tag_recv_nbx");
+      });
+    }
+    if (operation == Operation::fetch_add) return fetch_add(iterations);
     ucp_request_param_t registered{};
     registered.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH;
     registered.memh = station_->memory();
@@ -155,19 +197,47 @@ class PlainUcp final : public Contender {
   }
 
  private:
+  Duration fetch_add(std::uint64_t iterations) {
+    const std::uint64_t one = 1;
+    std::uint64_t previous = 0;
+    ucp_request_param_t fetch{};
+    fetch.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
+    fetch.datatype = ucp_dt_make_contig(sizeof one);
+    fetch.reply_buffer = &previous;
+    return timed(iterations, [&] {
+      require(station_->wait(ucp_atomic_op_nbx(endpoint_.get(), UCP_ATOMIC_OP_ADD, &one, 1,
+                                               remote_start_, key_.get(), &fetch)),
+              "ucp_atomic_op_nbx");
+      expect_count(previous);
+    });
+  }
+
   void be_target(const Channel& parent) const {
-    const Station station(transports_, nullptr, workload().extent);
+    const Station station(operation_, settings_,
+                          reach_ == Reach::same_host_heap ? local().data() : nullptr,
+                          workload().extent);
+    const Owned<ucp_ep_h> back = station.connect(parent.receive());
     parent.send(station.worker_address());
     parent.send(station.packed_key());
+    const bool echoes = operation_ == Operation::tag_and_back;
+    ucs_status_ptr_t next = echoes ? station.receive() : nullptr;
     const auto start = reinterpret_cast<std::uintptr_t>(station.bytes().data());
     serve(parent, std::to_string(start), station.bytes(), [&](Operation) {
-      while (!parent.ready()) {
-        for (int i = 0; i < 4096; ++i) ucp_worker_progress(station.worker());
+      for (unsigned idle = 1; idle % 4096 != 0 || !parent.ready(); ++idle) {
+        ucp_worker_progress(station.worker());
+        if (!echoes || (UCS_PTR_IS_PTR(next) && ucp_request_check_status(next) == UCS_INPROGRESS))
+          continue;
+        station.send(back.get());
+        require(station.wait(next), "ucp_tag_recv_nbx");
+        next = station.receive();
+        idle = 0;
       }
     });
   }
 
-  std::string transports_;
+  Operation operation_;
+  Reach reach_;
+  UcxSettings settings_;
   std::unique_ptr<Station> station_;
   Owned<ucp_ep_h> endpoint_;
   Owned<ucp_rkey_h> key_;
@@ -176,8 +246,9 @@ class PlainUcp final : public Contender {
 
 }  // namespace
 
-std::unique_ptr<Contender> make_plain_ucp(const Workload& workload, std::string transports) {
-  return std::make_unique<PlainUcp>(workload, std::move(transports));
+std::unique_ptr<Paired> make_plain_ucp(const Workload& workload, Operation operation, Reach reach,
+                                       const UcxSettings& settings) {
+  return std::make_unique<PlainUcp>(workload, operation, reach, settings);
 }
 
 }  // namespace farpoint::tools

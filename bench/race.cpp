@@ -5,73 +5,42 @@
 #include <algorithm>
 
 #include "base/format.hpp"
-#include "yardsticks.hpp"
 
 namespace farpoint::tools {
 namespace {
 
-std::unique_ptr<Contender> make(Yardstick yardstick, const Workload& workload,
-                                const std::string& transports) {
-  if (yardstick == Yardstick::memcpy) return make_memcpy(workload);
-  if (yardstick == Yardstick::bare_socket) return make_bare_socket(workload);
-  return make_plain_ucp(workload, transports);
-}
-
 Spread spread_of(std::vector<double> values) {
   std::ranges::sort(values);
-  return {percentile(values, 0.5), values.front(), values.back()};
+  return {values[(values.size() - 1) / 2], values.front(), values.back()};
 }
 
 }  // namespace
 
-std::string_view to_string(Yardstick yardstick) {
-  if (yardstick == Yardstick::memcpy) return "memcpy";
-  return yardstick == Yardstick::bare_socket ? "bare socket" : "plain UCP";
-}
-
-Race::Race(const Workload& workload, Reach reach, std::span<const Yardstick> yardsticks) {
-  const std::string transports = reach == Reach::tcp ? "tcp" : "";
-  auto farpoint = std::make_unique<NodeContender>(
-      workload, NodeOptions{.transports = transports, .devices = "lo"},
-      reach == Reach::same_host_heap ? SegmentMemory::heap : SegmentMemory::allocated);
-  farpoint_ = farpoint.get();
-  contenders_.push_back(std::move(farpoint));
-  for (const Yardstick yardstick : yardsticks) {
-    contenders_.push_back(make(yardstick, workload, transports));
-  }
-  for (const auto& contender : contenders_) contender->connect();
-
-  const std::string_view wanted = reach == Reach::tcp ? "tcp" : "shm";
-  if (const Route taken = route(); taken.transport != wanted) {
-    throw make_error(errc::unreachable, "Farpoint took {} in place of {}: {}", taken.transport,
-                     wanted, taken.reason);
-  }
-}
-
-void Race::prepare(Operation operation) const {
-  for (const auto& contender : contenders_) contender->prepare(operation);
-}
-
-void Race::scrub_local() const {
-  for (const auto& contender : contenders_) contender->scrub_local();
-}
-
-Result Race::run(Operation operation, int rounds, const Budget& turn) const {
-  std::vector<std::vector<double>> seconds(contenders_.size());
-  for (int round = 0; round < rounds; ++round) {
-    for (std::size_t i = 0; i < contenders_.size(); ++i) {
-      seconds[i].push_back(measure(*contenders_[i], operation, turn).mean);
+std::vector<Standing> race(std::span<const std::unique_ptr<Contender>> contenders,
+                           Operation operation, int rounds, const Budget& turn) {
+  std::vector<Standing> standings(contenders.size());
+  std::vector<std::vector<double>> costs(contenders.size());
+  const auto for_each = [&](const std::function<void(std::size_t)>& step) {
+    for (std::size_t i = 0; i < contenders.size(); ++i) {
+      try {
+        if (standings[i].failure.empty()) step(i);
+      } catch (const std::exception& error) {
+        if (i == 0) throw;
+        standings[i].failure = error.what();
+      }
     }
-  }
-  for (const auto& contender : contenders_) contender->verify(operation);
-
-  Result result{.seconds = spread_of(seconds[0]), .rivals = {}};
-  for (const std::vector<double>& rival : std::span(seconds).subspan(1)) {
-    std::vector<double> ratios(rival.size());
-    std::ranges::transform(rival, seconds[0], ratios.begin(), std::divides());
-    result.rivals.push_back({spread_of(rival), spread_of(ratios)});
-  }
-  return result;
+  };
+  for_each([&](std::size_t i) { contenders[i]->connect(); });
+  for_each([&](std::size_t i) { contenders[i]->prepare(operation); });
+  for (int round = 0; round < rounds; ++round)
+    for_each([&](std::size_t i) { costs[i].push_back(contenders[i]->take_turn(operation, turn)); });
+  for_each([&](std::size_t i) {
+    contenders[i]->verify(operation);
+    std::vector<double> ratios(costs[i].size());
+    std::ranges::transform(costs[i], costs[0], ratios.begin(), std::divides());
+    standings[i] = {spread_of(costs[i]), spread_of(ratios), contenders[i]->note(), {}};
+  });
+  return standings;
 }
 
 std::string describe_conditions() {

@@ -40,11 +40,16 @@ foreach dep : ucp_deps
   link_deps += dep.partial_dependency(link_args: true, links: true)
 endforeach
 
+# Options grow between minor versions, so programs are compiled again for each.
+version_parts = meson.project_version().split('.')
 libfarpoint = both_libraries(
   'farpoint',
   link_whole: layers,
   dependencies: link_deps,
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  link_depends: 'exports.map',
   version: meson.project_version(),
+  soversion: version_parts[0] + '.' + version_parts[1],
   install: true,
 )
 
@@ -60,12 +65,4 @@ internal_dep = declare_dependency(
   include_directories: private_includes,
   link_with: libfarpoint.get_static_lib(),
   dependencies: link_deps,
-)
-
-install_subdir(meson.project_source_root() / 'include/farpoint', install_dir: get_option('includedir'))
-import('pkgconfig').generate(
-  libfarpoint.get_shared_lib(),
-  name: 'farpoint',
-  description: 'Put, get and flush between processes, over UCX',
-  requires: 'ucx',
 )

@@ -7,7 +7,10 @@ subdir('support')
 
 # Each folder becomes the executable test_<folder>. Its meson.build adds to `test_sources` and,
 # where needed, to `test_deps`, `test_args` (for the compiler) and `test_depends` (other targets).
-foreach folder : ['base', 'ucp', 'topology', 'rendezvous', 'transfer', 'directory', 'node', 'faults', 'global', 'tools']
+foreach folder : [
+  'base', 'ucp', 'topology', 'rendezvous', 'transfer', 'formats', 'directory', 'node', 'faults',
+  'global', 'tools',
+]
   test_sources = []
   test_deps = folder == 'ucp' ? ucp_deps : []
   test_args = []

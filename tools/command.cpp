@@ -6,6 +6,7 @@
 #include <cstdio>
 
 #include "base/system.hpp"
+#include "farpoint/base/version.hpp"
 
 namespace farpoint::tools {
 namespace {
@@ -13,10 +14,8 @@ namespace {
 constexpr int failure = 1;
 constexpr int wrong_call = 2;
 
-void declare(CLI::App& app, const Command& command) {
-  app.footer("Example:\n  " + command.example);
-  app.set_version_flag("--version", "farpoint " FARPOINT_VERSION, "Print the version and exit");
-  for (const Option& option : command.options) {
+void declare(CLI::App& app, const std::vector<Option>& options) {
+  for (const Option& option : options) {
     const auto set = [&option](const std::string& text) {
       try {
         option.set(text);
@@ -31,9 +30,18 @@ void declare(CLI::App& app, const Command& command) {
     } else {
       app.add_option_function<std::string>(option.names, set, option.help)
           ->type_name(option.value)
-          ->required(positional);
+          ->required(positional)
+          ->trigger_on_parse(option.repeats);
     }
   }
+}
+
+void declare(CLI::App& app, const Command& command) {
+  app.footer("Example:\n  " + command.example);
+  app.set_version_flag("--version", fmt::format("farpoint {}", version()),
+                       "Print the version and exit");
+  app.allow_extras(static_cast<bool>(command.rest.set));
+  declare(app, command.options);
 }
 
 /// CLI11 would report a misspelt command as a missing one.
@@ -46,13 +54,6 @@ void require_known(std::span<const Command> subcommands, std::span<char*> argume
   throw make_error(errc::invalid_argument, "{}; the commands are {}",
                    word.empty() ? "name a command" : quote(word) + " is not a command",
                    join(names));
-}
-
-/// CLI11 repeats the arguments as they were typed.
-std::string without_controls(std::string text) {
-  std::ranges::replace_if(
-      text, [](unsigned char c) { return c < ' ' || c == '\x7f'; }, '?');
-  return text;
 }
 
 void parse_and_run(const Command& program, std::span<const Command> subcommands,
@@ -77,7 +78,11 @@ void parse_and_run(const Command& program, std::span<const Command> subcommands,
   } catch (const CLI::CallForVersion& version) {
     return print("{}\n", version.what());
   } catch (const CLI::ParseError& error) {
+    // CLI11 repeats the arguments as they were typed.
     throw Error(errc::invalid_argument, without_controls(error.what()));
+  }
+  for (const std::string& word : app.remaining(true)) {
+    if (word != "--") chosen->rest.set(word);
   }
   chosen->run();
 }
@@ -97,6 +102,32 @@ std::uint64_t parse_count(std::string_view text) {
 std::string escape(std::string_view text) {
   const std::string quoted = quote(text);
   return quoted.substr(1, quoted.size() - 2);
+}
+
+std::string without_controls(std::string text) {
+  std::ranges::replace_if(
+      text, [](unsigned char c) { return c < ' ' || c == '\x7f'; }, '?');
+  return text;
+}
+
+std::string markup_text(std::string_view text) {
+  std::string result;
+  for (const char c : text)
+    result += c == '&' ? "&amp;" : c == '<' ? "&lt;" : c == '>' ? "&gt;" : std::string(1, c);
+  return without_controls(result);
+}
+
+std::vector<std::string> parse_options(const std::vector<Option>& options,
+                                       std::span<const std::string> words) {
+  CLI::App app;
+  app.allow_extras()->set_help_flag();
+  declare(app, options);
+  try {
+    app.parse(std::vector<std::string>(words.rbegin(), words.rend()));
+  } catch (const CLI::ParseError& error) {
+    throw Error(errc::invalid_argument, without_controls(error.what()));
+  }
+  return app.remaining();
 }
 
 void write_output(std::string_view text) {

@@ -25,6 +25,10 @@ struct Option {
   std::string value{};
   std::string help;
   Setter set;
+  /// It may be given several times, and `set` hears of each.
+  bool repeats = false;
+  /// What a shell offers for its value.
+  std::vector<std::string> choices{};
 };
 
 struct Command {
@@ -34,6 +38,8 @@ struct Command {
   std::vector<Option> options{};
   /// Throws to fail: `errc::invalid_argument` is a wrong call (status 2), all else status 1.
   std::function<void()> run;
+  /// If it has a setter, that gets each argument that no option takes.
+  Option rest{};
 };
 
 // Setters. They refer to `target`, so the command's `run` should own it.
@@ -55,6 +61,15 @@ std::uint64_t parse_count(std::string_view text);
 
 /// `quote` without the quotation marks.
 std::string escape(std::string_view text);
+
+/// With `?` for each control character.
+std::string without_controls(std::string text);
+/// `text` as the content of an HTML or SVG element.
+std::string markup_text(std::string_view text);
+
+/// Sets the options from `words`, and gives the words that none took. Throws `invalid_argument`.
+std::vector<std::string> parse_options(const std::vector<Option>& options,
+                                       std::span<const std::string> words);
 
 /// Writes to stdout at once, and throws if that fails.
 void write_output(std::string_view text);

@@ -1,13 +1,13 @@
 #include <algorithm>
-#include <array>
 #include <cstdio>
 #include <memory>
 #include <nlohmann/json.hpp>
 
-#include "base/system.hpp"
 #include "commands.hpp"
 #include "node/directory/listing.hpp"
+#include "node/settings.hpp"
 #include "node_options.hpp"
+#include "table.hpp"
 
 namespace farpoint::tools {
 namespace {
@@ -50,8 +50,8 @@ void print_json(const JobListing& job, const std::string& url) {
 }
 
 void print_table(const JobListing& job) {
-  using Line = std::array<std::string, 7>;
-  std::vector<Line> lines{{"NODE", "INCARNATION", "HOST", "PID", "SEGMENT", "SIZE", "ACCESS"}};
+  std::vector<std::vector<std::string>> lines{
+      {"NODE", "INCARNATION", "HOST", "PID", "SEGMENT", "SIZE", "ACCESS"}};
   for (const auto& [info, segments] : job.nodes) {
     const auto add = [&lines, &peer = info.peer](std::string name, std::string size,
                                                  std::string access) {
@@ -65,36 +65,14 @@ void print_table(const JobListing& job) {
           segment.access == Access::read_only ? "read-only" : "read-write");
     }
   }
-  std::array<std::size_t, std::tuple_size_v<Line> - 1> widths{};
-  for (const Line& line : lines) {
-    for (std::size_t i = 0; i < widths.size(); ++i) widths[i] = std::max(widths[i], line[i].size());
-  }
-  std::string text;
-  for (const Line& line : lines) {
-    for (std::size_t i = 0; i < widths.size(); ++i) {
-      text += fmt::format("{:<{}}  ", line[i], widths[i]);
-    }
-    text += line.back() + "\n";
-  }
-  write_output(text);
-}
-
-Duration timeout_of(const NodeOptions& options) {
-  if (options.timeout) return *options.timeout;
-  const std::string text = environment("FARPOINT_TIMEOUT");
-  try {
-    return text.empty() ? std::chrono::seconds(30) : parse_duration(text);
-  } catch (const Error& error) {
-    throw make_error(error.code(), "FARPOINT_TIMEOUT: {}", error.what());
-  }
+  write_output(format_table(lines));
 }
 
 void ls(const LsArguments& arguments) {
-  std::string url = arguments.node.rendezvous;
-  if (url.empty()) url = environment("FARPOINT_RENDEZVOUS");
-  const Duration timeout = timeout_of(arguments.node);
+  const NodeOptions options = detail::with_defaults(arguments.node);
+  const Duration timeout = *options.timeout;
   const std::shared_ptr<Store> store =
-      open_store(url, {.timeout = std::min(timeout, StoreOptions().timeout)});
+      open_store(options.rendezvous, {.timeout = std::min(timeout, StoreOptions().timeout)});
   const JobListing job = detail::await_job(*store, arguments.wait, deadline_after(timeout));
 
   for (const JobListing::Damage& damage : job.damaged) {

@@ -1,12 +1,12 @@
 cli11_dep = dependency('CLI11', include_type: 'system')
+tool_includes = [private_includes, include_directories('.')]
 
 # Shared with the benchmarks.
 command_line_dep = declare_dependency(
-  include_directories: include_directories('.'),
+  include_directories: tool_includes,
   link_with: static_library(
-    'command_line', 'command.cpp', 'signals.cpp',
-    cpp_args: '-DFARPOINT_VERSION="@0@"'.format(meson.project_version()),
-    include_directories: private_includes,
+    'command_line', 'command.cpp', 'files.cpp', 'signals.cpp',
+    include_directories: tool_includes,
     dependencies: [cli11_dep, spdlog_dep],
     override_options: ['optimization=0'],  # CLI11 is slow to optimise, and runs once.
   ),
@@ -15,23 +15,48 @@ command_line_dep = declare_dependency(
 
 measure_dep = declare_dependency(
   link_with: static_library(
-    'measure',
-    files('measure/contender.cpp', 'measure/node_contender.cpp', 'measure/peer_process.cpp',
-          'measure/timing.cpp', 'measure/workload.cpp'),
-    include_directories: private_includes,
+    'measure', 'measure/channel.cpp', 'measure/figures.cpp', 'measure/initiator.cpp',
+    'measure/peer_process.cpp', 'measure/workload.cpp',
+    include_directories: tool_includes,
     dependencies: spdlog_dep,
   ),
   dependencies: command_line_dep,
 )
 
-tool_sources = files('main.cpp')
-tool_sources += files('serve.cpp')
-tool_sources += files('topo.cpp', 'topo_svg.cpp', 'topo_view.cpp')
-
-farpoint_exe = executable(
-  'farpoint', tool_sources,
-  files('expose.cpp', 'files.cpp', 'get.cpp', 'ls.cpp', 'node_options.cpp', 'perf.cpp',
-        'progress.cpp', 'put.cpp'),
-  dependencies: measure_dep,
-  install: true,
+perf_library = static_library(
+  'perf', 'perf/control.cpp', 'perf/node_player.cpp', 'perf/output.cpp', 'perf/perf.cpp',
+  'perf/plan.cpp', 'perf/report.cpp', 'perf/session.cpp', 'perf/spec.cpp', 'perf/thin_player.cpp',
+  'perf/thin_station.cpp',
+  include_directories: tool_includes,
+  dependencies: [spdlog_dep, json_dep],
 )
+
+commands_dep = declare_dependency(
+  link_with: static_library(
+    'commands', 'commands.cpp', 'diagnosis.cpp', 'expose.cpp', 'get.cpp', 'info.cpp', 'ls.cpp',
+    'node_options.cpp', 'progress.cpp', 'put.cpp', 'serve.cpp', 'stat.cpp', 'table.cpp', 'topo.cpp',
+    'topo_svg.cpp', 'topo_view.cpp',
+    include_directories: tool_includes,
+    dependencies: link_deps,
+    link_with: perf_library,
+    override_options: ['optimization=0'],  # The library moves their bytes.
+  ),
+  dependencies: measure_dep,
+)
+
+farpoint_exe = executable('farpoint', 'main.cpp', dependencies: commands_dep, install: true)
+
+# Both come from the commands' own declarations.
+if meson.can_run_host_binaries()
+  manual = executable(
+    'manual', 'manual.cpp', dependencies: commands_dep, override_options: ['optimization=0'],
+  )
+  foreach kind, place : {
+    'man': ['farpoint.1', get_option('mandir') / 'man1'],
+    'bash': ['farpoint.bash', get_option('datadir') / 'bash-completion/completions'],
+  }
+    custom_target(
+      output: place[0], command: [manual, kind], capture: true, install: true, install_dir: place[1],
+    )
+  endforeach
+endif

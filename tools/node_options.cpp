@@ -1,6 +1,7 @@
 #include "node_options.hpp"
 
 #include "node/names.hpp"
+#include "node/settings.hpp"
 
 namespace farpoint::tools {
 
@@ -13,11 +14,17 @@ void add_node_options(Command& command, NodeOptions& options) {
         into(options.transports)},
        {"--devices", "LIST", "For example mlx5_0,eth0 (default: what the topology offers)",
         into(options.devices)},
-       {"--path", "PATH", "auto, mapped, direct or carried (default: auto)",
-        into(options.path, parse_path)},
+       {"--path",
+        "PATH",
+        "auto, mapped, direct or carried (default: auto)",
+        into(options.path, parse_path),
+        false,
+        {"auto", "mapped", "direct", "carried"}},
        {"--timeout", "TIME", "How long to wait without progress (default: 30s)",
         into(options.timeout, parse_duration)}});
 }
+
+Duration timeout_of(const NodeOptions& options) { return *detail::with_defaults(options).timeout; }
 
 SegmentName SegmentName::parse(std::string_view text) {
   const std::size_t slash = text.find('/');

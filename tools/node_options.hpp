@@ -11,6 +11,9 @@ namespace farpoint::tools {
 /// Gives `command` the options that every command with a node takes.
 void add_node_options(Command& command, NodeOptions& options);
 
+/// What a node with these options would take.
+Duration timeout_of(const NodeOptions& options);
+
 /// `NODE/SEGMENT`, split at the first slash.
 struct SegmentName {
   std::string node;

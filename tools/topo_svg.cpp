@@ -4,7 +4,7 @@
 #include <array>
 #include <map>
 
-#include "base/format.hpp"
+#include "command.hpp"
 #include "topo_view.hpp"
 
 namespace farpoint::tools {
@@ -25,14 +25,6 @@ const char* colour_of(Kind kind) {
   // In the order of Kind.
   static constexpr std::array colours{ink, "#1d4ed8", faint, "#15803d", "#c2410c"};
   return colours.at(static_cast<std::size_t>(kind));
-}
-
-std::string escaped(const std::string& text) {
-  std::string result;
-  for (const char c : printable(text)) {
-    result += c == '&' ? "&amp;" : c == '<' ? "&lt;" : c == '>' ? "&gt;" : std::string(1, c);
-  }
-  return result;
 }
 
 int width_of(const std::string& text) {
@@ -155,7 +147,7 @@ class Picture {
   void text(int x, int y, const std::string& words, const char* fill, const char* style = "") {
     if (words.empty()) return;
     body_ += fmt::format("<text x='{}' y='{}' fill='{}'{}>{}</text>\n", x, y + 4, fill, style,
-                         escaped(words));
+                         markup_text(printable(words)));
   }
 
   const TopoView& view_;

@@ -4,6 +4,7 @@
 
 #include "farpoint/base/error.hpp"
 #include "farpoint/base/log.hpp"
+#include "farpoint/base/version.hpp"
 #include "farpoint/node/batch.hpp"
 #include "farpoint/node/endpoint.hpp"
 #include "farpoint/node/failover.hpp"

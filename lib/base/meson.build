@@ -1,1 +1,1 @@
-lib_sources += files('error.cpp', 'log.cpp', 'system.cpp', 'text.cpp')
+lib_sources += files('error.cpp', 'log.cpp', 'system.cpp', 'text.cpp', 'version.cpp')

@@ -1,4 +1,4 @@
-java_option = get_option('java').require(
+java_option = java_option.require(
   get_option('b_sanitize') == 'none', error_message: 'a JVM cannot load a sanitized library',
 )
 javac = find_program('javac', version: '>=17', required: java_option)
@@ -14,7 +14,7 @@ jni_dep = declare_dependency(
 
 java_natives = [
   shared_module('farpoint_loader', 'jni/loader.c', dependencies: jni_dep),
-  # Its symbols stay visible, since lib/ucp replaces one of libucp's.
+  # Its symbols stay visible, since lib/ucp stands in for some of UCX's.
   shared_library(
     'farpoint_jni', 'jni/glue.cpp', 'jni/thin.cpp', 'jni/thin_operations.cpp', 'jni/upper.cpp',
     include_directories: public_includes,
@@ -42,7 +42,7 @@ foreach name : [
 ]
   junit += get_option('junit_dir') / name + '.jar'
 endforeach
-if not get_option('tests').allowed()
+if not tests_option.allowed()
   subdir_done()
 elif not fs.exists(junit[1])
   if get_option('tests').enabled() and java_option.enabled()

@@ -69,8 +69,14 @@ Topology find_topology(const NodeOptions& options) {
 
 }  // namespace
 
-Settings::Settings(NodeOptions given) : options(std::move(given)) {
+NodeOptions with_defaults(NodeOptions options) {
   fill_from_environment(options);
+  options.timeout = positive("timeout", options.timeout.value_or(30s));
+  options.lease = positive("lease", options.lease.value_or(10s));
+  return options;
+}
+
+Settings::Settings(NodeOptions given) : options(with_defaults(std::move(given))) {
   const std::uint64_t incarnation = random_id();
   if (options.name.empty()) options.name = fmt::format("node-{:012x}", incarnation >> 16U);
   check_name("node", options.name);
@@ -80,8 +86,6 @@ Settings::Settings(NodeOptions given) : options(std::move(given)) {
   }
   if (options.gid_index.value_or(0) < 0)
     throw Error(errc::invalid_argument, "the GID index cannot be negative");
-  options.timeout = positive("timeout", options.timeout.value_or(30s));
-  options.lease = positive("lease", options.lease.value_or(10s));
   engine = {.path = options.path.value_or(Path::automatic),
             .timeout = *options.timeout,
             .rails = {},

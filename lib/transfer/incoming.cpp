@@ -103,7 +103,7 @@ void IncomingLink::control(FrameType type, Control control, std::string_view tex
 }
 
 void IncomingLink::tell_stats() {
-  const std::string text = encode(engine_.stats());
+  const std::string text = to_json(engine_.stats());
   for (std::string_view rest = text; !rest.empty();) {
     const std::string_view part = rest.substr(0, control_->limits().frame - sizeof(Control));
     rest.remove_prefix(part.size());

@@ -31,10 +31,4 @@ class Meters {
   std::size_t sweep_at_ = 4096;
 };
 
-/// As JSON, which is what `farpoint stat --json` prints too. The decoder throws `bad_record`.
-std::string encode(const Stats& stats);
-Stats decode_stats(std::string_view text);
-
-std::string_view to_string(Traffic::Direction direction);
-
 }  // namespace farpoint::detail

@@ -86,7 +86,7 @@ ucs_status_t Access::deliver(void* slot, const void* header, std::size_t header_
   } catch (...) {
     report_exception("an active message handler");
   }
-  return UCS_OK;
+  return message.kept_ ? UCS_INPROGRESS : UCS_OK;
 }
 
 void Worker::on_active_message(unsigned id, ActiveHandler handler) const {
@@ -137,15 +137,44 @@ Request<> ActiveMessage::reply(unsigned id, std::span<const std::byte> header,
                                const ConstBuffer& payload, ActiveOptions options) {
   return as_request<void>("a reply", worker_->self.lock(), [&](WorkerState& worker, Sink sink) {
     if (sender_ == nullptr) {
-      sink.refuse(errc::invalid_argument, "the message was sent without `allow_reply`");
+      sink.refuse(errc::invalid_argument,
+                  "the message is a kept one, or was sent without `allow_reply`");
     } else {
       send_on(worker, sender_, nullptr, {id, header, payload, options}, sink);
     }
   });
 }
 
+std::unique_ptr<ActiveMessage> ActiveMessage::keep() {
+  if (taken_) throw Error(errc::invalid_argument, "the payload was already received or kept");
+  std::unique_ptr<ActiveMessage> copy(new ActiveMessage);
+  copy->keeper_ = worker_->self.lock();
+  if (!copy->keeper_) throw Error(errc::closed, "the worker has been dropped");
+  copy->worker_ = worker_;
+  copy->bytes_.assign(header_.begin(), header_.end());
+  copy->bytes_.insert(copy->bytes_.end(), payload_.begin(), payload_.end());
+  copy->header_ = std::span(copy->bytes_).first(header_.size());
+  copy->payload_ = std::span(copy->bytes_).last(payload_.size());
+  copy->size_ = size_;
+  copy->descriptor_ = descriptor_;
+  taken_ = kept_ = rendezvous();
+  return copy;
+}
+
+ActiveMessage::~ActiveMessage() {
+  if (!keeper_ || !rendezvous() || taken_) return;
+  const detail::Lock lock(*worker_);
+  const auto release = [worker = worker_, descriptor = descriptor_] {
+    const detail::Lock again(*worker);
+    if (worker->native != nullptr) ucp_am_data_release(worker->native, descriptor);
+  };
+  // Inside its handler UCX has not yet let go of it.
+  worker_->inside_ucx != 0 ? worker_->defer(release) : release();
+}
+
 Request<std::size_t> ActiveMessage::recv(const Buffer& buffer) {
   const auto start = [&](WorkerState& worker, Sink sink) {
+    const detail::Lock lock(worker);
     if (!rendezvous()) {
       return sink.refuse(errc::invalid_argument, "an eager message is already in `payload()`");
     }

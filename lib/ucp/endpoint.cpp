@@ -126,6 +126,10 @@ Endpoint detail::make_endpoint(const std::shared_ptr<WorkerState>& worker, ucp_e
       endpoint->handles_errors ? UCP_ERR_HANDLING_MODE_PEER : UCP_ERR_HANDLING_MODE_NONE;
   params.err_handler = {.cb = on_failure, .arg = endpoint.get()};
   params.name = options.name.c_str();
+  if (!options.allow_loopback) {
+    params.field_mask |= UCP_EP_PARAM_FIELD_FLAGS;
+    params.flags |= UCP_EP_PARAMS_FLAGS_NO_LOOPBACK;
+  }
   if (!options.name.empty()) params.field_mask |= UCP_EP_PARAM_FIELD_NAME;
   {
     const Lock lock(*worker);

@@ -82,20 +82,23 @@ struct detail::ListenerState : std::enable_shared_from_this<ListenerState> {
     auto& listener = *static_cast<ListenerState*>(argument);
     listener.waiting.insert(request);
     ucp_conn_request_attr_t attributes{};
-    attributes.field_mask = UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR;
+    attributes.field_mask =
+        UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR | UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID;
     ucp_conn_request_query(request, &attributes);
     listener.worker->defer([weak = listener.weak_from_this(), request,
-                            client = from_native(attributes.client_address)] {
-      if (const auto alive = weak.lock()) alive->offer(request, client);
+                            client = from_native(attributes.client_address),
+                            id = attributes.client_id] {
+      if (const auto alive = weak.lock()) alive->offer(request, client, id);
     });
   }
 
-  void offer(ucp_conn_request_h request, const SocketAddress& client) {
+  void offer(ucp_conn_request_h request, const SocketAddress& client, std::uint64_t id) {
     if (const Lock lock(*worker); native == nullptr) return;
     ConnectionRequest offered;
     offered.listener_ = shared_from_this();
     offered.request_ = request;
     offered.client_ = client;
+    offered.client_id_ = id;
     on_request(std::move(offered));
   }
 
@@ -111,10 +114,30 @@ Endpoint::Endpoint(const Worker& worker, const SocketAddress& address, EndpointO
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_FLAGS;
   params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
+  if (options.send_client_id) params.flags |= UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID;
   params.sockaddr = {.addr = resolved->ai_addr, .addrlen = resolved->ai_addrlen};
+  const Resolved local = options.local_address
+                             ? look_up(*options.local_address, resolved->ai_family)
+                             : Resolved(nullptr, freeaddrinfo);
+  if (local) {
+    params.field_mask |= UCP_EP_PARAM_FIELD_LOCAL_SOCK_ADDR;
+    params.local_sockaddr = {.addr = local->ai_addr, .addrlen = local->ai_addrlen};
+  }
   *this =
       make_endpoint(detail::Access::state(worker), params, std::move(options),
                     fmt::format("cannot connect to {} port {}", quote(address.host), address.port));
+}
+
+std::optional<SocketAddresses> Endpoint::socket_addresses() const {
+  const detail::EndpointState& endpoint = require(state_, "Endpoint");
+  const detail::Lock lock(*endpoint.worker);
+  const detail::Complaints quiet(detail::Complaints::Warnings::hide);
+  ucp_ep_attr_t attributes{};
+  attributes.field_mask = UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR;
+  if (!endpoint.status.ok() || ucp_ep_query(endpoint.native, &attributes) != UCS_OK)
+    return std::nullopt;
+  return SocketAddresses{from_native(attributes.local_sockaddr),
+                         from_native(attributes.remote_sockaddr)};
 }
 
 Listener::Listener(const Worker& worker, const SocketAddress& address,
@@ -159,6 +182,7 @@ ConnectionRequest& ConnectionRequest::operator=(ConnectionRequest&& other) noexc
   listener_ = std::move(other.listener_);
   request_ = other.request_;
   client_ = std::move(other.client_);
+  client_id_ = other.client_id_;
   return *this;
 }
 

@@ -5,6 +5,7 @@
 #include <ucs/config/parser.h>
 #include <uct/api/uct.h>
 
+#include <algorithm>
 #include <array>
 #include <mutex>
 #include <optional>
@@ -19,17 +20,20 @@ struct Domain {
   std::string name;
 };
 
-std::vector<Domain> list_domains() {
+std::vector<uct_component_h> list_components() {
   uct_component_h* list = nullptr;
   unsigned count = 0;
   detail::set_up("cannot load UCX's transports",
                  [&] { return uct_query_components(&list, &count); });
   const std::unique_ptr<uct_component_h, void (*)(uct_component_h*)> owner(
       list, uct_release_component_list);
+  return {list, list + count};
+}
 
+std::vector<Domain> list_domains() {
   const SignalBlock block;
   std::vector<Domain> domains;
-  for (uct_component_h component : std::span(list, count)) {
+  for (uct_component_h component : list_components()) {
     uct_component_attr_t attributes{};
     attributes.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT;
     if (uct_component_query(component, &attributes) != UCS_OK) continue;
@@ -116,6 +120,15 @@ std::vector<Resource> refresh_resources() {
   LastSurvey& last = last_survey();
   const std::lock_guard lock(last.mutex);
   return last.resources.emplace(survey());
+}
+
+bool detail::has_verbs() {
+  return std::ranges::any_of(list_components(), [](uct_component_h component) {
+    uct_component_attr_t attributes{};
+    attributes.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME;
+    return uct_component_query(component, &attributes) == UCS_OK &&
+           std::string_view(attributes.name) == "ib";
+  });
 }
 
 void detail::load_transports() { first_domains(); }

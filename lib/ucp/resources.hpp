@@ -7,6 +7,9 @@ namespace farpoint::ucp::detail {
 /// Loads UCX's transport modules, which brings their settings into its tables.
 void load_transports();
 
+/// Whether its module for verbs is there and loads, with or without a device.
+bool has_verbs();
+
 struct TcpSettings {
   TcpSegments segments;
   std::string families;  ///< TCP_AF_PRIO.

@@ -29,7 +29,8 @@ unsigned event_bits(const WakeEvents& events) {
 ucp_worker_params_t worker_params(const WorkerOptions& options, ThreadMode mode) {
   ucp_worker_params_t params{};
   params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_EVENTS |
-                      UCP_WORKER_PARAM_FIELD_USER_DATA;
+                      UCP_WORKER_PARAM_FIELD_USER_DATA | UCP_WORKER_PARAM_FIELD_CLIENT_ID;
+  params.client_id = options.client_id;
   params.thread_mode = mode == ThreadMode::single       ? UCS_THREAD_MODE_SINGLE
                        : mode == ThreadMode::serialized ? UCS_THREAD_MODE_SERIALIZED
                                                         : UCS_THREAD_MODE_MULTI;

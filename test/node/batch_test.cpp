@@ -243,5 +243,34 @@ WAY_TEST("a block of over 4 GiB is put and got whole", "[node][large]", .feature
   for (std::size_t i = 0; i < parts.size(); ++i) CHECK(has_pattern(parts.at(i), i + 1));
 }
 
+WAY_TEST("blocks that are lent and blocks that are copied mix in any order", "[node]",
+         .feature = "batch", .paths = "carried") {
+  constexpr std::array sizes{1UL,      4 * KiB,   32 * KiB - 1, 32 * KiB, 33 * KiB,
+                             64 * KiB, 127 * KiB, 128 * KiB,    270 * KiB};
+  Pair pair(way, 16 * MiB);
+  const Bytes source = pattern(16 * MiB, 5);
+  Bytes expected(source.size());
+  Bytes back(source.size());
+  Batch puts;
+  Batch gets;
+  std::minstd_rand random(1);
+  for (std::size_t offset = 3; offset < 12 * MiB;) {
+    const std::size_t size = sizes[random() % sizes.size()];
+    for (auto repeats = 1 + random() % 3 * 4; repeats > 0; --repeats, offset += size + 1) {
+      puts.add(std::span(source).subspan(offset, size), pair.data.at(offset));
+      gets.add(std::span(back).subspan(offset, size), pair.data.at(offset));
+      copy_to(expected, offset, std::span(source).subspan(offset, size));
+    }
+  }
+  result(pair.ep.put(puts));
+  CHECK(pair.holds(expected));
+  // Behind each other, so that they meet in the frames.
+  Request<> first = pair.ep.get(gets);
+  Request<std::uint64_t> second = pair.ep.fetch_add(pair.data.at(15 * MiB), std::uint64_t{1});
+  result(pair.ep.put(puts));
+  wait_all(first, second);
+  CHECK(same(back, expected));
+}
+
 }  // namespace
 }  // namespace farpoint::test

@@ -3,5 +3,5 @@ node_fixture = files('actor.cpp', 'checks.cpp', 'fixture.cpp')
 
 test_sources += node_fixture + files(
   'atomic_test.cpp', 'batch_test.cpp', 'message_test.cpp', 'node_test.cpp', 'request_test.cpp',
-  'segment_test.cpp', 'transfer_test.cpp',
+  'segment_test.cpp', 'stats_test.cpp', 'transfer_test.cpp',
 )

@@ -18,10 +18,16 @@ declare -A packages=(
     libcurl4-openssl-dev:libcurl.pc libhiredis-dev:hiredis.pc libevent-dev:libevent.pc
     libssl-dev:libcrypto.pc libibverbs-dev:libibverbs.pc
     default-jdk-headless:javac junit5:
-    libhwloc-plugins: ibverbs-providers: ccache: mold:"
+    valgrind:valgrind.pc libhwloc-plugins: ibverbs-providers: ccache: mold:"
   [tests]="iproute2:ip util-linux:unshare ucx-utils:ucx_perftest redis-tools: etcd-server:etcd
-    etcd-client:etcdctl redis-server:redis-server curl:curl openssl:openssl"
-  [lint]="clang-format$llvm:clang-format$llvm clang-tidy$llvm:clang-tidy$llvm shellcheck:shellcheck"
+    etcd-client:etcdctl redis-server:redis-server curl:curl openssl:openssl
+    prometheus:promtool"
+  [bench]="ucx-utils:ucx_perftest"
+  [peers]="iproute2:ip util-linux:unshare python3-venv: libcurl4: libibverbs1: libnuma1:"
+  [package]="dpkg-dev:dpkg-shlibdeps git:git"
+  [consumers]="cmake:cmake maven:mvn man-db:man util-linux:setpriv clang$llvm:clang++$llvm"
+  [lint]="clang-format$llvm:clang-format$llvm clang-tidy$llvm:clang-tidy$llvm shellcheck:shellcheck
+    flake8: mypy:"
   [sanitizers]="clang$llvm:clang++$llvm libclang-rt$llvm-dev: llvm$llvm:llvm-symbolizer$llvm"
   [guest]="qemu-system-x86:qemu-system-x86_64 busybox-static: cpio:cpio kmod:modprobe xz-utils:xz
     iproute2:rdma"
@@ -29,7 +35,8 @@ declare -A packages=(
 
 # Installing these would start a service, so they are unpacked into the cache instead.
 # redis-server is a link to a program of redis-tools.
-declare -A unpacked=([etcd-server]=etcd-server [redis-server]="redis-server redis-tools")
+declare -A unpacked=([etcd-server]=etcd-server [redis-server]="redis-server redis-tools"
+  [prometheus]=prometheus)
 PATH=$PATH:/usr/sbin:/sbin:$cache/servers/usr/bin
 
 installed_some=0

@@ -267,7 +267,8 @@ TEST_CASE("a wrong call has status 2 and says what is wrong", "[command]") {
 TEST_CASE("every command has help with an example, and a version", "[command]") {
   const Job job;
   const std::string overview = job.ok({"--help"});
-  for (const std::string name : {"expose", "put", "get", "ls", "perf"}) {
+  for (const std::string name :
+       {"expose", "put", "get", "ls", "stat", "serve", "info", "topo", "perf"}) {
     CHECK_THAT(overview, contains("\n  " + name + " "));
     CHECK_THAT(job.ok({name, "--help"}), contains("Example:\n  farpoint " + name));
     CHECK(job.ok({name, "--version"}).starts_with("farpoint "));

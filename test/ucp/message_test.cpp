@@ -128,6 +128,34 @@ MATRIX_TEST("a stream keeps its bytes in order, however they are cut", "", .floo
   REQUIRE(status_of(waiting) == errc::cancelled);
 }
 
+MATRIX_TEST("an active message that is kept can be received or dropped later", "",
+            .floor = Floor::thin, .feature = "am", .except = gpu_rows) {
+  Session s(row);
+  std::unique_ptr<ucp::ActiveMessage> kept;
+  int seen = 0;
+  s.worker.on_active_message(answer_id, [&](ucp::ActiveMessage& message) {
+    kept = message.keep();
+    if (++seen == 1) kept.reset();
+  });
+  const Bytes header = pattern(5, 1);
+  const Bytes body = pattern(300'000);
+  int sent = 0;
+  for (const Protocol protocol :
+       {Protocol::rendezvous, Protocol::rendezvous, Protocol::eager, Protocol::rendezvous}) {
+    auto request =
+        s.endpoint.send_active(ask_id, header, body, {.protocol = protocol, .allow_reply = true});
+    ++sent;
+    REQUIRE(s.until([&] { return seen == sent && request.done(); }));
+    if (sent <= 2) continue;
+    CHECK(std::ranges::equal(kept->header(), header));
+    Bytes back(kept->payload().begin(), kept->payload().end());
+    back.resize(kept->size());
+    if (kept->rendezvous()) REQUIRE(finish(kept->recv(back)) == body.size());
+    CHECK((back == body));
+    CHECK(kept->reply(answer_id, {}).status() == errc::invalid_argument);
+  }
+}
+
 MATRIX_TEST("active messages travel eagerly or by rendezvous, and a handler may send", "",
             .floor = Floor::thin, .feature = "am", .except = gpu_rows) {
   Session s(row, {.errors = GENERATE(ErrorHandling::peer, ErrorHandling::none)});

@@ -4,35 +4,20 @@
 
 #include <array>
 #include <functional>
-#include <string>
-#include <string_view>
+#include <span>
+#include <vector>
 
-#include "base/system.hpp"
-#include "farpoint/base/time.hpp"
+#include "measure/channel.hpp"
 
 namespace farpoint::tools {
 
-/// Short messages between a measurement's two processes, apart from what is being measured.
-class Channel {
- public:
-  Channel() = default;
-  Channel(Fd socket, Duration patience) : socket_(std::move(socket)), patience_(patience) {}
-
-  void send(std::string_view message, errc failure = {}) const;
-  /// Throws the other side's failure, or `peer_lost` when that side is gone.
-  std::string receive() const;
-  /// Whether `receive` would return or throw within `timeout`.
-  bool ready(Duration timeout = {}) const;
-  /// Tells the other side that this one is gone, and waits for a while until that one is.
-  void hang_up() const;
-
- private:
-  Fd socket_;
-  Duration patience_{};
-};
-
-/// The first two CPUs that this process was allowed, or its only one twice.
-const std::array<int, 2>& measuring_cpus();
+/// Of this thread.
+std::vector<int> current_cpus();
+void pin(std::span<const int> cpus);
+/// What this process was allowed when it first asked.
+const std::vector<int>& allowed_cpus();
+/// The first two of those, or its only one twice.
+std::array<int, 2> measuring_cpus();
 /// Whether other work takes a good share of one of them now. It spins on each for 50 ms.
 bool measuring_cpus_are_busy();
 
@@ -41,12 +26,14 @@ bool measuring_cpus_are_busy();
 class PeerProcess {
  public:
   /// What `body` throws is thrown by this side's next `receive`.
-  explicit PeerProcess(const std::function<void(const Channel&)>& body);
+  explicit PeerProcess(const std::function<void(const Channel&)>& body,
+                       Duration patience = std::chrono::minutes(1));
   PeerProcess(const PeerProcess&) = delete;
   PeerProcess& operator=(const PeerProcess&) = delete;
   ~PeerProcess();
 
   const Channel& channel() const { return channel_; }
+  pid_t pid() const { return pid_; }
 
  private:
   Channel channel_;

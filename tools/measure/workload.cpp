@@ -45,23 +45,23 @@ void expect(Side side, std::span<const std::byte> memory, std::uint64_t offset,
 
 }  // namespace
 
-std::vector<std::byte> Workload::random_payload() {
+std::vector<std::byte> Workload::payload_of(std::uint32_t seed, std::uint64_t size) {
   // A prime length, so that a block in the wrong place holds the wrong bytes.
-  std::vector<std::byte> bytes(65521);
-  std::minstd_rand random(static_cast<std::uint32_t>(random_id()));
+  std::vector<std::byte> bytes(std::min<std::uint64_t>(size, 65521));
+  std::minstd_rand random(seed);
   std::uniform_int_distribution<int> unlike_backgrounds(1, 0xfe);
   for (std::byte& byte : bytes) byte = static_cast<std::byte>(unlike_backgrounds(random));
   return bytes;
 }
 
-Workload Workload::strided(std::uint64_t blocks, std::uint64_t block_size) {
+Workload Workload::strided(std::uint64_t blocks, std::uint64_t block_size, unsigned copies) {
   if (blocks > limits::batch_blocks) {
     throw make_error(errc::too_large, "{} blocks are too many; a batch holds {}", blocks,
                      limits::batch_blocks);
   }
   const auto memory = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES) * getpagesize());
   const std::uint64_t with_gaps = 2 * blocks - 1;
-  if (block_size > memory / 2 / with_gaps) {
+  if (block_size > memory / 2 / copies / with_gaps) {
     throw make_error(errc::too_large,
                      "{} x {}, with gaps and on both sides, is more than this host's {} of memory",
                      blocks, format_size(block_size), format_size(memory));

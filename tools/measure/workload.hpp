@@ -11,8 +11,14 @@ enum class Side { local, remote };
 
 /// The blocks that one iteration moves: where they lie on each side, and what they hold.
 struct Workload {
-  /// A gap follows each block, so that none can be merged. Throws if memory cannot hold them.
-  static Workload strided(std::uint64_t blocks, std::uint64_t block_size);
+  /// A gap follows each block, so that none can be merged. Throws if memory cannot hold
+  /// that many copies.
+  static Workload strided(std::uint64_t blocks, std::uint64_t block_size, unsigned copies = 1);
+  /// One block, which may be empty.
+  static Workload whole(std::uint64_t size) { return {size, size, {0}, {0}}; }
+
+  /// Another payload, the same in each process that has this seed.
+  void reseed(std::uint32_t seed) { payload = payload_of(seed, bytes()); }
 
   std::uint64_t bytes() const { return block_size * local.size(); }
   const std::vector<std::uint64_t>& offsets(Side side) const {
@@ -32,10 +38,10 @@ struct Workload {
   std::vector<std::uint64_t> local;
   std::vector<std::uint64_t> remote;
   /// Runs through the blocks in order, and repeats.
-  std::vector<std::byte> payload = random_payload();
+  std::vector<std::byte> payload = payload_of(1, bytes());
 
  private:
-  static std::vector<std::byte> random_payload();
+  static std::vector<std::byte> payload_of(std::uint32_t seed, std::uint64_t size);
 };
 
 /// Page-aligned memory that is untouched until it is used.

@@ -47,4 +47,10 @@ struct Stats {
   std::vector<Traffic> traffic;
 };
 
+FARPOINT_API std::string_view to_string(Traffic::Direction direction);
+/// One line of ASCII, with the fields' own names.
+FARPOINT_API std::string to_json(const Stats& stats);
+/// Prometheus's text format, for the program's own metrics endpoint.
+FARPOINT_API std::string to_prometheus(const Stats& stats);
+
 }  // namespace farpoint

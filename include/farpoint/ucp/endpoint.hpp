@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,16 @@ struct EndpointOptions {
   /// of the last handle.
   std::function<void(std::error_code)> on_error{};
   std::string name{};
+  /// False makes even a connection to its own worker use a transport other than `self`.
+  bool allow_loopback = true;
+  /// These two are for connecting to a Listener: where from, and whether it learns the worker's id.
+  std::optional<SocketAddress> local_address{};
+  bool send_client_id = false;
+};
+
+struct SocketAddresses {
+  SocketAddress local;
+  SocketAddress remote;
 };
 
 enum class CloseMode {
@@ -64,6 +75,8 @@ class FARPOINT_API Endpoint {
   std::vector<Lane> lanes() const;
   /// The distinct transports of the lanes that carry data.
   std::vector<std::string> transports() const;
+  /// Of one that was made through a Listener, once it is connected; else nothing.
+  std::optional<SocketAddresses> socket_addresses() const;
   /// Null once closed.
   ucp_ep* native() const;
 

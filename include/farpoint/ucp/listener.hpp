@@ -16,6 +16,8 @@ class FARPOINT_API ConnectionRequest {
   ~ConnectionRequest() { reject(); }
 
   const SocketAddress& client() const { return client_; }
+  /// Its worker's, or 0 unless it asked to send that.
+  std::uint64_t client_id() const { return client_id_; }
   /// On the listener's worker. Both sides must choose the same error handling.
   Endpoint accept(EndpointOptions options = {});
   /// The client's endpoint fails with `unreachable`.
@@ -27,6 +29,7 @@ class FARPOINT_API ConnectionRequest {
   std::shared_ptr<detail::ListenerState> listener_;
   ucp_conn_request* request_ = nullptr;
   SocketAddress client_;
+  std::uint64_t client_id_ = 0;
 };
 
 class FARPOINT_API Listener {

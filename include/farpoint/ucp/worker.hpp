@@ -40,6 +40,8 @@ struct WorkerOptions {
   /// idle. It implies `ThreadMode::multi`, and takes over `arm` and `wait`.
   bool progress_thread = false;
   std::string name{};
+  /// What its endpoints tell a listener, if they are asked to.
+  std::uint64_t client_id = 0;
 };
 
 /// A message that `Worker::claim` took out of matching. If dropped, it is discarded.
@@ -66,6 +68,7 @@ class FARPOINT_API ActiveMessage {
  public:
   ActiveMessage(const ActiveMessage&) = delete;
   ActiveMessage& operator=(const ActiveMessage&) = delete;
+  ~ActiveMessage();
 
   std::span<const std::byte> header() const { return header_; }
   /// Empty for a rendezvous.
@@ -78,6 +81,10 @@ class FARPOINT_API ActiveMessage {
   /// Answers a message that was sent with `allow_reply`.
   Request<> reply(unsigned id, std::span<const std::byte> header, const ConstBuffer& payload = {},
                   ActiveOptions options = {});
+  /// A message that outlives the handler and cannot be replied to. It copies the header and an
+  /// eager payload, and takes over a rendezvous, whose sender waits until it is received or
+  /// dropped.
+  std::unique_ptr<ActiveMessage> keep();
 
  private:
   friend detail::Access;
@@ -89,6 +96,9 @@ class FARPOINT_API ActiveMessage {
   bool taken_ = false;
   ucp_ep* sender_ = nullptr;
   detail::WorkerState* worker_ = nullptr;
+  bool kept_ = false;                            // Its descriptor has gone to a copy.
+  std::shared_ptr<detail::WorkerState> keeper_;  // Only in that copy, as are its own bytes.
+  std::vector<std::byte> bytes_;
 };
 
 /// Runs inside UCX: from `progress`, or from the send itself when a worker sends to itself. It may

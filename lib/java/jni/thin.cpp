@@ -7,21 +7,24 @@
 namespace farpoint::java::thin {
 namespace {
 
+ucp::SocketAddress socket_address(Reader& in) {
+  return {in.text(), static_cast<std::uint16_t>(in.number())};
+}
+
 ucp::EndpointOptions endpoint_options(Port& port, jlong id, Reader& in) {
   return {.error_handling = in.flag() ? ucp::ErrorHandling::peer : ucp::ErrorHandling::none,
           .on_error =
               [&port, id](std::error_code error) {
                 port.events.push_back({Happened::failed, id, error.value(), 0, 0});
               },
-          .name = in.text()};
+          .name = in.text(),
+          .allow_loopback = in.flag(),
+          .local_address = in.flag() ? std::optional(socket_address(in)) : std::nullopt,
+          .send_client_id = in.flag()};
 }
 
-ucp::SocketAddress socket_address(Reader& in) {
-  return {in.text(), static_cast<std::uint16_t>(in.number())};
-}
-
-jbyteArray describe(JNIEnv* env, jlong object, const ucp::SocketAddress& address) {
-  return Writer().number(object).text(address.host).number(address.port).finish(env);
+Writer& write(Writer& out, const ucp::SocketAddress& address) {
+  return out.text(address.host).number(address.port);
 }
 
 }  // namespace
@@ -88,7 +91,8 @@ FARPOINT_NATIVE(jlong, ucp_Jni_openWorker, jlong context, jbyteArray fields, job
     ucp::WorkerOptions options{
         .thread_mode = in.flag() ? ucp::ThreadMode::multi : ucp::ThreadMode::serialized,
         .events = {in.flag(), in.flag(), in.flag(), in.flag(), in.flag(), in.flag(), in.flag()},
-        .name = in.text()};
+        .name = in.text(),
+        .client_id = static_cast<std::uint64_t>(in.number())};
     for (auto left = in.number(); left > 0; --left) options.cpus.push_back(in.number());
     auto port = std::make_unique<Port>();
     port->owner = env->NewWeakGlobalRef(owner);
@@ -185,6 +189,23 @@ FARPOINT_NATIVE(jbyteArray, ucp_Jni_activeHeader, jlong message) {
   return to_array(env, active(message).header());
 }
 
+/// What owns the kept message, and then that.
+FARPOINT_NATIVE(jbyteArray, ucp_Jni_keepActive, jlong message) {
+  return guarded(env, [&] {
+    auto kept = active(message).keep();
+    const auto pointer = reinterpret_cast<std::uintptr_t>(kept.get());
+    return Writer().number(box(std::move(kept))).number(pointer).finish(env);
+  });
+}
+
+FARPOINT_NATIVE(jbyteArray, ucp_Jni_socketAddresses, jlong endpoint) {
+  return guarded(env, [&]() -> jbyteArray {
+    const auto both = unbox<ucp::Endpoint>(endpoint).socket_addresses();
+    Writer out;
+    return both ? write(write(out, both->local), both->remote).finish(env) : nullptr;
+  });
+}
+
 FARPOINT_NATIVE(jlong, ucp_Jni_connect, jlong pointer, jlong id, jbyteArray fields,
                 jbyteArray address, jlong client) {
   return guarded(env, [&] {
@@ -207,7 +228,7 @@ FARPOINT_NATIVE(jbyteArray, ucp_Jni_listen, jlong pointer, jlong id, jbyteArray 
                                    port.clients.push_back(std::move(client));
                                    port.events.push_back({Happened::client, id, 0, 0, 0});
                                  });
-    return describe(env, box(listener), listener.address());
+    return write(Writer().number(box(listener)), listener.address()).finish(env);
   });
 }
 
@@ -218,10 +239,10 @@ FARPOINT_NATIVE(void, ucp_Jni_closeListener, jlong listener) {
 FARPOINT_NATIVE(jbyteArray, ucp_Jni_nextClient, jlong port) {
   return guarded(env, [&] {
     auto& clients = from_java<Port>(port).clients;
-    const ucp::SocketAddress address = clients.front().client();
-    const jlong client = box(std::move(clients.front()));
+    const jlong boxed = box(std::move(clients.front()));
     clients.pop_front();
-    return describe(env, client, address);
+    const auto& client = unbox<ucp::ConnectionRequest>(boxed);
+    return write(Writer().number(boxed), client.client()).number(client.client_id()).finish(env);
   });
 }
 

@@ -306,6 +306,23 @@ FARPOINT_NATIVE(jbyteArray, Jni_peers, jlong node) {
   });
 }
 
+FARPOINT_NATIVE(jbyteArray, Jni_stats, jlong node) {
+  return guarded(env, [&] {
+    const Stats stats = unbox<Node>(node).stats();
+    Writer out;
+    out.number(stats.rails.size());
+    for (const auto& rail : stats.rails) out.text(rail.transport).text(rail.device).number(rail.up);
+    out.number(stats.traffic.size());
+    for (const Traffic& each : stats.traffic) {
+      out.text(each.peer).number(static_cast<int>(each.direction)).text(each.transport);
+      out.text(each.local_device).text(each.remote_device).number(static_cast<int>(each.path));
+      out.text(each.reason).number(each.bytes_sent).number(each.bytes_received);
+      out.number(each.operations).number(each.in_flight).number(each.errors).text(each.last_error);
+    }
+    return out.text(to_json(stats)).text(to_prometheus(stats)).finish(env);
+  });
+}
+
 FARPOINT_NATIVE(jlong, Jni_barrier, jlong node, jbyteArray name, jint members, jlong timeout) {
   return post(env, [&] {
     return unbox<Node>(node).barrier(text_of(env, name), members, {duration(timeout)});

@@ -27,6 +27,7 @@ final class Jni {
       long node, long tag, long mask, ByteBuffer buffer, long offset, long size);
   static native byte[] probe(long node, long tag, long mask);
   static native byte[] peers(long node);
+  static native byte[] stats(long node);
   static native long barrier(long node, byte[] name, int members, long timeout);
   static native long publish(long segment, long timeout);
   static native long withdraw(long segment, long timeout);

@@ -212,6 +212,11 @@ public final class Node implements AutoCloseable {
         Kind.WAIT, node -> Jni.barrier(node, utf8(name), members, nanos(timeout)), null, null);
   }
 
+  /** What it has moved, by peer, rail and path. */
+  public Stats stats() {
+    return new Stats(new Fields.Reader(call(handle, Jni::stats)));
+  }
+
   /**
    * Cancels what waits for a peer to act, lets posted transfers finish, closes every child, and
    * leaves the store.

@@ -2,21 +2,39 @@ package io.farpoint;
 
 import io.farpoint.internal.Fields;
 import java.time.Duration;
+import java.util.Objects;
 
-/**
- * For one put or get. Either part may be null.
- *
- * @param notification sent to the owner once this transfer and the endpoint's earlier ones are done
- * @param timeout in place of the node's
- */
-public record TransferOptions(byte[] notification, Duration timeout) {
-  public static final TransferOptions NONE = new TransferOptions(null, null);
+/** For one put or get. It may be changed and used again, by one thread at a time. */
+public final class TransferOptions {
+  static final TransferOptions NONE = new TransferOptions();
 
-  public static TransferOptions notifying(String text) {
-    return new TransferOptions(Fields.utf8(text), null);
+  private byte[] notification;
+  private Duration timeout;
+
+  public TransferOptions() {}
+
+  /** Sent to the owner once this transfer and the endpoint's earlier ones are complete. */
+  public TransferOptions notify(byte[] payload) {
+    notification = payload.clone();
+    return this;
   }
 
-  public static TransferOptions within(Duration timeout) {
-    return new TransferOptions(null, timeout);
+  /** The same, in UTF-8. */
+  public TransferOptions notify(String payload) {
+    return notify(Fields.utf8(payload));
+  }
+
+  /** In place of the node's. */
+  public TransferOptions timeout(Duration value) {
+    timeout = Objects.requireNonNull(value);
+    return this;
+  }
+
+  byte[] notification() {
+    return notification;
+  }
+
+  Duration timeout() {
+    return timeout;
   }
 }

@@ -3,16 +3,18 @@ package io.farpoint.ucp;
 import io.farpoint.ErrorCode;
 import io.farpoint.FarpointException;
 import io.farpoint.internal.Checks;
+import io.farpoint.internal.Fields;
 import io.farpoint.ucp.Jni.Verb;
 import java.nio.ByteBuffer;
 import java.util.Objects;
 
-/** Valid until its handler returns. The requests that it starts go on after that. */
-public final class ActiveMessage {
+/** Valid until its handler returns, unless it is kept. The requests that it starts go on. */
+public final class ActiveMessage implements AutoCloseable {
   private final Worker worker;
   private final long size;
   private final boolean rendezvous;
   private long pointer;
+  private Port.Child kept;
 
   ActiveMessage(Worker worker, long pointer, long size, boolean rendezvous) {
     this.worker = worker;
@@ -26,9 +28,30 @@ public final class ActiveMessage {
   }
 
   private long pointer() {
+    if (kept != null) kept.pointer();
     if (pointer != 0) return pointer;
     throw new FarpointException(
         ErrorCode.CLOSED, "an active message is valid only until its handler returns");
+  }
+
+  /**
+   * A message that outlives the handler, until it is closed, and cannot be replied to. The sender
+   * of a rendezvous waits until then, or until it is received.
+   */
+  public ActiveMessage keep() {
+    synchronized (worker.port) {
+      Fields.Reader in = new Fields.Reader(Jni.keepActive(pointer()));
+      long owner = in.number();
+      ActiveMessage copy = new ActiveMessage(worker, in.number(), size, rendezvous);
+      copy.kept = worker.port.new Child(worker.port.nextId(), owner, copy);
+      return copy;
+    }
+  }
+
+  /** Discards a kept message. */
+  @Override
+  public void close() {
+    if (kept != null) kept.close();
   }
 
   /** A copy. */

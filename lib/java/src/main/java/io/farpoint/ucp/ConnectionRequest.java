@@ -8,15 +8,22 @@ public final class ConnectionRequest {
   private final Worker worker;
   private final Port.Child child;
   private final InetSocketAddress client;
+  private final long clientId;
 
   ConnectionRequest(Worker worker, Fields.Reader in) {
     this.worker = worker;
     child = worker.port.new Child(worker.port.nextId(), in.number(), this);
     client = Listener.read(in);
+    clientId = in.number();
   }
 
   public InetSocketAddress client() {
     return client;
+  }
+
+  /** Its worker's, or 0 unless it asked to send that. */
+  public long clientId() {
+    return clientId;
   }
 
   /** On the listener's worker. Both sides must choose the same error handling. */

@@ -42,7 +42,7 @@ public final class Endpoint implements AutoCloseable {
     operations = worker.operations;
     handlesErrors = options.peerErrorHandling();
     onError = options.onError();
-    Fields.Writer fields = new Fields.Writer().flag(handlesErrors).text(options.name());
+    Fields.Writer fields = options.write(new Fields.Writer().flag(handlesErrors));
     if (socket != null) Listener.write(fields, socket);
     synchronized (port) {
       long id = port.nextId();
@@ -76,6 +76,17 @@ public final class Endpoint implements AutoCloseable {
       List<String> names = new ArrayList<>();
       for (long left = in.number(); left > 0; left--) names.add(in.text());
       return names;
+    }
+  }
+
+  public record SocketAddresses(InetSocketAddress local, InetSocketAddress remote) {}
+
+  /** Of one that was made through a listener, once it is connected. */
+  public Optional<SocketAddresses> socketAddresses() {
+    synchronized (port) {
+      return Optional.ofNullable(Jni.socketAddresses(child.pointer()))
+          .map(Fields.Reader::new)
+          .map(in -> new SocketAddresses(Listener.read(in), Listener.read(in)));
     }
   }
 

@@ -1,6 +1,8 @@
 package io.farpoint.ucp;
 
 import io.farpoint.FarpointException;
+import io.farpoint.internal.Fields;
+import java.net.InetSocketAddress;
 import java.util.Objects;
 import java.util.function.BiConsumer;
 
@@ -9,6 +11,9 @@ public final class EndpointOptions {
   private boolean peerErrorHandling = true;
   private BiConsumer<Endpoint, FarpointException> onError = (endpoint, error) -> {};
   private String name = "";
+  private boolean allowLoopback = true;
+  private InetSocketAddress localAddress;
+  private boolean sendClientId;
 
   public EndpointOptions() {}
 
@@ -29,6 +34,24 @@ public final class EndpointOptions {
     return this;
   }
 
+  /** False makes even a connection to its own worker use a transport other than {@code self}. */
+  public EndpointOptions allowLoopback(boolean value) {
+    allowLoopback = value;
+    return this;
+  }
+
+  /** Where to connect to a listener from. */
+  public EndpointOptions localAddress(InetSocketAddress value) {
+    localAddress = Objects.requireNonNull(value);
+    return this;
+  }
+
+  /** Whether a listener learns the worker's {@link WorkerOptions#clientId}. */
+  public EndpointOptions sendClientId(boolean value) {
+    sendClientId = value;
+    return this;
+  }
+
   boolean peerErrorHandling() {
     return peerErrorHandling;
   }
@@ -37,7 +60,10 @@ public final class EndpointOptions {
     return onError;
   }
 
-  String name() {
-    return name;
+  /** All but the error handling. */
+  Fields.Writer write(Fields.Writer out) {
+    InetSocketAddress local = localAddress;
+    out.text(name).flag(allowLoopback).flag(local != null);
+    return (local == null ? out : Listener.write(out, local)).flag(sendClientId);
   }
 }

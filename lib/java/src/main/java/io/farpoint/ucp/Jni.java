@@ -57,6 +57,8 @@ final class Jni {
   static native long probe(long port, long tag, long mask, boolean claim);
   static native void handleActive(long port, int id);
   static native byte[] activeHeader(long message);
+  static native byte[] keepActive(long message);
+  static native byte[] socketAddresses(long endpoint);
   static native long connect(long port, long id, byte[] fields, byte[] address, long client);
   static native byte[] listen(long port, long id, byte[] fields);
   static native void closeListener(long listener);

@@ -13,6 +13,7 @@ public final class WorkerOptions {
   private boolean threadSafe;
   private Object userData;
   private String name = "";
+  private long clientId;
 
   public WorkerOptions() {}
 
@@ -30,6 +31,12 @@ public final class WorkerOptions {
 
   public WorkerOptions name(String value) {
     name = Objects.requireNonNull(value);
+    return this;
+  }
+
+  /** What its endpoints tell a listener, if they are asked to. */
+  public WorkerOptions clientId(long value) {
+    clientId = value;
     return this;
   }
 
@@ -53,7 +60,7 @@ public final class WorkerOptions {
     Fields.Writer out = new Fields.Writer().flag(threadSafe);
     for (WakeEvent each : WakeEvent.values()) out.flag(events.contains(each));
     int[] chosen = cpus;
-    out.text(name).number(chosen.length);
+    out.text(name).number(clientId).number(chosen.length);
     for (int cpu : chosen) {
       if (cpu < 0) throw Checks.invalid("there is no CPU " + cpu);
       out.number(cpu);

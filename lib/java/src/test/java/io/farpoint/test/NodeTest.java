@@ -29,6 +29,7 @@ import io.farpoint.PeerEvent;
 import io.farpoint.RemoteSegment;
 import io.farpoint.Segment;
 import io.farpoint.SegmentOptions;
+import io.farpoint.Stats;
 import io.farpoint.TransferOptions;
 import java.io.IOException;
 import java.nio.ByteBuffer;
@@ -46,6 +47,21 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
 class NodeTest {
+  @Matrix("node stats")
+  void statsCountWhatWasMoved(Row row) {
+    try (Nodes n = new Nodes(row)) {
+      n.endpoint.put(zeros(1000), n.remote, 0).join();
+      n.endpoint.get(zeros(300), n.remote, 0).join();
+      Stats stats = n.client.stats();
+      Stats.Traffic traffic = stats.traffic().get(0);
+      assertEquals(List.of("owner", Stats.Direction.OUTGOING, n.remote.path(), 1000L, 300L, 2L),
+          List.of(traffic.peer(), traffic.direction(), traffic.path(), traffic.bytesSent(),
+              traffic.bytesReceived(), traffic.operations()));
+      assertTrue(stats.toJson().contains("\"bytes_sent\":1000"));
+      assertTrue(stats.toPrometheus().contains("farpoint_sent_bytes_total{peer=\"owner\""));
+    }
+  }
+
   @Matrix("node put, get")
   void putsAndGetsRespectPositionAndLimit(Row row) {
     try (Nodes n = new Nodes(row)) {
@@ -74,7 +90,7 @@ class NodeTest {
           new Batch().add(pool, n.remote, 4096, new long[] {4096, 0}, new long[] {0, 8192});
       n.endpoint.put(batch).join();
       batch.add(pattern(100, 3), n.remote, 20_000);
-      n.endpoint.put(batch, TransferOptions.notifying("né\0\uD83D\uDE00"));
+      n.endpoint.put(batch, new TransferOptions().notify("né\0\uD83D\uDE00"));
       assertEquals("né\0\uD83D\uDE00", n.owner.nextNotification().join().text());
       assertEquals(pool.buffer().slice(4096, 4096), n.segment.buffer(0, 4096));
       assertEquals(pattern(100, 3), n.segment.buffer(20_000, 100));

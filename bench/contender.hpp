@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "measure/figures.hpp"
+#include "measure/peer_process.hpp"
+#include "measure/workload.hpp"
+
+namespace farpoint::tools {
+
+/// What one iteration does with a workload's blocks. Each waits for remote completion.
+enum class Operation {
+  put,
+  get,
+  fetch_add,     ///< Adds one to the first block.
+  put_each,      ///< One call for each block, and no batch.
+  put_twice,     ///< `put` from two threads at once, each with its own endpoint.
+  ping_pong,     ///< A put with a notification, which the peer answers likewise.
+  tag_and_back,  ///< A tagged message, and one in answer.
+  post,          ///< Like `put`, but only building and posting the batch is timed.
+};
+
+struct Budget {
+  Duration warm_up;
+  Duration duration;
+};
+
+/// One way to move a workload. Its processes sleep outside its turns, so that contenders can
+/// alternate on the same two CPUs.
+///
+/// Constructors fork, so make all contenders that will run together before connecting any.
+class Contender {
+ public:
+  Contender() = default;
+  Contender(const Contender&) = delete;
+  Contender& operator=(const Contender&) = delete;
+  virtual ~Contender() = default;
+
+  virtual void connect() {}
+  /// Loads the operation's source, and scrubs its destination.
+  virtual void prepare(Operation /*operation*/) {}
+  /// Gives the mean cost of an iteration, in seconds unless it says otherwise.
+  virtual double take_turn(Operation operation, const Budget& budget) = 0;
+  /// Throws unless the operation's destination holds what it should.
+  virtual void verify(Operation /*operation*/) {}
+  /// Farpoint's path, or the settings that did best.
+  virtual std::string note() const { return {}; }
+};
+
+/// The mean of an iteration, where `run(n)` gives the time of `n`.
+double mean_seconds(const Budget& budget, const std::function<Duration(std::uint64_t)>& run);
+
+/// A contender in this process, with a forked peer.
+class Paired : public Contender {
+ public:
+  void prepare(Operation operation) override;
+  double take_turn(Operation operation, const Budget& budget) override;
+  void verify(Operation operation) override;
+
+  /// The time that `iterations` took. Only inside a turn.
+  virtual Duration run(Operation operation, std::uint64_t iterations) = 0;
+  void begin_turn(Operation operation) const { order(Order::begin_turn, operation); }
+  void end_turn() const { order(Order::end_turn); }
+
+ protected:
+  explicit Paired(Workload workload) : workload_(std::move(workload)) {}
+
+  /// In the peer: says `greeting`, then obeys until the parent goes. `answer` must return once
+  /// `parent.ready()`.
+  void serve(const Channel& parent, std::string_view greeting, std::span<std::byte> memory,
+             const std::function<void(Operation)>& answer) const;
+
+  template <class Iteration>
+  static Duration timed(std::uint64_t iterations, Iteration iteration) {
+    const auto start = Clock::now();
+    for (std::uint64_t i = 0; i < iterations; ++i) iteration();
+    return Clock::now() - start;
+  }
+  /// For the result of each fetch-and-add of one.
+  void expect_count(std::uint64_t found) {
+    if (found != count_++) throw Error(errc::io_error, "wrong data: an addition was lost");
+  }
+
+  void start_peer(const std::function<void(const Channel&)>& body) { peer_.emplace(body); }
+  void end_peer() { peer_.reset(); }
+  const Channel& channel() const { return peer_.value().channel(); }
+  const Workload& workload() const { return workload_; }
+  std::span<std::byte> local() const { return local_.bytes(); }
+
+ private:
+  enum class Order : char { load, scrub, check, begin_turn, end_turn };
+  void order(Order what, Operation operation = {}) const;
+
+  Workload workload_;
+  Pages local_{workload_.extent};
+  std::optional<PeerProcess> peer_;
+  std::uint64_t count_ = 0;
+};
+
+}  // namespace farpoint::tools

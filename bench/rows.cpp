@@ -1,0 +1,177 @@
+#include "rows.hpp"
+
+#include "command.hpp"
+
+namespace farpoint::tools {
+namespace {
+
+constexpr std::uint64_t kib = 1024;
+constexpr double within_15_percent = 1 / 1.15;
+
+/// A workload on a Node.
+struct Work {
+  Reach reach;
+  Operation operation;
+  std::uint64_t blocks;
+  std::uint64_t size;
+
+  Workload workload() const { return Workload::strided(blocks, size); }
+
+  Row row(std::string_view verb, std::vector<Goal> goals) const {
+    constexpr std::array reaches{"shm", "heap", "tcp"};
+    return {.name = fmt::format("{} {} {}{}", reaches.at(static_cast<std::size_t>(reach)), verb,
+                                blocks > 1 ? fmt::format("{} x ", blocks) : "", format_size(size)),
+            .operation = operation,
+            .make = [*this] { return make_node(workload(), reach); },
+            .goals = std::move(goals),
+            .bytes = blocks * size > 8 && operation != Operation::post ? blocks * size : 0};
+  }
+
+  Goal memcpy(double target = 0) const {
+    return {"memcpy", [*this] { return make_memcpy(workload()); }, target};
+  }
+  Goal socket(double target = 0) const {
+    return {"bare socket", [*this] { return make_bare_socket(workload()); }, target};
+  }
+  Goal ucp(std::string name, UcxSettings settings, double target) const {
+    if (reach == Reach::tcp) settings["TLS"] = "tcp";
+    return {std::move(name),
+            [=, *this] { return make_plain_ucp(workload(), operation, reach, settings); }, target};
+  }
+  Goal plain_ucp(double target = 0) const { return ucp("plain UCP", {}, target); }
+  /// Shared memory in spite of error handling, which a dying sender can block, and long segments.
+  Goal tuned_ucp() const {
+    return ucp(
+        "tuned UCP",
+        {{"MM_ERROR_HANDLING", "y"}, {"TCP_TX_SEG_SIZE", "256k"}, {"TCP_RX_SEG_SIZE", "256k"}}, 0);
+  }
+  Goal farpoint(std::string name, Work other, double factor, double target) const {
+    return {std::move(name),
+            [=] {
+              return make_variant(make_node(other.workload(), other.reach), other.operation,
+                                  factor);
+            },
+            target};
+  }
+};
+
+class Table {
+ public:
+  explicit Table(std::string python) : python_(std::move(python)) {}
+
+  /// A put and a get, each with the targets against the hardware, plain UCP and NIXL.
+  void transfers(Reach reach, std::uint64_t blocks, std::uint64_t size, double hardware,
+                 double ucp = 0, double nixl = 0) {
+    const Work put{reach, Operation::put, blocks, size};
+    const Work get{reach, Operation::get, blocks, size};
+    for (const Work& work : {put, get}) {
+      const bool reads = work.operation == Operation::get;
+      std::vector<Goal> goals{work.plain_ucp(reads ? 0 : ucp), work.tuned_ucp()};
+      if (reach == Reach::tcp) goals.insert(goals.begin(), work.socket(reads ? 0 : hardware));
+      if (reach != Reach::tcp && size > 8)
+        goals.insert(goals.begin(), work.memcpy(reads ? 0 : hardware));
+      if (reads) goals.push_back(work.farpoint("Farpoint's put", put, 1, within_15_percent));
+      // They are given heap memory, so the rows with `allocate` would only repeat them.
+      if (!python_.empty() && (reach != Reach::same_host || size == 8)) {
+        goals.push_back({"NIXL", peer(work, "nixl"), nixl});
+        goals.push_back({"Mooncake", peer(work, "mooncake")});
+      }
+      rows.push_back(work.row(reads ? "get" : "put", std::move(goals)));
+    }
+  }
+
+  void posting(Reach reach) {
+    const Work fewer{reach, Operation::post, 100'000, 64};
+    const Work more{reach, Operation::post, 1'000'000, 64};
+    rows.push_back(fewer.row("build+post", {}));
+    rows.back().limit = 5e-3;
+    rows.push_back(more.row("build+post", {more.farpoint("10 x 100000", fewer, 10, 1)}));
+  }
+
+  void thin(const std::string& transport, std::string_view name, Operation operation,
+            std::uint64_t blocks = 1) {
+    UcxSettings settings{{"TLS", transport == "shm" ? "posix" : transport},
+                         {"MM_ERROR_HANDLING", "y"}};
+    // UCX 1.22 has no atomics with error handling otherwise.
+    if (operation == Operation::fetch_add) settings["PROTO_ENABLE"] = "n";
+    const auto workload = [blocks] { return Workload::strided(blocks, 8); };
+    rows.push_back(
+        {fmt::format("thin {} {}", transport, name),
+         operation,
+         [=] { return make_thin(workload(), operation, settings); },
+         {{"hand-written UCP",
+           [=] { return make_plain_ucp(workload(), operation, Reach::same_host, settings); },
+           0.95}}});
+  }
+
+  void perftest(const std::string& transport, const std::vector<std::string>& flags) {
+    const auto run = [=](const std::vector<std::string>& program) -> Maker {
+      return [=] { return make_perftest(program, flags, {{"TLS", transport}}); };
+    };
+    rows.push_back({fmt::format("perf {} {}", transport, flags[1]),
+                    {},
+                    run({built("tools/farpoint"), "perf", "--listen", "127.0.0.1"}),
+                    {{"ucx_perftest", run({FARPOINT_UCX_PERFTEST})}}});
+  }
+
+  std::vector<Row> rows;
+
+ private:
+  Maker peer(Work work, const std::string& engine) const {
+    return [=, python = python_] { return make_peer(work.workload(), work.reach, python, engine); };
+  }
+
+  std::string python_;
+};
+
+}  // namespace
+
+std::vector<Row> all_rows(const std::string& python) {
+  using enum Reach;
+  Table table(python);
+  std::vector<Row>& rows = table.rows;
+
+  table.transfers(same_host, 1, 8, 0, 200);
+  table.transfers(same_host, 256, 4 * kib, 0.9);
+  table.transfers(same_host, 1, 16 * kib * kib, 0.9);
+  const Work ping{same_host, Operation::ping_pong, 1, 8};
+  rows.push_back(ping.row("ping-pong", {ping.socket(5)}));
+  const Work twice{same_host, Operation::put_twice, 1, 8};
+  rows.push_back(twice.row(
+      "two threads", {twice.farpoint("one thread", {same_host, Operation::put, 1, 8}, 1, 1.7)}));
+  table.posting(same_host);
+
+  table.transfers(same_host_heap, 256, 4 * kib, 0, 0, 3);
+  table.transfers(same_host_heap, 64, 64 * kib, 0, 0, 1);
+  table.transfers(same_host_heap, 1, 16 * kib * kib, 0, 0, 1);
+
+  table.transfers(tcp, 1, 8, 0.75);
+  table.transfers(tcp, 1024, 256, 0.5);
+  table.transfers(tcp, 256, 4 * kib, 0.7);
+  table.transfers(tcp, 64, 64 * kib, 0.85);
+  table.transfers(tcp, 1, 16 * kib * kib, 0.85);
+  const Work stream{tcp, Operation::put_each, 1024, 64};
+  rows.push_back(stream.row("stream", {stream.plain_ucp(20), stream.tuned_ucp()}));
+  const Work tcp_ping{tcp, Operation::ping_pong, 1, 8};
+  rows.push_back(tcp_ping.row("ping-pong", {tcp_ping.socket()}));
+  table.posting(tcp);
+
+  for (const char* transport : {"shm", "tcp"}) {
+    table.thin(transport, "tag round trip", Operation::tag_and_back);
+    table.thin(transport, "put 1024 x 8 B", Operation::put, 1024);
+    table.thin(transport, "fetch-and-add", Operation::fetch_add);
+  }
+  rows.push_back(
+      {.name = "direct put, for each block",
+       .make = [] { return make_counted("farpoint"); },
+       .goals = {{"hand-written UCP", [] { return make_counted("ucp"); }, within_15_percent}},
+       .counts_instructions = true});
+
+  table.perftest("posix", {"-t", "tag_lat", "-n", "200000"});
+  table.perftest("posix", {"-t", "ucp_put_bw", "-n", "5000000"});
+  table.perftest("tcp", {"-t", "tag_lat", "-n", "8000", "-w", "1000"});
+  table.perftest("tcp", {"-t", "tag_bw", "-s", "1048576", "-n", "300", "-w", "30"});
+  return rows;
+}
+
+}  // namespace farpoint::tools

@@ -1,0 +1,41 @@
+#pragma once
+
+// What the docs' fragments take for granted.
+
+#include <farpoint/farpoint.hpp>
+#include <farpoint/global.hpp>
+#include <farpoint/rendezvous/store.hpp>
+#include <farpoint/topology/topology.hpp>
+#include <farpoint/ucp.hpp>
+#include <iostream>
+
+namespace fp = farpoint;
+namespace gl = farpoint::global;
+namespace ucp = farpoint::ucp;
+using namespace std::chrono_literals;
+
+struct Task {
+  struct promise_type {
+    Task get_return_object() { return {}; }
+    std::suspend_never initial_suspend() { return {}; }
+    std::suspend_never final_suspend() noexcept { return {}; }
+    void return_void() {}
+    void unhandled_exception() {}
+  };
+};
+
+extern fp::Node node;
+extern fp::Endpoint ep;
+extern fp::RemoteSegment kv;
+extern fp::Batch batch;
+extern std::span<std::byte> block;
+extern std::span<std::byte> pages;
+extern std::size_t page_size;
+extern std::vector<std::uint64_t> local_offsets;
+extern std::vector<std::uint64_t> remote_offsets;
+extern ucp::Worker worker;
+extern gl::Handle h;
+extern gl::Ptr<int> rows;
+extern int fresh;
+void repair(gl::Ptr<int> row);
+std::shared_ptr<fp::Store> open_my_store(std::string_view url, const fp::StoreOptions& options);

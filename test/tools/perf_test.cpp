@@ -1,0 +1,282 @@
+// perf must run and move the right bytes; how fast is for the benchmark to say.
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "base/format.hpp"
+#include "measure/workload.hpp"
+#include "perf/sampler.hpp"
+#include "perf/spec.hpp"
+#include "support/matrix.hpp"
+#include "support/network.hpp"
+#include "tools/job.hpp"
+
+namespace farpoint::test {
+namespace {
+
+using Json = nlohmann::json;
+
+Strings words_of(const std::string& text) {
+  std::istringstream stream(text);
+  return {std::istream_iterator<std::string>(stream), {}};
+}
+
+Strings lines_of(const std::string& text) {
+  Strings lines;
+  std::istringstream stream(text);
+  for (std::string line; std::getline(stream, line);) lines.push_back(line);
+  return lines;
+}
+
+std::vector<Json> results(const Job& job, const std::string& arguments) {
+  std::vector<Json> all;
+  for (const std::string& line : lines_of(job.ok(words_of("perf --json " + arguments))))
+    all.push_back(Json::parse(line));
+  return all;
+}
+
+/// A batch file with a line for each of ucx_perftest's tests, or for those that send messages.
+std::size_t write_batch(const Job& job, bool messages_alone = false) {
+  std::string batch;
+  for (const auto& test : tools::perf::tests()) {
+    if (test.shape == tools::perf::Test::Shape::node || (messages_alone && !test.is_message()))
+      continue;
+    batch += fmt::format("{0} -t {0}{1}\n", test.name, test.is_atomic() ? " -s 8" : "");
+  }
+  write_file(job.files / "batch", batch);
+  return lines_of(batch).size();
+}
+
+/// A server on a port of its own choice.
+struct PerfServer {
+  explicit PerfServer(const Job& job, const std::string& listen = "--listen 127.0.0.1")
+      : process(Job::command(words_of("perf -p 0 " + listen)), job.options()),
+        port(words_of(process.wait_for_line("ready")).back()) {}
+
+  Process process;
+  std::string port;
+};
+
+TEST_CASE("perf runs a node's tests on the transport and path that it reports", "[perf]") {
+  const auto [flags, transport, path] = GENERATE(table<std::string, std::string, std::string>(
+      {{"--pair", "shm", "mapped"},
+       {"--pair --memory heap -T 2", "shm", "carried"},
+       {"--pair --transports tcp --verify", "tcp", "carried"},
+       {"--pair --transports tcp --path direct -T 1", "tcp", "direct"},
+       {"-l", "self", "mapped"}}));
+  const Job job;
+  write_file(job.files / "batch", "a -t put\nb -t get\nc -t fadd -s 4\n");
+  const std::vector<Json> all = results(job, flags + " -b batch -s 1000 -n 20 -w 3 --blocks 3");
+  REQUIRE(all.size() == 3);
+  for (const Json& result : all) {
+    CAPTURE(result.dump());
+    CHECK(result["transport"] == transport);
+    CHECK(result["path"] == path);
+    CHECK(result["blocks"] == 3);
+    const double threads = result["threads"];
+    CHECK(result["iterations"] == 20 * threads);
+    const Json& latency = result["latency_us"];
+    CHECK((latency["p50"] > 0 && latency["p50"] <= latency["p99"] &&
+           latency["p99"] <= latency["p99.9"]));
+    const double rate = result["ops_per_second"];
+    CHECK(std::abs(rate * latency["mean"].get<double>() / 1e6 / threads - 1) < 1e-9);
+    CHECK(std::abs(rate * 3 * result["size"].get<double>() /
+                       result["bytes_per_second"].get<double>() -
+                   1) < 1e-9);
+  }
+}
+
+MATRIX_TEST("perf runs all of ucx_perftest's tests", "[perf]", .floor = Floor::thin,
+            .feature = "perf", .except = "cuda_copy,cuda_ipc,rocm") {
+  const Job job;
+  const std::size_t count = write_batch(job);
+  const Output done =
+      run(Job::command(words_of(fmt::format("perf --json {} -b batch -s 20k -n 10 -w 2",
+                                            row.self() ? "-l" : "--pair"))),
+          {.env = {"UCX_TLS=" + row.ucx_tls, "UCX_NET_DEVICES=" + row.ucx_devices,
+                   "UCX_UD_VERBS_ETH_DGID_CHECK=n", "UCX_WARN_UNUSED_ENV_VARS=n"},
+           .directory = job.files.path()});
+  REQUIRE(done.err == "");
+  REQUIRE(lines_of(done.out).size() == count);
+  for (const std::string& line : lines_of(done.out)) {
+    const Json result = Json::parse(line);
+    CAPTURE(line);
+    CHECK(result["test"] == result["name"]);
+    CHECK(result["verified"] == true);
+    const std::string transports = result["transport"];
+    CHECK(row.expects(transports.substr(0, transports.find('+'))));
+  }
+}
+
+TEST_CASE("perf takes ucx_perftest's flags", "[perf]") {
+  const std::string flags =
+      GENERATE("-s 0 -t tag_lat", "-s 16,48,1k:3 -D iov,iov -O 3", "-s 300k -e peer -E sleep",
+               "-T 2 -M multi -m host,host --transports tcp -e");
+  const Job job;
+  const std::size_t count = write_batch(job, true);
+  const bool single = flags.starts_with("-s 0");
+  CAPTURE(flags);
+  CHECK(results(job, "--pair -n 10 -w 2 " + flags + (single ? "" : " -b batch")).size() ==
+        (single ? 1 : count));
+}
+
+TEST_CASE("perf prints ucx_perftest's columns and CSV header", "[perf]") {
+  if (!have_program("ucx_perftest")) skip("ucx_perftest is not installed");
+  const Job job;
+  write_file(job.files / "batch", "# a comment\r\n\r\nfirst -s 64\r\n");
+  for (const std::string flags : {"-t tag_lat -R 99", "-t tag_bw -f", "-t ucp_get -v -b batch"}) {
+    Strings arguments = words_of("-l -n 100 " + flags);
+    arguments.insert(arguments.begin(), "ucx_perftest");
+    Strings theirs =
+        lines_of(run(arguments, {.env = {"UCX_TLS=self"}, .directory = job.files.path()}).out);
+    arguments.front() = "perf";
+    const Strings ours = lines_of(job.ok(arguments));
+    CAPTURE(ours, theirs);
+    const bool csv = flags.ends_with("batch");
+    const auto heading = std::ranges::find(theirs, ours.at(0));
+    REQUIRE(theirs.end() - heading > (csv ? 1 : 5));
+    CHECK(std::equal(heading, heading + (csv ? 1 : 5), ours.begin()));
+    const auto separators = [&](const std::string& row) {
+      return csv ? static_cast<std::size_t>(std::ranges::count(row, ',')) : words_of(row).size();
+    };
+    CHECK(separators(ours.back()) == separators(theirs.back()));
+  }
+}
+
+TEST_CASE("a perf client meets its server by address or by name", "[perf]") {
+  const Job job;
+  write_file(job.files / "batch", "a -t tag_bw\nb -t put\n");
+  const std::string run = " -b batch -n 10 -w 1 --transports tcp";
+  SECTION("IPv4, with a store that the server brings") {
+    const ProcessOptions bare{.env = {"FARPOINT_DEVICES=lo"}, .directory = job.files.path()};
+    Process server(Job::command(words_of("perf -p 0 --listen 127.0.0.1")), bare);
+    const std::string port = words_of(server.wait_for_line("ready")).back();
+    const Output done =
+        test::run(Job::command(words_of("perf localhost --json -p " + port + run)), bare);
+    CHECK(done.err == "");
+    CHECK(lines_of(done.out).size() == 2);
+    CHECK(server.wait() == 0);
+    CHECK_THAT(server.out(), contains("tag_bw, 1 x 8 B\nput, "));
+  }
+  SECTION("IPv6") {
+    if (!std::filesystem::exists("/proc/net/if_inet6") ||
+        read_file("/proc/net/if_inet6").find(" lo\n") == std::string::npos)
+      skip("loopback has no IPv6 address");
+    PerfServer server(job, "-6 --listen ::1");
+    CHECK(results(job, "::1 -6 -p " + server.port + run).size() == 2);
+    CHECK(server.process.wait() == 0);
+  }
+  SECTION("a name") {
+    Process server(Job::command({"perf", "--name", "gauge"}), job.options());
+    CHECK(results(job, "--peer gauge" + run).size() == 2);
+    CHECK(server.wait() == 0);
+  }
+}
+
+TEST_CASE("a bad argument or a vanished peer ends both sides of perf with a message", "[perf]") {
+  const Job job;
+  PerfServer server(job);
+  const std::string client = "perf 127.0.0.1 -p " + server.port;
+  SECTION("a bad argument") {
+    const auto [flags, why] =
+        GENERATE(table<std::string, std::string>({{" -t ucp_add -s 3", "4 or 8 bytes"},
+                                                  {" -t tag_lat -x rc", "-x is ucx_perftest's"},
+                                                  {" -t tag_lat --devices absent0", "absent0"}}));
+    CHECK_THAT(job.farpoint(words_of(client + flags)).err, contains(why));
+    CHECK(server.process.wait() == 1);
+    CHECK_THAT(server.process.err(), contains(why));
+  }
+  SECTION("a death or a stop") {
+    const std::string name = GENERATE("tag_lat", "ucp_put_bw", "put", "tag_bw --transports tcp");
+    const int fate = GENERATE(0, 1, 2);
+    Process runner(Job::command(words_of(client + " --timeout 3s -n 100000000000 -t " + name)),
+                   job.options());
+    server.process.wait_for_line(", 1 x 8 B");
+    if (name == "tag_lat" && fate == 0) runner.wait_for_line("[running]");
+    fate == 2 ? server.process.stop() : (fate == 0 ? server.process : runner).kill();
+    Process& survivor = fate == 1 ? server.process : runner;
+    CAPTURE(name, fate);
+    CHECK(survivor.wait() == 1);
+    CHECK_THAT(survivor.err(), contains("peer") || contains("owner"));
+  }
+}
+
+TEST_CASE("perf sweeps sizes into a page that needs nothing else, with names as text", "[perf]") {
+  const Job job;
+  write_file(job.files / "batch", "<b>&,\" -t tag_lat\n=1+1 -t put\n");
+  const Strings csv = lines_of(
+      job.ok(words_of("perf --pair -b batch --sweep 8:20 -n 10 -w 1 -v -f --report out.html")));
+  REQUIRE(csv.size() == 7);
+  CHECK(csv[0].starts_with("batch,size,iterations,"));
+  CHECK(csv[3].starts_with("\"<b>&,\"\"\",20,10,"));
+  CHECK(csv[4].starts_with("'=1+1,8,10,"));
+  const std::string page = read_file(job.files / "out.html");
+  CHECK_THAT(page, contains("&lt;b&gt;&amp;") && contains("<polyline") && contains("<td>20 B"));
+  CHECK_THAT(page,
+             !contains("<b>") && !contains("http") && !contains("nan") && !contains("<script"));
+}
+
+TEST_CASE("perf needs no rendezvous, and leaves nothing behind", "[perf]") {
+  const TempDir scratch;
+  const Output done = run(Job::command(words_of("perf --pair -t fadd -s 4 -n 5")),
+                          {.env = {"TMPDIR=" + scratch.path()}});
+  REQUIRE(done.err == "");
+  REQUIRE(done.status == 0);
+  REQUIRE_THAT(done.out, contains("1 x 4 B over shm, path mapped; p50"));
+  REQUIRE(std::filesystem::is_empty(scratch.path()));
+}
+
+TEST_CASE("perf refuses what it cannot measure", "[perf]") {
+  const Job job;
+  write_file(job.files / "batch", "a -t put\nb -t put -n many\n");
+  const auto refused = [&](int status, const std::string& why, const std::string& flags) {
+    job.fails(status, why, words_of("perf --pair " + flags));
+  };
+  refused(2, "the tests are put, get, fadd, tag_lat", "");
+  refused(2, "\"pat\" is not a test", "-t pat");
+  refused(2, "4 or 8 bytes", "-t fadd -s 16");
+  refused(2, "-n: it must be at least 1", "-t put -n 0");
+  refused(2, "-U is ucx_perftest's", "-t tag_lat -U");
+  refused(2, "\"--colour\" is no option", "-t tag_lat --colour");
+  refused(2, "put does not take -O", "-t put -O 4");
+  refused(2, "cannot use -D iov", "-t ucp_get -D iov");
+  refused(2, "give one of HOST", "-t put localhost");
+  refused(2, "-c: ", "-t put -c 0,1000");
+  refused(2, "-R: ", "-t put -R 101");
+  refused(2, "like 8:1MiB", "-t put --sweep 64:8");
+  refused(2, "\"batch\" line 2: -n: ", "-b batch");
+  refused(2, "\"pigeon\"", "-t put --transports pigeon");
+  refused(2, "cannot meet", "-t put --rendezvous mem://job");
+  refused(1, "cannot read \"absent\"", "-b absent");
+  refused(1, "cannot write", "-t put --report absent/out.html");
+  refused(1, "of memory", "-t put -s 1000T");
+  refused(1, "too many", "-t put --blocks 99999999999");
+  job.fails(1, "cannot reach",
+            words_of("perf 127.0.0.1 -t put --timeout 100ms -p " + std::to_string(free_port())));
+}
+
+TEST_CASE("the measurements' check finds any wrong byte, in a block or between two", "[perf]") {
+  auto workload = tools::Workload::strided(3, 5);
+  std::vector<std::byte> memory(workload.extent);
+  workload.load(tools::Side::remote, memory);
+  const auto check = [&] { workload.check(tools::Side::remote, memory); };
+  REQUIRE(message_of(check) == "");
+  for (std::size_t i = 0; i < memory.size(); ++i) {
+    memory[i] ^= std::byte{1};
+    REQUIRE_THAT(message_of(check), contains("byte " + std::to_string(i) + " of the remote"));
+    memory[i] ^= std::byte{1};
+  }
+  workload.reseed(2);
+  REQUIRE_THAT(message_of(check), contains("wrong data"));
+}
+
+TEST_CASE("percentiles are taken by nearest rank, to within half a percent", "[perf]") {
+  tools::perf::Histogram times;
+  for (int i = 1; i <= 1000; ++i) times.add(i * i * 1e-9);
+  for (const auto& [rank, nth] : {std::pair{0.0, 1}, {1.0, 10}, {50.0, 500}, {99.9, 999}})
+    CHECK(std::abs(times.percentile(rank) / (nth * nth * 1e-9) - 1) < 0.005);
+}
+
+}  // namespace
+}  // namespace farpoint::test

@@ -1,0 +1,185 @@
+#include "perf/control.hpp"
+
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <thread>
+
+#include "command.hpp"
+#include "farpoint/node/node.hpp"
+
+namespace farpoint::tools::perf {
+namespace {
+
+using namespace std::chrono_literals;
+
+class SocketControl final : public Control {
+ public:
+  explicit SocketControl(const Channel& channel) : channel_(channel) {}
+  SocketControl(Fd socket, Duration timeout) : own_(std::move(socket), timeout), channel_(own_) {
+    const int on = 1;
+    setsockopt(own_.descriptor(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  }
+
+  bool ready() const override { return channel_.ready(); }
+  bool gone() const override { return channel_.gone(); }
+  std::string own_address() const override {
+    sockaddr_storage address{};
+    socklen_t size = sizeof address;
+    auto* const name = reinterpret_cast<sockaddr*>(&address);
+    std::array<char, NI_MAXHOST> host{};
+    if (&channel_ != &own_ || getsockname(own_.descriptor(), name, &size) != 0 ||
+        getnameinfo(name, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) != 0) {
+      return {};
+    }
+    return address.ss_family == AF_INET6 ? fmt::format("[{}]", host.data()) : host.data();
+  }
+
+ private:
+  void transmit(std::string_view message, errc failure) const override {
+    channel_.send(message, failure);
+  }
+  std::string take() const override { return channel_.receive(); }
+
+  Channel own_;
+  const Channel& channel_;
+};
+
+/// A message's tag is its failure, or 0.
+class NodeControl final : public Control {
+ public:
+  NodeControl(Node node, const std::string& peer, Duration timeout)
+      : node_(std::move(node)), endpoint_(node_.connect(peer).wait()), timeout_(timeout) {}
+
+  static constexpr TagFilter any{.mask = 0};
+
+  bool ready() const override { return node_.probe(any) || gone(); }
+  bool gone() const override { return static_cast<bool>(endpoint_.status()); }
+
+ private:
+  void transmit(std::string_view message, errc failure) const override {
+    // As with a socket, the next `take` tells that the other side is gone.
+    Request<> sent =
+        endpoint_.send(static_cast<std::uint64_t>(failure), as_bytes(std::span(message)));
+    sent.wait_for(Duration::max());
+    sent.status();
+  }
+
+  std::string take() const override {
+    for (const Deadline end = deadline_after(timeout_); !ready();
+         std::this_thread::sleep_for(50us)) {
+      if (Clock::now() >= end) {
+        throw make_error(errc::timed_out, "the peer has not answered for {}",
+                         format_duration(timeout_));
+      }
+    }
+    const std::optional<Message> next = node_.probe(any);
+    if (!next) throw Error(errc::peer_lost, "the peer process has died");
+    std::string text(next->size, '\0');
+    if (node_.recv(any, as_writable_bytes(std::span(text))).wait().sender != endpoint_.peer().name)
+      throw make_error(errc::name_taken, "a second client, {}, has come", quote(next->sender));
+    if (next->tag != 0) throw Error(static_cast<errc>(next->tag), text);
+    return text;
+  }
+
+  Node node_;
+  Endpoint endpoint_;
+  Duration timeout_;
+};
+
+using Addresses = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
+
+Addresses look_up(const Port& port, int flags) {
+  addrinfo hints{};
+  hints.ai_flags = flags;
+  hints.ai_family = port.ipv6 ? AF_INET6 : AF_INET;
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* found = nullptr;
+  const int error = getaddrinfo(port.host.empty() ? nullptr : port.host.c_str(),
+                                std::to_string(port.number).c_str(), &hints, &found);
+  if (error != 0) {
+    throw make_error(errc::not_found, "cannot look up {}: {}{}", quote(port.host),
+                     gai_strerror(error), port.ipv6 ? "" : "; IPv6 needs -6");
+  }
+  return {found, freeaddrinfo};
+}
+
+Fd open_socket(const addrinfo& address) {
+  return checked_fd(socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0),
+                    "cannot make a socket");
+}
+
+}  // namespace
+
+Json Control::receive() const {
+  std::string text;
+  try {
+    text = take();
+  } catch (const Error& error) {
+    // The peer wrote it, so it may hold anything.
+    throw Error(error.code(), without_controls(error.what()));
+  }
+  Json message = Json::parse(text, nullptr, false);
+  if (!message.is_object()) throw Error(errc::incompatible_peer, "the peer is no farpoint perf");
+  return message;
+}
+
+void Control::fail(const std::exception& why) const {
+  transmit(fmt::format("the peer has failed: {}", why.what()), errc::peer_lost);
+}
+
+std::unique_ptr<Control> over(const Channel& channel) {
+  return std::make_unique<SocketControl>(channel);
+}
+
+std::unique_ptr<Control> await_client(const Port& port, Duration timeout,
+                                      const std::function<void(std::uint16_t)>& listening) {
+  const Addresses address = look_up(port, AI_PASSIVE);
+  const Fd listener = open_socket(*address);
+  const int on = 1;
+  setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  if (bind(listener.get(), address->ai_addr, address->ai_addrlen) != 0 ||
+      listen(listener.get(), 1) != 0 ||
+      getsockname(listener.get(), address->ai_addr, &address->ai_addrlen) != 0) {
+    throw system_error(fmt::format("cannot listen on port {}", port.number));
+  }
+  // Both families keep the port in the same place.
+  listening(ntohs(reinterpret_cast<const sockaddr_in*>(address->ai_addr)->sin_port));
+  return std::make_unique<SocketControl>(
+      checked_fd(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC), "cannot accept a client"),
+      timeout);
+}
+
+std::unique_ptr<Control> reach_server(const Port& port, Duration timeout, Duration patience) {
+  const Addresses address = look_up(port, 0);
+  const Duration attempt = std::max<Duration>(patience, 1s);
+  const timeval limit{.tv_sec = attempt / 1s, .tv_usec = 0};
+  for (const Deadline end = deadline_after(patience);; std::this_thread::sleep_for(20ms)) {
+    Fd socket = open_socket(*address);
+    setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+    if (connect(socket.get(), address->ai_addr, address->ai_addrlen) == 0)
+      return std::make_unique<SocketControl>(std::move(socket), timeout);
+    if (errno == ECONNREFUSED && Clock::now() < end) continue;
+    throw make_error(errc::unreachable, "cannot reach {} port {}: {}; run `farpoint perf` there",
+                     quote(port.host), port.number,
+                     std::generic_category().message(errno == EINPROGRESS ? ETIMEDOUT : errno));
+  }
+}
+
+std::unique_ptr<Control> await_client(const NodeOptions& options,
+                                      const std::function<void()>& listed) {
+  const Node node(options);
+  listed();
+  const Notification hello = node.next_notification().wait();
+  return std::make_unique<NodeControl>(node, hello.sender, *options.timeout);
+}
+
+std::unique_ptr<Control> reach_server(const NodeOptions& options, const std::string& server) {
+  const Node node(options);
+  node.connect(server).wait().notify("perf").wait();
+  return std::make_unique<NodeControl>(node, server, *options.timeout);
+}
+
+}  // namespace farpoint::tools::perf

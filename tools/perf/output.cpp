@@ -1,0 +1,137 @@
+#include "perf/output.hpp"
+
+#include "command.hpp"
+
+namespace farpoint::tools::perf {
+namespace {
+
+constexpr std::string_view rule =
+    "+--------------+--------------+----------+---------+---------+----------+----------+"
+    "-----------+-----------+";
+
+double rate_of(const Spec& spec, double mean) { return spec.threads / mean; }
+
+double bandwidth_of(const Spec& spec, double mean) {
+  return rate_of(spec, mean) * static_cast<double>(spec.size * spec.blocks);
+}
+
+/// Quoted where it must be, and never a formula to a spreadsheet.
+std::string csv_cell(const std::string& name) {
+  std::string text = without_controls(name);
+  if (text.find_first_of("=+-@") == 0) text.insert(0, "'");
+  if (text.find_first_of(",\"") == std::string::npos) return text + ',';
+  std::string cell = "\"";
+  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
+  return cell + "\",";
+}
+
+void print_json(const Run& run, const Figures& figures) {
+  const Spec& spec = run.spec;
+  const Outcome outcome(run, figures);
+  const nlohmann::ordered_json result{{"test", spec.test->name},
+                                      {"name", join(run.names, "/")},
+                                      {"size", spec.size},
+                                      {"blocks", spec.blocks},
+                                      {"threads", spec.threads},
+                                      {"memory", spec.heap ? "heap" : "allocate"},
+                                      {"transport", figures.way.transport},
+                                      {"path", figures.way.path},
+                                      {"devices", figures.way.devices},
+                                      {"cpus", figures.cpus},
+                                      {"peer_cpus", figures.peer_cpus},
+                                      {"verified", spec.in_host_memory()},
+                                      {"iterations", figures.iterations * spec.threads},
+                                      {"iterations_per_sample", figures.iterations_per_sample},
+                                      {"latency_us",
+                                       {{"p50", outcome.p50 * 1e6},
+                                        {"p99", outcome.p99 * 1e6},
+                                        {"p99.9", outcome.p999 * 1e6},
+                                        {"mean", outcome.mean * 1e6}}},
+                                      {"bytes_per_second", outcome.bytes_per_second},
+                                      {"ops_per_second", outcome.ops_per_second}};
+  print("{}\n", result.dump(-1, ' ', true, Json::error_handler_t::replace));
+}
+
+}  // namespace
+
+Outcome::Outcome(const Run& run, const Figures& figures)
+    : title(run.spec.test->name),
+      size(run.spec.size),
+      p50(figures.percentile(50)),
+      p99(figures.percentile(99)),
+      p999(figures.percentile(99.9)),
+      mean(figures.mean),
+      ops_per_second(rate_of(run.spec, mean)),
+      bytes_per_second(bandwidth_of(run.spec, mean)) {
+  std::vector<std::string> names = run.names;
+  if (run.spec.flags.contains("--sweep")) names.pop_back();
+  if (run.spec.blocks > 1) title += fmt::format(" of {} blocks", run.spec.blocks);
+  if (!names.empty()) title = fmt::format("{} ({})", join(names, "/"), title);
+  const Way& taken = figures.way;
+  way = fmt::format("{}{}, path {}", taken.transport,
+                    taken.devices.empty() ? "" : " on " + join(taken.devices), taken.path);
+}
+
+void Printer::begin(const Run& run) {
+  if (style_.format == Format::json) return;
+  const bool first = !std::exchange(headed_, true);
+  if (first && style_.format == Format::csv) {
+    for (const std::string& column : style_.name_columns) write_output(csv_cell(column));
+    print(
+        "iterations,{:.1f}_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,overall_"
+        "mr\n",
+        style_.rank);
+  } else if (first) {
+    print("+{0:-<14}+{0:-<14}+{0:-<30}+{0:-<21}+{0:-<23}+\n", "");
+    print(
+        "|{0:14}|{0:14}|{1:>15} (usec){0:8}|   bandwidth (MB/s)  |  message rate (msg/s) |\n{2}\n",
+        "", run.spec.test->times, rule);
+    print(
+        "|{:>9}     | # iterations | {:4.1f}%ile | average | overall |  average |  overall |"
+        "  average  |  overall  |\n{}\n",
+        style_.final_only ? "Test" : "Stage", style_.rank, rule);
+  }
+  if (style_.format == Format::table && !style_.final_only && !run.names.empty()) {
+    const std::string name = "+" + without_controls(join(run.names, "/"));
+    print("{}{}\n", name, rule.substr(std::min(name.size(), rule.size())));
+  }
+}
+
+void Printer::row(std::string_view stage, const Run& run, const Figures& figures) const {
+  constexpr double megabyte = 1 << 20;
+  const Spec& spec = run.spec;
+  std::string head(stage);
+  if (style_.format == Format::csv) {
+    head.clear();
+    for (const std::string& name : run.names) head += csv_cell(name);
+  }
+  write_output(fmt::format(
+      fmt::runtime(
+          style_.format == Format::csv
+              ? "{}{},{:.3f},{:.3f},{:.3f},{:.2f},{:.2f},{:.0f},{:.0f}\n"
+              : "{:<10}{:18} {:10.3f} {:9.3f} {:9.3f} {:11.2f} {:10.2f} {:11.0f} {:11.0f}\n"),
+      head, figures.iterations * spec.threads, figures.percentile(style_.rank) * 1e6,
+      figures.recent_mean * 1e6, figures.mean * 1e6,
+      bandwidth_of(spec, figures.recent_mean) / megabyte,
+      bandwidth_of(spec, figures.mean) / megabyte, rate_of(spec, figures.recent_mean),
+      rate_of(spec, figures.mean)));
+}
+
+void Printer::progress(const Run& run, const Figures& figures) const {
+  if (style_.format != Format::json && !style_.final_only) row("[running]", run, figures);
+}
+
+void Printer::result(const Run& run, const Figures& figures) const {
+  if (style_.format == Format::json) return print_json(run, figures);
+  if (style_.format == Format::csv || style_.final_only)
+    return row(without_controls(join(run.names, "/")), run, figures);
+  // Before the final row, which scripts take to be the last line.
+  const Outcome outcome(run, figures);
+  print("| {} x {} over {}; p50 {}, p99 {}, p99.9 {}; data {}\n", run.spec.blocks,
+        format_size(outcome.size), escape(outcome.way), format_seconds(outcome.p50),
+        format_seconds(outcome.p99), format_seconds(outcome.p999),
+        run.spec.in_host_memory() ? "verified" : "not verified");
+  row("Final:", run, figures);
+}
+
+}  // namespace farpoint::tools::perf

@@ -1,0 +1,142 @@
+#include "perf/plan.hpp"
+
+#include <fstream>
+#include <iterator>
+#include <sstream>
+
+namespace farpoint::tools::perf {
+namespace {
+
+constexpr std::size_t most_runs = 10'000;
+// Those of ucx_perftest's flags that are not here.
+constexpr std::string_view lacking_with_value = "adxiAHWrKPgGLFY";
+constexpr std::string_view lacking_alone = "oBCUINXqyzV";
+
+struct Line {
+  std::vector<std::string> names;
+  Flags flags;
+  std::string place;  // For messages.
+};
+
+std::vector<Line> read_batch(const std::string& path) {
+  std::ifstream file(path);
+  std::vector<Line> lines;
+  std::size_t number = 0;
+  for (std::string text; std::getline(file, text) && lines.size() <= most_runs;) {
+    if (++number == 1 && text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+    std::istringstream stream(text);
+    std::vector<std::string> words{std::istream_iterator<std::string>(stream), {}};
+    words.erase(std::ranges::find(words, '#', [](const std::string& word) { return word[0]; }),
+                words.end());
+    if (words.empty()) continue;
+    Line& line =
+        lines.emplace_back(Line{{words[0]}, {}, fmt::format("{} line {}", quote(path), number)});
+    try {
+      if (words[0].starts_with('-')) throw Error(errc::invalid_argument, "begin it with a name");
+      const Leftovers rest(parse_options(run_options(line.flags), std::span(words).subspan(1)),
+                           line.flags);
+      if (!rest.refusal.empty()) throw Error(errc::invalid_argument, rest.refusal);
+      if (!rest.hosts.empty())
+        throw make_error(errc::invalid_argument, "{} is no option", quote(rest.hosts[0]));
+    } catch (const Error& error) {
+      throw make_error(error.code(), "{}: {}", line.place, error.what());
+    }
+  }
+  if (!file.is_open() || file.bad()) throw system_error("cannot read " + quote(path));
+  if (lines.empty()) throw make_error(errc::invalid_argument, "{} names no test", quote(path));
+  return lines;
+}
+
+void add_runs(std::vector<Run>& runs, Line line) {
+  if (!line.flags.contains("--sweep")) return runs.push_back({line.names, Spec(line.flags)});
+  if (line.flags.contains("-s")) throw Error(errc::invalid_argument, "give either -s or --sweep");
+  line.names.emplace_back();
+  for (const std::uint64_t size : parse_sweep(line.flags["--sweep"])) {
+    line.names.back() = line.flags["-s"] = std::to_string(size);
+    runs.push_back({line.names, Spec(line.flags)});
+  }
+}
+
+}  // namespace
+
+std::vector<Option> run_options(Flags& flags) {
+  std::vector<Option> options;
+  const auto add = [&](std::string names, std::string value, std::string help) {
+    const Setter set = [&flags, key = names.substr(0, names.find(','))](const std::string& text) {
+      flags[key] = text;
+    };
+    options.push_back({std::move(names), std::move(value), std::move(help), set, true});
+  };
+  add("-t,--test", "TEST", "One of " + test_names());
+  options.back().choices = split_list(test_names());
+  add("-s,--size", "SIZE", "Of a message or block; 16,48 or 1024:16 lists its pieces (default: 8)");
+  add("-n,--iterations", "N", "How many to time (default: 1000000; a second's worth on a node)");
+  add("-w", "N", "Warm-up iterations (default: 10000, for at most 0.1 s)");
+  add("-O", "N", "Operations outstanding (default: 32 for bandwidth tests, else 1)");
+  add("-T", "N", "Threads, each with its own endpoint (default: 1)");
+  add("-M", "MODE", "The workers' thread mode: single (default), serialized or multi");
+  add("-m", "TYPE[,TYPE]", "The sender's and receiver's memory: host (default), cuda or rocm");
+  add("-D", "LAYOUT[,LAYOUT]", "The sender's and receiver's layout: contig (default) or iov");
+  add("-e", "", "Make the endpoints handle a peer's failure, as a node always does");
+  add("-E", "MODE", "How to wait: poll (default) or sleep");
+  add("--blocks", "N", "On a node: non-adjacent blocks in each iteration (default: 1)");
+  add("--memory", "KIND", "On a node: the peer's segment, allocate (default) or heap");
+  add("--path", "PATH", "On a node: auto (default), mapped, direct or carried");
+  options.back().choices = {"auto", "mapped", "direct", "carried"};
+  add("--verify", "", "Check the data after every iteration, and not only four times a second");
+  return options;
+}
+
+Leftovers::Leftovers(std::span<const std::string> words, Flags& flags) {
+  const auto refuse = [this](std::string why) {
+    if (refusal.empty()) refusal = std::move(why);
+  };
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    const std::string& word = words[i];
+    if (flags.contains("-e") && (word == "peer" || word == "none" || word == "failover")) {
+      flags["-e"] = word;
+      if (word == "failover") refuse("-e failover is ucx_perftest's, and farpoint perf lacks it");
+    } else if (word.size() < 2 || word[0] != '-') {
+      hosts.push_back(word);
+    } else if (lacking_alone.find(word[1]) != std::string_view::npos ||
+               lacking_with_value.find(word[1]) != std::string_view::npos) {
+      refuse(fmt::format("{} is ucx_perftest's, and farpoint perf lacks it", word.substr(0, 2)));
+      if (word.size() == 2 && lacking_with_value.find(word[1]) != std::string_view::npos) ++i;
+    } else {
+      refuse(fmt::format("{} is no option here", quote(word)));
+      // The next word may be its value, which nobody should take for a host.
+      if (i + 1 < words.size() && !words[i + 1].starts_with('-')) ++i;
+    }
+  }
+  if (hosts.size() > 1) refuse(fmt::format("give one host, not {}", escape(join(hosts))));
+}
+
+std::vector<Run> plan(const Flags& flags, std::span<const std::string> batch_files) {
+  std::vector<Line> lines{{{}, flags, ""}};
+  for (const std::string& path : batch_files) {
+    const std::vector<Line> inner = read_batch(path);
+    if (lines.size() * inner.size() > most_runs)
+      throw make_error(errc::too_large, "the batch files make more than {} runs", most_runs);
+    std::vector<Line> combined;
+    for (const Line& outer : lines) {
+      for (Line line : inner) {
+        line.names.insert(line.names.begin(), outer.names.begin(), outer.names.end());
+        line.flags.insert(outer.flags.begin(), outer.flags.end());
+        combined.push_back(std::move(line));
+      }
+    }
+    lines = std::move(combined);
+  }
+  std::vector<Run> runs;
+  for (const Line& line : lines) {
+    try {
+      add_runs(runs, line);
+    } catch (const Error& error) {
+      if (line.place.empty()) throw;
+      throw make_error(error.code(), "{}: {}", line.place, error.what());
+    }
+  }
+  return runs;
+}
+
+}  // namespace farpoint::tools::perf
