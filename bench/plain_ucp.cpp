@@ -220,9 +220,9 @@ class PlainUcp final : public Paired {
     parent.send(station.worker_address());
     parent.send(station.packed_key());
     const bool echoes = operation_ == Operation::tag_and_back;
-    ucs_status_ptr_t next = echoes ? station.receive() : nullptr;
     const auto start = reinterpret_cast<std::uintptr_t>(station.bytes().data());
     serve(parent, std::to_string(start), station.bytes(), [&](Operation) {
+      ucs_status_ptr_t next = echoes ? station.receive() : nullptr;
       for (unsigned idle = 1; idle % 4096 != 0 || !parent.ready(); ++idle) {
         ucp_worker_progress(station.worker());
         if (!echoes || (UCS_PTR_IS_PTR(next) && ucp_request_check_status(next) == UCS_INPROGRESS))
@@ -232,6 +232,8 @@ class PlainUcp final : public Paired {
         next = station.receive();
         idle = 0;
       }
+      if (UCS_PTR_IS_PTR(next)) ucp_request_cancel(station.worker(), next);
+      station.wait(next);
     });
   }
 

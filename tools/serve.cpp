@@ -21,7 +21,7 @@ Command serve_command() {
   const auto options = std::make_shared<ServerOptions>();
   return {
       .name = "serve",
-      .summary = "Runs the http:// store, until signalled.",
+      .summary = "Run the http:// store, until signalled",
       .example =
           "FARPOINT_TOKEN=secret farpoint serve --listen 0.0.0.0:7420\n"
           "  FARPOINT_TOKEN=secret farpoint ls --rendezvous http://HOST:7420/job7",

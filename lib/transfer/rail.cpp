@@ -123,7 +123,8 @@ bool Rail::arm() {
   next_idle_poll_ = {};
   if (!draining_.empty()) return false;
   try {
-    return worker_.arm();
+    // Verbs tell only of completions that come after the arming.
+    return worker_.arm() && !poll();
   } catch (const Error& error) {
     // A worker that cannot wake anyone cannot serve.
     if (!down_) shut_down(error);

@@ -73,15 +73,17 @@ bool sleep(WorkerState& worker, Duration timeout) {
     if (!armed(try_arm(worker))) return true;
     worker.sleeping = true;
   }
+  // Verbs tell only of completions that come after the arming.
+  const bool busy = worker.progress() != 0;
   // Checked after arming, which swallows the signal that comes with a stop.
-  if (worker.stopping) timeout = Duration::zero();
+  if (busy || worker.stopping) timeout = Duration::zero();
   const auto parts = std::lldiv(std::max(timeout, Duration::zero()).count(), std::nano::den);
   const timespec limit{.tv_sec = parts.quot, .tv_nsec = parts.rem};
   pollfd events{.fd = worker.event_fd, .events = POLLIN, .revents = 0};
   const int result = ppoll(&events, 1, timeout == Duration::max() ? nullptr : &limit, nullptr);
   const Lock lock(worker);
   worker.sleeping = false;
-  return result != 0;
+  return busy || result != 0;
 }
 
 void serve(WorkerState& worker) {
@@ -220,7 +222,10 @@ bool Worker::arm() const {
 
 int Worker::event_fd() const { return wakeable(state_).event_fd; }
 
-bool Worker::wait(Duration timeout) const { return sleep(wakeable(state_), timeout); }
+bool Worker::wait(Duration timeout) const {
+  const auto state = state_;  // A callback may drop this handle.
+  return sleep(wakeable(state), timeout);
+}
 
 void Worker::signal() const {
   const ucs_status_t status = ucp_worker_signal(wakeable(state_).native);

@@ -270,7 +270,7 @@ WAY_TEST("peers on different versions of UCX work together", "[faults]", .featur
              {.args = {job.directory.url(), way.row.transports, way.row.devices,
                        way.forced ? std::string(to_string(way.path)) : "auto",
                        way.backing == Backing::heap ? "heap" : "allocated"},
-              .executable = build + "/test/faults/test_faults"});
+              .executable = build + "/test/test_faults"});
   other.expect("ready");
   {
     const Node node(job.options("this-version"));

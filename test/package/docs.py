@@ -26,7 +26,8 @@ def cpp_unit(pages: list[Path]) -> str:
         includes += re.findall(r"^#include.*", code, re.MULTILINE)
         code = f"\n#line {place}\n" + re.sub(r"^#include.*", "", code, flags=re.MULTILINE)
         if "int main(" in code:
-            bodies.append(f"namespace program_{number} {{{code.replace('int main(', 'void main(')}}}")
+            code = code.replace("int main(", "void main(")
+            bodies.append(f"namespace program_{number} {{{code}}}")
         else:
             bodies.append(f"Task fragment_{number}() {{{code}co_return;}}")
     return "\n".join(includes + bodies)

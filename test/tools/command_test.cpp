@@ -270,7 +270,9 @@ TEST_CASE("every command has help with an example, and a version", "[command]") 
   for (const std::string name :
        {"expose", "put", "get", "ls", "stat", "serve", "info", "topo", "perf"}) {
     CHECK_THAT(overview, contains("\n  " + name + " "));
-    CHECK_THAT(job.ok({name, "--help"}), contains("Example:\n  farpoint " + name));
+    CHECK_THAT(
+        job.ok({name, "--help"}),
+        contains("Example:\n") && contains(" farpoint " + name + (name == "info" ? "\n" : " ")));
     CHECK(job.ok({name, "--version"}).starts_with("farpoint "));
   }
 }

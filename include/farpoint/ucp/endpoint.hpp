@@ -23,7 +23,7 @@ struct EndpointOptions {
   /// of the last handle.
   std::function<void(std::error_code)> on_error{};
   std::string name{};
-  /// False makes even a connection to its own worker use a transport other than `self`.
+  /// To its own worker, false joins it to the next such endpoint in place of to itself.
   bool allow_loopback = true;
   /// These two are for connecting to a Listener: where from, and whether it learns the worker's id.
   std::optional<SocketAddress> local_address{};

@@ -129,12 +129,14 @@ class FARPOINT_API Worker {
   /// block like a flush, unless FENCE_MODE is `weak`.
   void fence() const;
 
-  /// Call after `progress` gave 0. True means that it is safe to sleep on `event_fd`; false that
-  /// there is more to progress, or a signal. One thread at a time may sleep on a worker.
+  /// Call after `progress` gave 0. False means that there is more to progress, or a signal. After
+  /// true, and one more `progress` that gives 0, it is safe to sleep on `event_fd`. One thread at a
+  /// time may sleep on a worker.
   bool arm() const;
   /// For the caller's poll or epoll. The worker owns it.
   int event_fd() const;
-  /// Arms and sleeps until an event, a `signal` or a Unix signal. False if the time ran out.
+  /// Arms, progresses, and sleeps until an event, a `signal` or a Unix signal. False if the time
+  /// ran out.
   bool wait(Duration timeout = Duration::max()) const;
   /// Wakes the sleeper, or the next one. From any thread, in every thread mode, with no lock.
   void signal() const;

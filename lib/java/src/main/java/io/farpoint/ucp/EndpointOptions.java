@@ -34,7 +34,7 @@ public final class EndpointOptions {
     return this;
   }
 
-  /** False makes even a connection to its own worker use a transport other than {@code self}. */
+  /** To its own worker, false joins it to the next such endpoint in place of to itself. */
   public EndpointOptions allowLoopback(boolean value) {
     allowLoopback = value;
     return this;

@@ -166,7 +166,7 @@ public final class Worker implements AutoCloseable {
     }
   }
 
-  /** For your own poll: true if it is safe to sleep on {@link #eventFd}, after an idle progress. */
+  /** For your own poll: if true, and the next progress is idle too, sleep on {@link #eventFd}. */
   public boolean arm() {
     synchronized (port) {
       long pointer = port.pointer();
@@ -195,7 +195,8 @@ public final class Worker implements AutoCloseable {
     synchronized (port) {
       descriptor = eventFd();
       if (port.sleeping) throw Checks.invalid("another thread is already asleep on this worker");
-      if (!arm()) return true;
+      // Verbs tell only of completions that come after the arming.
+      if (!arm() || poll() != 0) return true;
       port.sleeping = true;
     }
     boolean woken;

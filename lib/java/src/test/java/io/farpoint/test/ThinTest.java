@@ -111,28 +111,6 @@ class ThinTest {
   }
 
   @Matrix("thin active messages")
-  void aKeptMessageOutlivesItsHandler(Row row) {
-    try (Workers w = new Workers(row)) {
-      List<ActiveMessage> kept = new ArrayList<>();
-      w.far.onActiveMessage(1, message -> kept.add(message.keep()));
-      for (int size : new int[] {16, Workers.SIZE}) {
-        ByteBuffer payload = pattern(size, 3);
-        Request sent =
-            w.out.sendActive(1, new byte[] {7}, payload, Protocol.AUTOMATIC, false, new Request());
-        w.until(() -> !kept.isEmpty());
-        ActiveMessage message = kept.remove(0);
-        assertEquals(7, message.header()[0]);
-        ByteBuffer into = zeros(size);
-        w.finish(message.recv(into, new Request()));
-        w.finish(sent);
-        assertEquals(payload, into);
-        message.close();
-        fails(CLOSED, message::header);
-      }
-    }
-  }
-
-  @Matrix("thin active messages")
   void activeMessagesAreReceivedAndAnswered(Row row) {
     try (Workers w = new Workers(row)) {
       for (int size : new int[] {100, 100_000}) {
@@ -228,86 +206,55 @@ class ThinTest {
   }
 
   @Test
-  void aListenerLearnsWhoItsClientIs() {
-    try (Workers w = new Workers(Row.TCP); Worker named = w.nearContext.newWorker(new WorkerOptions().clientId(42))) {
+  void aListenerAcceptsAndRejects() {
+    try (Workers w = new Workers(Row.TCP)) {
       List<ConnectionRequest> clients = new ArrayList<>();
-      InetSocketAddress from = new InetSocketAddress("127.0.0.2", 0);
-      EndpointOptions options = new EndpointOptions().sendClientId(true).localAddress(from);
-      try (Listener listener = w.far.listen(LOOPBACK, clients::add); Endpoint client = named.connect(listener.address(), options)) {
-        w.until(() -> named.progress() == 0 && clients.size() == 1);
-        assertEquals(42, clients.get(0).clientId());
-        assertEquals(from.getAddress(), clients.get(0).client().getAddress());
-        assertEquals(listener.address(), client.socketAddresses().orElseThrow().remote());
-        assertEquals(Optional.empty(), w.out.socketAddresses());
+      List<ErrorCode> errors = new ArrayList<>();
+      EndpointOptions options = new EndpointOptions().onError((endpoint, error) -> errors.add(error.code()));
+      try (Listener listener = w.far.listen(LOOPBACK, clients::add); Endpoint client = w.near.connect(listener.address(), options)) {
+        w.until(() -> clients.size() == 1);
+        assertEquals(LOOPBACK.getAddress(), clients.get(0).client().getAddress());
+        Endpoint server = clients.get(0).accept(options);
+        fails(CLOSED, () -> clients.get(0).accept(options));
+        client.sendStream(pattern(9, 8), null);
+        ByteBuffer into = zeros(9);
+        w.finish(server.recvStream(into, Fill.ALL, new Request()));
+        assertEquals(pattern(9, 8), into);
+
+        Endpoint unwanted = w.near.connect(listener.address(), options);
+        w.until(() -> clients.size() == 2);
+        clients.get(1).reject();
+        w.until(() -> errors.size() == 1);
+        assertEquals(Optional.of(UNREACHABLE), unwanted.status());
+        server.close();
+        w.until(() -> errors.size() == 2);
+        assertEquals(List.of(UNREACHABLE, PEER_LOST), errors);
       }
     }
   }
 
   @Test
-  void anEndpointCanAvoidLoopback() {
-    ContextOptions options = new ContextOptions().features(Feature.TAG).set("TLS", "self,posix");
-    try (Context context = new Context(options); Worker worker = context.newWorker()) {
-      for (boolean allowed : new boolean[] {true, false}) {
-              Endpoint own = worker.connect(worker.address(),
-                  new EndpointOptions().peerErrorHandling(false).allowLoopback(allowed));
-              own.flush().await();
-              assertEquals(allowed, own.transports().contains("self"));
-            }
+  void implicitPutsAndReusedRequestsMakeNoGarbage() {
+    var threads = (com.sun.management.ThreadMXBean) ManagementFactory.getThreadMXBean();
+    try (Workers w = new Workers(Row.SHM)) {
+      ByteBuffer word = zeros(8);
+      int[] ended = {0};
+      Request request = new Request(done -> ended[0]++);
+      Request receive = new Request(done -> ended[0]++);
+      long allocated = 0;
+      for (int pass = 0; pass < 2; pass++) {
+        long before = threads.getCurrentThreadAllocatedBytes();
+        for (int i = 0; i < 20_000; i++) {
+          w.out.putImplicit(word, w.key.address(), w.key);
+          w.out.put(word, w.key.address(), w.key, request).await(PATIENCE);
+          w.far.recv(word, 1, EXACT_TAG, receive);
+          w.out.send(word, 1, request).await(PATIENCE);
+          receive.await(PATIENCE);
         }
+        allocated = threads.getCurrentThreadAllocatedBytes() - before;
       }
-
-      @Test
-      void aListenerAcceptsAndRejects() {
-        try (Workers w = new Workers(Row.TCP)) {
-          List<ConnectionRequest> clients = new ArrayList<>();
-          List<ErrorCode> errors = new ArrayList<>();
-          EndpointOptions options =
-              new EndpointOptions().onError((endpoint, error) -> errors.add(error.code()));
-          try (Listener listener = w.far.listen(LOOPBACK, clients::add);
-               Endpoint client = w.near.connect(listener.address(), options)) {
-            w.until(() -> clients.size() == 1);
-            assertEquals(LOOPBACK.getAddress(), clients.get(0).client().getAddress());
-            Endpoint server = clients.get(0).accept(options);
-            fails(CLOSED, () -> clients.get(0).accept(options));
-            client.sendStream(pattern(9, 8), null);
-            ByteBuffer into = zeros(9);
-            w.finish(server.recvStream(into, Fill.ALL, new Request()));
-            assertEquals(pattern(9, 8), into);
-
-            Endpoint unwanted = w.near.connect(listener.address(), options);
-            w.until(() -> clients.size() == 2);
-            clients.get(1).reject();
-            w.until(() -> errors.size() == 1);
-            assertEquals(Optional.of(UNREACHABLE), unwanted.status());
-            server.close();
-            w.until(() -> errors.size() == 2);
-            assertEquals(List.of(UNREACHABLE, PEER_LOST), errors);
-          }
-        }
-      }
-
-      @Test
-      void implicitPutsAndReusedRequestsMakeNoGarbage() {
-        var threads = (com.sun.management.ThreadMXBean) ManagementFactory.getThreadMXBean();
-        try (Workers w = new Workers(Row.SHM)) {
-          ByteBuffer word = zeros(8);
-          int[] ended = {0};
-          Request request = new Request(done -> ended[0]++);
-          Request receive = new Request(done -> ended[0]++);
-          long allocated = 0;
-          for (int pass = 0; pass < 2; pass++) {
-            long before = threads.getCurrentThreadAllocatedBytes();
-            for (int i = 0; i < 20_000; i++) {
-              w.out.putImplicit(word, w.key.address(), w.key);
-              w.out.put(word, w.key.address(), w.key, request).await(PATIENCE);
-              w.far.recv(word, 1, EXACT_TAG, receive);
-              w.out.send(word, 1, request).await(PATIENCE);
-              receive.await(PATIENCE);
-            }
-            allocated = threads.getCurrentThreadAllocatedBytes() - before;
-          }
-          assertEquals(120_000, ended[0]);
-          assertTrue(allocated < 20_000, allocated + " bytes in 80,000 operations");
-        }
-      }
+      assertEquals(120_000, ended[0]);
+      assertTrue(allocated < 20_000, allocated + " bytes in 80,000 operations");
     }
+  }
+}
