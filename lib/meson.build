@@ -29,6 +29,8 @@ endforeach
 subdir('ucp')
 layers += static_library(
   'ucp', ucp_sources,
+  # A wide load of fields that were just stored one by one stalls, and doubles a short put's time.
+  cpp_args: cpp.get_supported_arguments('-fno-tree-slp-vectorize', '-fno-plt'),
   include_directories: private_includes,
   dependencies: [threads_dep, spdlog_dep, ucp_deps],
   gnu_symbol_visibility: 'inlineshidden',

@@ -28,6 +28,7 @@ class Setting:
     blocks: int
     block_size: int
     tuned: bool
+    cpus: set[int]
 
 
 class Blocks:
@@ -93,16 +94,18 @@ class Nixl:
 
 
 class Mooncake:
-    """Pooled tcp connections, since it has no shared memory. Tuned, one lane and long slices."""
+    """Pooled tcp connections. Tuned, it has more of them, long slices and both CPUs."""
 
     polls = False
 
     def __init__(self, setting: Setting, blocks: Blocks, _name: str) -> None:
         os.environ |= {"MC_FORCE_TCP": "1", "MC_TCP_ENABLE_CONNECTION_POOL": "1",
                        "MC_TCP_BIND_ADDRESS": "127.0.0.1", "MC_LOG_LEVEL": "ERROR",
-                       "GLOG_minloglevel": "2", "MC_TCP_MAX_QUEUED_TRANSFERS_PER_PEER": "4096"}
+                       "GLOG_minloglevel": "3", "MC_TCP_MAX_QUEUED_TRANSFERS_PER_PEER": "4096"}
         if setting.tuned:
-            os.environ |= {"MC_TCP_SLICE_SIZE": str(1 << 20), "MC_TCP_LANES_PER_PEER": "1"}
+            os.environ |= {"MC_TCP_SLICE_SIZE": str(1 << 20), "MC_TCP_LANES_PER_PEER": "16"}
+            # Its caller spins beside the thread that does the work.
+            os.sched_setaffinity(0, setting.cpus)
         self.blocks = blocks
         self.engine = importlib.import_module("mooncake.engine").TransferEngine()
         if (self.engine.initialize("127.0.0.1", "P2PHANDSHAKE", "tcp", "")
@@ -181,7 +184,8 @@ class Initiator:
 
 def main() -> None:
     engine, transport, blocks, size, cpu, target_cpu, variant, descriptor = sys.argv[1:]
-    setting = Setting(engine, transport, int(blocks), int(size), variant == "tuned")
+    setting = Setting(engine, transport, int(blocks), int(size), variant == "tuned",
+                      {int(cpu), int(target_cpu)})
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     channel = socket.socket(fileno=int(descriptor))
     initiator = None

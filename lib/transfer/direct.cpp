@@ -185,26 +185,34 @@ ucp::Status DirectPath::issue(Operation& operation, Lane& lane, Flight& flight, 
       !put && lane.pair->local.transport == "shm" && local.type == ucp::MemoryType::host;
   if (bounce) flight.bounce.resize(flight_bytes);
   for (bool more = true; more && !load.full();) {
-    const Block rest = cursor.rest();
-    const std::uint64_t address = base + rest.offset;
-    const std::uint64_t size = piece_size(address, rest.length, flight_bytes - load.bytes);
-    std::span<std::byte> bytes(rest.local, size);
+    // As many whole blocks as fit, or else a piece of one.
+    std::span<const Block> blocks = bounce ? std::span<const Block>() : cursor.whole_blocks();
+    blocks = blocks.first(std::min<std::size_t>(blocks.size(), flight_blocks - load.blocks));
+    std::size_t count = 0;
+    std::uint64_t size = 0;
+    for (; count < blocks.size() && size + blocks[count].length <= flight_bytes - load.bytes;
+         ++count)
+      size += blocks[count].length;
+    Block piece = cursor.rest();
+    if (count == 0)
+      size = piece.length =
+          piece_size(base + piece.offset, piece.length, flight_bytes - load.bytes);
     if (bounce) {
-      flight.reads.push_back({rest.local, static_cast<std::uint32_t>(size), 0});
-      bytes =
-          std::span(flight.bounce).subspan(std::exchange(load.bounced, load.bounced + size), size);
+      flight.reads.push_back({piece.local, static_cast<std::uint32_t>(size), 0});
+      piece.local = &flight.bounce[std::exchange(load.bounced, load.bounced + size)];
     }
-    const ucp::Status status = put ? endpoint.put_implicit(bytes, address, key, local)
-                                   : endpoint.get_implicit(bytes, address, key, local);
+    blocks = count == 0 ? std::span(&piece, 1) : blocks.first(count);
+    const ucp::Status status =
+        (put ? ucp::detail::put_blocks : ucp::detail::get_blocks)(endpoint, blocks, key, local);
     if (status.failed()) return status;
     if (read_back) {
       load.written_key = &key;
-      load.written = address + size - 1;
+      load.written = base + blocks.back().offset + blocks.back().length - 1;
     }
     load.bytes += size;
     (put ? flight.sent : flight.received) += size;
-    ++load.blocks;
-    more = cursor.advance(size);
+    load.blocks += blocks.size();
+    more = count == 0 ? cursor.advance(size) : cursor.skip(count);
   }
   return {};
 }

@@ -9,6 +9,7 @@
 #include "transfer/descriptors.hpp"
 #include "transfer/gate.hpp"
 #include "transfer/region.hpp"
+#include "ucp/blocks.hpp"
 
 namespace farpoint::detail {
 
@@ -39,11 +40,7 @@ inline Path atomic_path(const Import& import) {
 
 Error withdrawn_error(const Import& import);
 
-struct Block {
-  std::byte* local = nullptr;
-  std::uint64_t offset = 0;
-  std::uint64_t length = 0;
-};
+using ucp::detail::Block;
 
 /// Consecutive blocks that share a segment and a local region, and so a route.
 struct Run {

@@ -46,7 +46,7 @@ ucp_tag_message_h look_for(const std::shared_ptr<WorkerState>& state, Tag tag, T
 
 }  // namespace
 
-Request<> Endpoint::send(const ConstBuffer& buffer, Tag tag) const {
+[[gnu::flatten]] Request<> Endpoint::send(const ConstBuffer& buffer, Tag tag) const {
   return transfer<void>("a tag send", state_, &Features::tag, buffer,
                         [&](ucp_ep_h endpoint, ucp_request_param_t& param, Operation&) {
                           return ucp_tag_send_nbx(endpoint, Access::data(buffer),
@@ -62,7 +62,7 @@ Request<> Endpoint::send_sync(const ConstBuffer& buffer, Tag tag) const {
                         });
 }
 
-Request<TagInfo> Worker::recv(const Buffer& buffer, Tag tag, Tag mask) const {
+[[gnu::flatten]] Request<TagInfo> Worker::recv(const Buffer& buffer, Tag tag, Tag mask) const {
   return as_request<TagInfo>("a tag receive", state_, [&](WorkerState& worker, Sink sink) {
     const Lock lock(worker);
     if (!admit(worker, &Features::tag, Access::type(buffer), sink).ok()) return;
@@ -118,7 +118,7 @@ Request<TagInfo> TagMessage::recv(const Buffer& buffer) {
   return request;
 }
 
-Request<> Endpoint::send_stream(const ConstBuffer& buffer) const {
+[[gnu::flatten]] Request<> Endpoint::send_stream(const ConstBuffer& buffer) const {
   return transfer<void>("a stream send", state_, &Features::stream, buffer,
                         [&](ucp_ep_h endpoint, ucp_request_param_t& param, Operation&) {
                           return ucp_stream_send_nbx(endpoint, Access::data(buffer),

@@ -93,16 +93,8 @@ inline void track(Operation& operation, Uses uses, Sink sink) {
   operation.worker->wake();
 }
 
-/// Runs `call(param, operation)`. Gives pending if UCX will call back later.
-template <class Call>
-[[gnu::always_inline]] inline Status submit(Operation& operation, Call call) {
-  operation.outcome.status = Status::in_progress();
-  ucp_request_param_t param;  // UCX reads only the fields in the mask.
-  param.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
-  param.cb.send = on_sent;
-  param.user_data = &operation;
-
-  void* const request = call(param, operation);
+/// For what a UCP call has returned. Gives pending if UCX will call back later.
+[[gnu::always_inline]] inline Status outcome_of(void* request, Operation& operation) {
   if (request == nullptr) return {};
   if (UCS_PTR_IS_ERR(request)) return to_errc(UCS_PTR_RAW_STATUS(request));
   if (!operation.outcome.status.pending()) {  // UCX called back from inside the call.
@@ -111,6 +103,17 @@ template <class Call>
   }
   operation.request = request;
   return Status::in_progress();
+}
+
+/// Runs `call(param, operation)`.
+template <class Call>
+[[gnu::always_inline]] inline Status submit(Operation& operation, Call call) {
+  operation.outcome.status = Status::in_progress();
+  ucp_request_param_t param;  // UCX reads only the fields in the mask.
+  param.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
+  param.cb.send = on_sent;
+  param.user_data = &operation;
+  return outcome_of(call(param, operation), operation);
 }
 
 /// Starts an operation, under the worker's lock.

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "ucp/blocks.hpp"
 #include "ucp/cpu_atomics.hpp"
 #include "ucp/post.hpp"
 
@@ -86,6 +87,42 @@ template <class Byte>
   });
 }
 
+/// `call` is ucp_put_nbx or ucp_get_nbx. A block that ends at once costs little more than that.
+template <auto call>
+Status copy_blocks(EndpointState& endpoint, std::span<const detail::Block> blocks,
+                   const RemoteKey& remote, Local local) {
+  detail::WorkerState& worker = *endpoint.worker;
+  const Lock lock(worker);
+  detail::Uses uses{.endpoint = &endpoint, .key = Access::state(remote).get()};
+  if (const Status status = admit(endpoint, &Features::rma, local.type, {}); !status.ok())
+    return status;
+  ucp_request_param_t param;
+  param.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
+  param.cb.send = detail::on_sent;
+  detail::describe(param, local.type);
+  if (local.memory != nullptr) {
+    uses.memory = &Access::state(*local.memory);
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+    param.memh = (*uses.memory)->native;
+  }
+  ucp_ep* const native = endpoint.native;
+  ucp_rkey* const key = uses.key->native;
+  const std::uint64_t base = uses.key->range.address;
+  for (auto block = blocks.begin(); block != blocks.end();) {
+    // It serves every block up to the first that needs it.
+    Operation& operation = worker.acquire();
+    operation.outcome.status = Status::in_progress();
+    param.user_data = &operation;
+    void* request = nullptr;
+    for (; request == nullptr && block != blocks.end(); ++block)
+      request = call(native, block->local, block->length, base + block->offset, key, &param);
+    const Status status = outcome_of(request, operation);
+    status.pending() ? track(operation, uses, {}) : worker.recycle(operation);
+    if (status.failed()) return status;
+  }
+  return {};
+}
+
 // In the order of AtomicOp.
 constexpr std::array opcodes{UCP_ATOMIC_OP_ADD, UCP_ATOMIC_OP_SWAP, UCP_ATOMIC_OP_CSWAP,
                              UCP_ATOMIC_OP_AND, UCP_ATOMIC_OP_OR,   UCP_ATOMIC_OP_XOR};
@@ -127,7 +164,10 @@ void on_atomic(void* /*request*/, ucs_status_t status, void* argument) {
   // UCX has the two swaps only in their fetching form.
   const bool fetches = result == Result::wanted || compares || atomic.op == AtomicOp::swap;
   AtomicSlot& slot = acquire_slot(*endpoint.worker);
-  std::memset(slot.request.data(), 0, slot.request.size());
+  // An atomic that ended at once has set only what the next of its form sets again.
+  const unsigned form = 1 + static_cast<unsigned>(fetches);
+  if (std::exchange(slot.clean_for, 0) != form)
+    std::memset(slot.request.data(), 0, slot.request.size());
   // For compare-swap, UCX takes the expected value as the operand and the new one as the reply.
   const std::uint64_t mask = atomic.size == 4 ? 0xffff'ffff : ~std::uint64_t{0};
   slot.operand = compares ? atomic.expected : atomic.operand;
@@ -153,6 +193,7 @@ void on_atomic(void* /*request*/, ucs_status_t status, void* argument) {
     return request;
   }
   operation.outcome.value = slot.reply;
+  if (request == nullptr) slot.clean_for = form;
   recycle(slot);
   return UCS_PTR_IS_PTR(request) ? UCS_STATUS_PTR(slot.status) : request;
 }
@@ -196,65 +237,81 @@ void on_atomic(void* /*request*/, ucs_status_t status, void* argument) {
 
 }  // namespace
 
-Request<> Endpoint::put(std::span<const std::byte> source, std::uint64_t address,
-                        const RemoteKey& key, Local local) const {
+Status detail::put_blocks(const Endpoint& endpoint, std::span<const Block> blocks,
+                          const RemoteKey& key, Local local) {
+  return copy_blocks<ucp_put_nbx>(*Access::state(endpoint), blocks, key, local);
+}
+
+Status detail::get_blocks(const Endpoint& endpoint, std::span<const Block> blocks,
+                          const RemoteKey& key, Local local) {
+  return copy_blocks<ucp_get_nbx>(*Access::state(endpoint), blocks, key, local);
+}
+
+[[gnu::flatten]] Request<> Endpoint::put(std::span<const std::byte> source, std::uint64_t address,
+                                         const RemoteKey& key, Local local) const {
   return as_request<void>("a put", state_, [&](EndpointState& endpoint, Sink sink) {
     copy(endpoint, source, address, key, local, sink);
   });
 }
 
-Status Endpoint::put(std::span<const std::byte> source, std::uint64_t address, const RemoteKey& key,
-                     Local local, Completion& completion) const noexcept {
+[[gnu::flatten]] Status Endpoint::put(std::span<const std::byte> source, std::uint64_t address,
+                                      const RemoteKey& key, Local local,
+                                      Completion& completion) const noexcept {
   if (!state_) return errc::closed;
   return copy(*state_, source, address, key, local, {.completion = &completion});
 }
 
-Status Endpoint::put_implicit(std::span<const std::byte> source, std::uint64_t address,
-                              const RemoteKey& key, Local local) const noexcept {
+[[gnu::flatten]] Status Endpoint::put_implicit(std::span<const std::byte> source,
+                                               std::uint64_t address, const RemoteKey& key,
+                                               Local local) const noexcept {
   if (!state_) return errc::closed;
   return copy(*state_, source, address, key, local, {});
 }
 
-Request<> Endpoint::get(std::span<std::byte> target, std::uint64_t address, const RemoteKey& key,
-                        Local local) const {
+[[gnu::flatten]] Request<> Endpoint::get(std::span<std::byte> target, std::uint64_t address,
+                                         const RemoteKey& key, Local local) const {
   return as_request<void>("a get", state_, [&](EndpointState& endpoint, Sink sink) {
     copy(endpoint, target, address, key, local, sink);
   });
 }
 
-Status Endpoint::get(std::span<std::byte> target, std::uint64_t address, const RemoteKey& key,
-                     Local local, Completion& completion) const noexcept {
+[[gnu::flatten]] Status Endpoint::get(std::span<std::byte> target, std::uint64_t address,
+                                      const RemoteKey& key, Local local,
+                                      Completion& completion) const noexcept {
   if (!state_) return errc::closed;
   return copy(*state_, target, address, key, local, {.completion = &completion});
 }
 
-Status Endpoint::get_implicit(std::span<std::byte> target, std::uint64_t address,
-                              const RemoteKey& key, Local local) const noexcept {
+[[gnu::flatten]] Status Endpoint::get_implicit(std::span<std::byte> target, std::uint64_t address,
+                                               const RemoteKey& key, Local local) const noexcept {
   if (!state_) return errc::closed;
   return copy(*state_, target, address, key, local, {});
 }
 
-Request<> Endpoint::apply(const Atomic& atomic, std::uint64_t address, const RemoteKey& key) const {
+[[gnu::flatten]] Request<> Endpoint::apply(const Atomic& atomic, std::uint64_t address,
+                                           const RemoteKey& key) const {
   return as_request<void>("an atomic", state_, [&](EndpointState& endpoint, Sink sink) {
     update(endpoint, atomic, address, key, Result::ignored, sink);
   });
 }
 
-Status Endpoint::apply(const Atomic& atomic, std::uint64_t address, const RemoteKey& key,
-                       Completion& completion) const noexcept {
+[[gnu::flatten]] Status Endpoint::apply(const Atomic& atomic, std::uint64_t address,
+                                        const RemoteKey& key,
+                                        Completion& completion) const noexcept {
   if (!state_) return errc::closed;
   return update(*state_, atomic, address, key, Result::ignored, {.completion = &completion});
 }
 
-Request<std::uint64_t> Endpoint::fetch(const Atomic& atomic, std::uint64_t address,
-                                       const RemoteKey& key) const {
+[[gnu::flatten]] Request<std::uint64_t> Endpoint::fetch(const Atomic& atomic, std::uint64_t address,
+                                                        const RemoteKey& key) const {
   return as_request<std::uint64_t>("an atomic", state_, [&](EndpointState& endpoint, Sink sink) {
     update(endpoint, atomic, address, key, Result::wanted, sink);
   });
 }
 
-Status Endpoint::fetch(const Atomic& atomic, std::uint64_t address, const RemoteKey& key,
-                       std::uint64_t& previous, Completion& completion) const noexcept {
+[[gnu::flatten]] Status Endpoint::fetch(const Atomic& atomic, std::uint64_t address,
+                                        const RemoteKey& key, std::uint64_t& previous,
+                                        Completion& completion) const noexcept {
   if (!state_) return errc::closed;
   return update(*state_, atomic, address, key, Result::wanted,
                 {.completion = &completion, .previous = &previous});

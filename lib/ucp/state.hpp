@@ -79,6 +79,7 @@ struct AtomicSlot {
   AtomicSlot* next = nullptr;      // In the free list.
   Operation* operation = nullptr;  // Only while it waits for this.
   bool posting = false;
+  unsigned clean_for = 0;  // The form of atomic that can use `request` as it is, if any.
   ucs_status_t status = UCS_OK;
   std::uint64_t operand = 0;
   std::uint64_t reply = 0;
