@@ -37,7 +37,8 @@ def print_table(title: str, found: list[Result]) -> None:
 
     lines = [["", *rows]]
     for feature in sorted({feature for feature, _ in cells}):
-        lines.append([feature, *(text(cells.get((feature, row), Counter())) or "-" for row in rows)])
+        texts = [text(cells.get((feature, row), Counter())) or "-" for row in rows]
+        lines.append([feature, *texts])
     widths = [max(map(len, column)) for column in zip(*lines)]
     print(f"\nFeature by transport, with {title}")
     for line in lines:

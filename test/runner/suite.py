@@ -25,7 +25,9 @@ GUEST_QUEUES = {
     "UCX_IB_RX_QUEUE_LEN": "256", "UCX_IB_RX_BUFS_GROW": "128", "UCX_IB_TX_BUFS_GROW": "64",
 }
 # Each gets a guest of its own, since the last two change its network.
-GUEST_RUNS = [("[matrix]~[.]", []), ("[guest]", []), ("[guest-numa]", ["--numa"])]
+GUEST_RUNS: list[tuple[str, list[str]]] = [
+    ("[matrix]~[.]", []), ("[guest]", []), ("[guest-numa]", ["--numa"]),
+]
 
 
 @dataclass
@@ -40,7 +42,7 @@ class Job:
 
 
 def introspect(build: Path, what: str) -> list[dict[str, Any]]:
-    return json.loads((build / "meson-info" / f"intro-{what}.json").read_text())
+    return list(json.loads((build / "meson-info" / f"intro-{what}.json").read_text()))
 
 
 def in_suite(test: dict[str, Any], suite: str) -> bool:

@@ -24,9 +24,11 @@ TEST_CASE("the demo moves its cargo over shared memory and tcp, beside plain UCP
 }
 
 TEST_CASE("the benchmark runs every kind of operation and yardstick", "[perf]") {
-  const Output done = run({build_path("bench/bench"), "--rounds", "1", "--report-only", "--filter",
-                           "shm get 256,shm ping-pong,two threads,shm build+post 100000 x,tcp get "
-                           "8 B,tcp stream,thin shm"});
+  const std::string rows =
+      "shm get 256,shm ping-pong,two threads,shm build+post 100000 x,tcp get 8 B,tcp stream,thin "
+      "shm";
+  const Output done =
+      run({build_path("bench/bench"), "--rounds", "1", "--report-only", "--filter", rows});
   CAPTURE(done.out);
   REQUIRE(done.err == "");
   REQUIRE(done.status == 0);
