@@ -179,6 +179,15 @@ bool has_node(Store& store, const std::string& name) {
   return store.get(detail::keys::node(name)).has_value();
 }
 
+bool times_out_with(const std::string& count, const std::function<std::string()>& barrier) {
+  std::string message;
+  const bool counted = eventually([&] {
+    message = barrier();
+    return message.find(": 0 of ") == std::string::npos;
+  });
+  return counted && message.find(count + " members arrived, and no other") != std::string::npos;
+}
+
 bool await_arrivals(Store& store, const std::string& barrier, std::size_t count) {
   return eventually([&] {
     const auto entries = store.list(detail::keys::barrier(barrier)).entries;

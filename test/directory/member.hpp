@@ -118,6 +118,10 @@ std::shared_ptr<Store> counting(std::shared_ptr<Store> store, std::atomic<std::s
 bool has_node(Store& store, const std::string& name);
 /// Whether that many arrivals at the barrier are in the store in time.
 [[nodiscard]] bool await_arrivals(Store& store, const std::string& barrier, std::size_t count);
+/// Whether `barrier` times out and reports that count. A short wait may end before the store has
+/// answered, so it is called again while it reports no arrival.
+[[nodiscard]] bool times_out_with(const std::string& count,
+                                  const std::function<std::string()>& barrier);
 /// Flips one bit in the middle of the record.
 void damage(Store& store, const std::string& key);
 /// This process's threads whose names start with `prefix`.

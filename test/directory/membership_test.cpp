@@ -152,7 +152,7 @@ TEST_CASE("the arrivals of a killed job neither count nor fail a barrier") {
   old_a.kill();
 
   Member a(store, "a");
-  CHECK_THAT(a.barrier("start", 3, 200ms), contains("1 of 3 members arrived"));
+  CHECK(times_out_with("1 of 3", [&] { return a.barrier("start", 3, 200ms); }));
   Member b(store, "b");
   Member c(store, "c");
   a.enter("start", 3);
@@ -226,8 +226,7 @@ TEST_CASE("a barrier that times out says how many arrived, and takes its arrival
   Member b(store, "b");
   const auto ticket = a.enter("step", 3);
   REQUIRE(await_arrivals(*store, "step", 1));
-  CHECK_THAT(b.barrier("step", 3, scaled(300ms)),
-             contains(describe(errc::timed_out)) && contains("2 of 3 members arrived"));
+  CHECK(times_out_with("2 of 3", [&] { return b.barrier("step", 3, 200ms); }));
   CHECK(await_arrivals(*store, "step", 1));
   a->forget(ticket);
   CHECK(await_arrivals(*store, "step", 0));

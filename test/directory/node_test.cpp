@@ -76,8 +76,9 @@ TEST_CASE("a Node's barrier is reusable, and ends in a timeout, a cancel or a lo
     node.barrier("step", 2).wait();
     other.expect("ok");
   }
-  CHECK_THAT(message_of([&] { node.barrier("step", 2, {.timeout = 50ms}).wait(); }),
-             contains("1 of 2 members arrived"));
+  CHECK(times_out_with("1 of 2", [&] {
+    return message_of([&] { node.barrier("step", 2, {.timeout = 50ms}).wait(); });
+  }));
 
   auto cancelled = node.barrier("cancelled", 2);
   REQUIRE(await_arrivals(*store, "cancelled", 1));

@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 
 #include <mutex>
-#include <set>
+#include <vector>
 
 #include "base/text.hpp"
 
@@ -20,6 +20,11 @@ sockaddr_in loopback(std::uint16_t port) {
 }
 
 Fd tcp_socket() { return checked_fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket"); }
+
+bool binds(const Fd& socket, std::uint16_t port) {
+  const sockaddr_in address = loopback(port);
+  return bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+}
 
 Strings holder_command() {
   for (const char* program : {"ip", "unshare", "nsenter"}) {
@@ -37,17 +42,17 @@ Strings holder_command() {
 
 std::uint16_t free_port() {
   static std::mutex mutex;
-  static std::set<std::uint16_t> given;
+  static std::vector<Fd> claims;
   const std::lock_guard lock(mutex);
+  // From this one up, any connection on the machine could take the port before its server binds it.
+  const auto ephemeral = std::stoul(read_file("/proc/sys/net/ipv4/ip_local_port_range"));
   for (int attempt = 0; attempt < 1000; ++attempt) {
-    const Fd probe = tcp_socket();
-    sockaddr_in address = loopback(0);
-    socklen_t size = sizeof address;
-    auto* generic = reinterpret_cast<sockaddr*>(&address);
-    if (bind(probe.get(), generic, size) != 0 || getsockname(probe.get(), generic, &size) != 0) {
-      throw system_error("bind");
-    }
-    if (given.insert(ntohs(address.sin_port)).second) return ntohs(address.sin_port);
+    const auto port = static_cast<std::uint16_t>(ephemeral / 2 + random_id() % (ephemeral / 2));
+    // The UDP port of that number keeps other tests away.
+    Fd claim = checked_fd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket");
+    if (!binds(claim, port) || !binds(tcp_socket(), port)) continue;
+    claims.push_back(std::move(claim));
+    return port;
   }
   throw std::runtime_error("no free port");
 }

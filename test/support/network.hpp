@@ -12,7 +12,7 @@
 
 namespace farpoint::test {
 
-/// A TCP port of 127.0.0.1 that is free now and that this process has not handed out before.
+/// A TCP port of 127.0.0.1 that is free, and that no other test gets while this process lives.
 std::uint16_t free_port();
 /// Whether something on 127.0.0.1 accepts a connection there.
 bool port_open(std::uint16_t port);

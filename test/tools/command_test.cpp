@@ -143,7 +143,7 @@ TEST_CASE("put and get stream in bounded memory", "[command]") {
     REQUIRE(command.pump(margin) == margin);
     const std::size_t early = command.peak_memory();
     REQUIRE(command.pump(size - 2 * margin) == size - 2 * margin);
-    CHECK(command.peak_memory() - early < size / 2);
+    CHECK(command.peak_memory() < early + size / 2);
     REQUIRE(command.pump(margin) == margin);
     REQUIRE(command.finish() == 0);
   }
