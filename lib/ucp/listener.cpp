@@ -2,11 +2,13 @@
 
 #include "farpoint/ucp/listener.hpp"
 
+#include <ifaddrs.h>
 #include <netdb.h>
 
 #include <array>
 #include <set>
 
+#include "base/system.hpp"
 #include "base/text.hpp"
 #include "ucp/printed.hpp"
 #include "ucp/state.hpp"
@@ -52,14 +54,36 @@ Resolved resolve(const Worker& worker, const SocketAddress& address) {
                    family == AF_INET ? "inet6" : "inet");
 }
 
-SocketAddress from_native(const sockaddr_storage& address) {
+SocketAddress from_native(const sockaddr* address) {
   std::array<char, NI_MAXHOST> host{};
   std::array<char, NI_MAXSERV> port{};
-  if (getnameinfo(reinterpret_cast<const sockaddr*>(&address), sizeof address, host.data(),
-                  host.size(), port.data(), port.size(), NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+  const socklen_t size = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  if (getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
+                  NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
     return {};
   }
   return {host.data(), static_cast<std::uint16_t>(std::stoul(port.data()))};
+}
+
+SocketAddress from_native(const sockaddr_storage& address) {
+  return from_native(reinterpret_cast<const sockaddr*>(&address));
+}
+
+// The kernel also binds to addresses that no interface lists, such as 127.0.0.2. UCX then drops the
+// connection and tells nobody.
+Resolved resolve_local(const SocketAddress& address, int family) {
+  Resolved found = look_up(address, family);
+  const std::string host = from_native(found->ai_addr).host;
+  if (host == "0.0.0.0" || host == "::") return found;
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) throw system_error("cannot list this host's addresses");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owned(first, freeifaddrs);
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    const sockaddr* const own = each->ifa_addr;
+    if (own != nullptr && own->sa_family == family && from_native(own).host == host) return found;
+  }
+  throw make_error(errc::not_found, "cannot connect from {}: no interface has that address",
+                   quote(address.host));
 }
 
 }  // namespace
@@ -117,7 +141,7 @@ Endpoint::Endpoint(const Worker& worker, const SocketAddress& address, EndpointO
   if (options.send_client_id) params.flags |= UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID;
   params.sockaddr = {.addr = resolved->ai_addr, .addrlen = resolved->ai_addrlen};
   const Resolved local = options.local_address
-                             ? look_up(*options.local_address, resolved->ai_family)
+                             ? resolve_local(*options.local_address, resolved->ai_family)
                              : Resolved(nullptr, freeaddrinfo);
   if (local) {
     params.field_mask |= UCP_EP_PARAM_FIELD_LOCAL_SOCK_ADDR;

@@ -247,6 +247,26 @@ MATRIX_TEST("a listener accepts and rejects, and its port is free again at once"
   REQUIRE(client_hears({}) == "unreachable");
 }
 
+MATRIX_TEST("a client connects from the address that it names, if an interface has it", "",
+            .floor = Floor::thin, .feature = "listener", .rows = "tcp") {
+  const ucp::Worker worker(ucp::Context(context_options(row)), {.client_id = 42});
+  std::optional<ucp::ConnectionRequest> waiting;
+  const ucp::Listener listener(worker, {"127.0.0.1", 0}, [&](ucp::ConnectionRequest request) {
+    waiting = std::move(request);
+  });
+  const auto connect = [&](const ucp::SocketAddress& from) {
+    return ucp::Endpoint(worker, listener.address(),
+                         {.local_address = from, .send_client_id = true});
+  };
+  REQUIRE_THAT(message_of([&] { connect({"127.0.0.2", 0}); }), contains("no interface has"));
+
+  const ucp::SocketAddress from{"127.0.0.1", free_port()};
+  const ucp::Endpoint client = connect(from);
+  REQUIRE(progress_until(worker, [&] { return waiting.has_value(); }));
+  CHECK(waiting.value().client().port == from.port);
+  CHECK(waiting.value().client_id() == 42);
+}
+
 // Arguments: the row, an address of its device, and UCX's name for that address's family.
 TEST_ROLE("ucp.both-ends") {
   const Row chosen = row(args.at(0));

@@ -1,6 +1,7 @@
 package io.farpoint.test;
 
 import static io.farpoint.ErrorCode.CLOSED;
+import static io.farpoint.ErrorCode.NOT_FOUND;
 import static io.farpoint.test.Support.eventually;
 import static io.farpoint.test.Support.fails;
 import static io.farpoint.test.Support.pattern;
@@ -53,10 +54,12 @@ class ThinOptionsTest {
     try (Workers w = new Workers(Row.TCP)) {
       Worker named = w.nearContext.newWorker(new WorkerOptions().clientId(42));
       List<ConnectionRequest> clients = new ArrayList<>();
-      InetSocketAddress from = new InetSocketAddress("127.0.0.2", 0);
-      EndpointOptions options = new EndpointOptions().sendClientId(true).localAddress(from);
       Listener listener = w.far.listen(new InetSocketAddress("127.0.0.1", 0), clients::add);
-      Endpoint client = named.connect(listener.address(), options);
+      EndpointOptions options = new EndpointOptions().sendClientId(true);
+      options.localAddress(new InetSocketAddress("127.0.0.2", 0));
+      fails(NOT_FOUND, () -> named.connect(listener.address(), options));
+      InetSocketAddress from = new InetSocketAddress("127.0.0.1", 0);
+      Endpoint client = named.connect(listener.address(), options.localAddress(from));
       w.until(() -> named.progress() == 0 && clients.size() == 1);
       assertEquals(42, clients.get(0).clientId());
       assertEquals(from.getAddress(), clients.get(0).client().getAddress());
