@@ -9,7 +9,7 @@ Traffic* LinkMeters::make(const Lane& lane, Path path, const Import* import) {
   const bool on_rails = lane.pair != nullptr && lane.pair->local.transport != "shm";
   Traffic blank;
   blank.peer = link_.peer().name;
-  blank.transport = lane.pair != nullptr ? lane.pair->local.transport : link_.lanes().transport();
+  blank.transport = on_rails ? lane.pair->local.transport : link_.lanes().transport();
   blank.local_device = on_rails ? lane.pair->local.device : "";
   blank.remote_device = on_rails ? lane.pair->remote.device : "";
   blank.path = path;
