@@ -219,11 +219,18 @@ ucp::Status DirectPath::issue(Operation& operation, Lane& lane, Flight& flight, 
 
 const ucp::RemoteKey& DirectPath::key_for(Lane& lane, const Import& import) {
   ucp::RemoteKey& key = lane.keys[import.handle];
-  if (!key) {
-    // The lane was chosen for having one.
-    const auto packed = std::ranges::find(import.keys, lane.pair->remote.id, &RailKey::rail);
+  if (key) return key;
+  // The lane was chosen for having one.
+  const auto packed = std::ranges::find(import.keys, lane.pair->remote.id, &RailKey::rail);
+  try {
     key = lane.ucx->endpoint().unpack(bytes_of_text(packed->packed),
                                       {import.segment.address, import.segment.length});
+  } catch (const Error& error) {
+    const std::string& theirs = link_.peer_info().ucx_version;
+    if (error.code() != errc::unsupported || theirs == ucp::version()) throw;
+    throw make_error(errc::incompatible_peer,
+                     "it has UCX {} and this node has {}: {}; use one version, or the path carried",
+                     quote(theirs), quote(ucp::version()), error.what());
   }
   return key;
 }

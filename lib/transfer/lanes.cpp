@@ -324,10 +324,11 @@ std::vector<Lane*> Lanes::candidates(Use use, const Import& import) {
     joining |= lane != nullptr && lane->state == Lane::State::joining;
   }
   if (ready.empty() && !joining) {
-    throw make_error(errc::unreachable, "no rail reaches segment {} of {} for {}{}",
-                     quote(import.segment.name), quote(import.peer),
-                     use == Use::nic_atomic ? "NIC atomics" : "direct access",
-                     last_error_ ? fmt::format(": {}", last_error_->what()) : "");
+    const std::optional<Error>& why = last_error_ ? last_error_ : plan_.incompatibility;
+    throw make_error(last_error_ || !why ? errc::unreachable : errc::incompatible_peer,
+                     "no rail reaches segment {} of {} for {}{}", quote(import.segment.name),
+                     quote(import.peer), use == Use::nic_atomic ? "NIC atomics" : "direct access",
+                     why ? fmt::format(": {}", why->what()) : "");
   }
   return ready;
 }

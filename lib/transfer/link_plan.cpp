@@ -40,6 +40,28 @@ bool prefers(const NodeInfo& node, const std::string& location, const std::strin
   return choice == node.matrix.end() || std::ranges::count(choice->second.preferred, device) != 0;
 }
 
+/// What would make UCX crash on an endpoint between the two.
+std::optional<Error> incompatibility(const NodeInfo& self, const NodeInfo& peer,
+                                     const RailPair& pair) {
+  // Versions differ in how they lay out shared memory, and in how they tell that a loopback is
+  // their own.
+  const bool within_host = pair.local.transport == "shm" || pair.local.device == "lo";
+  if (within_host && self.ucx_version != peer.ucx_version) {
+    return make_error(
+        errc::incompatible_peer,
+        "it has UCX {} and this node {} has {}, and different versions cannot meet "
+        "over UCX's shared memory or loopback; use one version, or a network interface on both",
+        quote(peer.ucx_version), quote(self.peer.name), quote(self.ucx_version));
+  }
+  if (same_tcp_segments(pair.local, pair.remote)) return std::nullopt;
+  return make_error(
+      errc::incompatible_peer,
+      "its TCP segment sizes are tx {} and rx {}, and those of this node {} are tx {} and rx {}; "
+      "give UCX_TCP_TX_SEG_SIZE and UCX_TCP_RX_SEG_SIZE the same values on both",
+      pair.remote.tcp_tx_segment, pair.remote.tcp_rx_segment, quote(self.peer.name),
+      pair.local.tcp_tx_segment, pair.local.tcp_rx_segment);
+}
+
 }  // namespace
 
 bool same_tcp_segments(const RailInfo& a, const RailInfo& b) {
@@ -66,7 +88,6 @@ LinkPlan plan_link(const NodeInfo& self, const NodeInfo& peer) {
     plan.why_not_local = "it is in another network namespace";
   }
 
-  std::optional<RailPair> mismatch;
   for (const std::string_view family : {"shm", "rc", "dc", "ugni", "ud", "tcp"}) {
     // UCX's own shared memory finds its peer by process id.
     if (family == "shm" && (plan.local_transport.empty() || self.place != peer.place)) continue;
@@ -76,22 +97,15 @@ LinkPlan plan_link(const NodeInfo& self, const NodeInfo& peer) {
          ++n) {
       const std::size_t i = n % locals.size();
       const RailPair pair{*locals[i], *remotes[(i + n / locals.size()) % remotes.size()]};
-      if (same_tcp_segments(pair.local, pair.remote)) {
-        plan.pairs.push_back(pair);
+      if (auto why = incompatibility(self, peer, pair)) {
+        plan.incompatibility = std::move(why);
       } else {
-        mismatch = pair;
+        plan.pairs.push_back(pair);
       }
     }
   }
   if (!plan.local_transport.empty() || !plan.pairs.empty()) return plan;
-  if (mismatch) {
-    throw make_error(
-        errc::incompatible_peer,
-        "its TCP segment sizes are tx {} and rx {}, and those of this node {} are tx {} and rx {}; "
-        "give UCX_TCP_TX_SEG_SIZE and UCX_TCP_RX_SEG_SIZE the same values on both",
-        mismatch->remote.tcp_tx_segment, mismatch->remote.tcp_rx_segment, quote(self.peer.name),
-        mismatch->local.tcp_tx_segment, mismatch->local.tcp_rx_segment);
-  }
+  if (plan.incompatibility) throw Error(*plan.incompatibility);
   throw make_error(errc::unreachable,
                    "no transport joins the two: it offers {} and this node {}{}; check "
                    "`transports` and `devices` on both",

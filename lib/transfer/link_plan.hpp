@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "farpoint/base/error.hpp"
 #include "transfer/descriptors.hpp"
 
 namespace farpoint::detail {
@@ -18,6 +19,7 @@ struct LinkPlan {
   std::string local_transport;  // `self` or `shm` when the rings can be tried, else empty.
   std::string why_not_local;    // Set when only their namespaces keep them from it.
   std::vector<RailPair> pairs;  // By family, best first; in a family, like positions first.
+  std::optional<Error> incompatibility;  // Why some pairs were left out.
 };
 
 /// Throws `incompatible_peer` or `unreachable` when nothing could work.

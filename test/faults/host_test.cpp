@@ -1,4 +1,4 @@
-// Containers, the system's limits, peers of other versions, and the program's own signals.
+// Containers, the system's limits, peers with other settings, and the program's own signals.
 
 #include <sys/eventfd.h>
 #include <sys/time.h>
@@ -218,70 +218,6 @@ TEST_CASE("peers whose TCP segment sizes differ are refused, and those that agre
   }
   alike.open("tuned");
   round_trip(alike, MiB, 1);
-}
-
-constexpr std::size_t traded = 3 * MiB;
-
-/// Uses every kind of operation on the peer, and serves the peer's.
-void trade(const NodeOptions& options, Backing backing, const std::string& peer) {
-  const Pages pages(traded + 8);
-  const Bytes message = pattern(MiB, 2);
-  Bytes into(MiB);
-  const Node node(options);
-  const Segment own = backing == Backing::heap ? node.expose("data", pages.bytes())
-                                               : node.allocate("data", traded + 8);
-  const Endpoint ep = result(node.connect(peer));
-  const RemoteSegment remote = result(ep.open("data"));
-  round_trip(ep, remote, traded, 1);
-  for (std::uint64_t count = 0; count < 10; ++count) {
-    ensure(result(ep.fetch_add(remote.at(traded), std::uint64_t{1})) == count, "atomics count");
-  }
-  Request<> sent = ep.send(7, message);
-  result(node.recv(7, into));
-  result(sent);
-  result(ep.notify("done"));
-  result(node.next_notification());
-  ensure(same(into, message) && has_pattern(own.bytes().first(traded), 1), "the bytes arrived");
-}
-
-// A role, since an actor's calls are numbered for one executable.
-TEST_ROLE("faults.other-build") {
-  NodeOptions options{.name = "other-version",
-                      .rendezvous = args.at(0),
-                      .transports = args.at(1),
-                      .devices = args.at(2),
-                      .path = parse_path(args.at(3)),
-                      .timeout = scaled(30s)};
-  {
-    const Node node(options);
-    parent.send("ready");
-    parent.expect("go");
-  }
-  options.name = "other";
-  trade(options, args.at(4) == "heap" ? Backing::heap : Backing::allocated, "this");
-}
-
-WAY_TEST("peers on different versions of UCX work together", "[faults]", .feature = "failure",
-         .rows = "shm,tcp") {
-  const std::string build = environment("FARPOINT_TEST_OTHER_BUILD");
-  if (build.empty()) skip("FARPOINT_TEST_OTHER_BUILD names no build against another UCX");
-  const Job job(way);
-  Peer other("faults.other-build",
-             {.args = {job.directory.url(), way.row.transports, way.row.devices,
-                       way.forced ? std::string(to_string(way.path)) : "auto",
-                       way.backing == Backing::heap ? "heap" : "allocated"},
-              .executable = build + "/test/test_faults"});
-  other.expect("ready");
-  {
-    const Node node(job.options("this-version"));
-    const auto version = [&](const char* name) {
-      return detail::decode_node(node_entry(job, name)).info.ucx_version;
-    };
-    REQUIRE(version("this-version") != version("other-version"));
-  }
-  other.send("go");
-  trade(job.options("this"), way.backing, "other");
-  other.finish();
 }
 
 std::atomic<int> alarms = 0;

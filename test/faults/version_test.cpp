@@ -1,0 +1,101 @@
+// Peers that are built against different versions of UCX.
+
+#include <array>
+
+#include "directory/hosts.hpp"
+#include "farpoint/ucp/context.hpp"
+#include "faults/faults.hpp"
+
+namespace farpoint::test {
+namespace {
+
+// A role, since an actor's calls are numbered for one executable.
+TEST_ROLE("faults.trader") {
+  constexpr std::size_t size = 3 * MiB;
+  const Pages pages(size + 8);
+  const Bytes message = pattern(MiB, 2);
+  Bytes into(MiB);
+  const Node node({.name = args.at(0),
+                   .rendezvous = args.at(2),
+                   .transports = args.at(3),
+                   .devices = args.at(4),
+                   .path = parse_path(args.at(5)),
+                   .timeout = scaled(30s)});
+  const Segment own =
+      args.at(6) == "heap" ? node.expose("data", pages.bytes()) : node.allocate("data", size + 8);
+  parent.send(ucp::version());
+
+  Endpoint ep;
+  try {
+    ep = result(node.connect(args.at(1)));
+    const RemoteSegment remote = result(ep.open("data"));
+    round_trip(ep, remote, size, 1);
+    for (std::uint64_t count = 0; count < 10; ++count) {
+      ensure(result(ep.fetch_add(remote.at(size), std::uint64_t{1})) == count, "atomics count");
+    }
+    parent.send("ok");
+  } catch (const Error& error) {
+    if (error.code() != errc::incompatible_peer) throw;
+    parent.send(error.what());
+  }
+  if (parent.receive() != "mail") return;
+  Request<> sent = ep.send(7, message);
+  result(node.recv(7, into));
+  result(sent);
+  result(ep.notify("done"));
+  result(node.next_notification());
+  ensure(same(into, message) && has_pattern(own.bytes().first(size), 1), "the bytes arrived");
+  parent.send("done");
+  parent.expect("end");
+}
+
+/// Lets a node of each build use the other. Returns how many got `incompatible_peer`.
+int refusals(const Way& way, const std::string& devices, const std::array<Strings, 2>& prefixes) {
+  const std::string build = environment("FARPOINT_TEST_OTHER_BUILD");
+  if (build.empty()) skip("FARPOINT_TEST_OTHER_BUILD names no build against another UCX");
+  const TempDir directory;
+  const auto arguments = [&](const char* name, const char* peer) {
+    return Strings{name,
+                   peer,
+                   directory.url(),
+                   way.row.transports,
+                   devices,
+                   way.forced ? std::string(to_string(way.path)) : "auto",
+                   way.backing == Backing::heap ? "heap" : "allocated"};
+  };
+  std::array peers{Peer("faults.trader", {.args = arguments("a", "b"), .prefix = prefixes[0]}),
+                   Peer("faults.trader", {.args = arguments("b", "a"),
+                                          .prefix = prefixes[1],
+                                          .executable = build + "/test/test_faults"})};
+  const std::array versions{peers[0].receive(), peers[1].receive()};
+  REQUIRE(versions[0] != versions[1]);
+  int refused = 0;
+  for (Peer& peer : peers) {
+    const std::string answer = peer.receive();
+    if (answer == "ok") continue;
+    ++refused;
+    CHECK_THAT(answer, contains(versions[0]) && contains(versions[1]));
+  }
+  if (refused == 0) {
+    for (Peer& peer : peers) peer.send("mail");
+    for (Peer& peer : peers) peer.expect("done");
+  }
+  for (Peer& peer : peers) peer.send("end");
+  for (Peer& peer : peers) peer.finish();
+  return refused;
+}
+
+WAY_TEST("peers on different versions of UCX work together, or are told both versions", "[faults]",
+         .feature = "failure", .rows = "shm,tcp") {
+  const bool passes_through_ucx = way.family == "tcp" || way.path == Path::direct;
+  CHECK(refusals(way, "lo", {}) == (passes_through_ucx ? 2 : 0));
+  if (way.family != "tcp") return;
+
+  const TwoHosts hosts(Family::ipv4);
+  // One of the two versions may be unable to read the other's keys.
+  CHECK(refusals(way, "eth0", {hosts.left.prefix(), hosts.right.prefix()}) <=
+        (way.path == Path::direct ? 1 : 0));
+}
+
+}  // namespace
+}  // namespace farpoint::test
