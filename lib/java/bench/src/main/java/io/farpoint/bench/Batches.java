@@ -7,7 +7,6 @@ import io.farpoint.Node;
 import io.farpoint.NodeOptions;
 import io.farpoint.Path;
 import io.farpoint.RemoteSegment;
-import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.stream.LongStream;
 import org.openjdk.jmh.annotations.Benchmark;
@@ -32,7 +31,7 @@ public class Batches {
   private Batch batch;
 
   @Setup
-  public void start() throws IOException {
+  public void start() throws Exception {
     owner = new ProcessBuilder(Comparison.BUILD + "/tools/farpoint", "expose", "owner/data",
         "--size", "" + EXTENT, "--transports", transport)
                 .inheritIO()
@@ -47,6 +46,7 @@ public class Batches {
         node.registerMemory(ByteBuffer.allocateDirect(EXTENT + 2 * BLOCK).alignedSlice(BLOCK));
     long[] offsets = LongStream.range(0, BLOCKS).map(block -> 2 * block * BLOCK).toArray();
     batch = new Batch().add(local, remote, BLOCK, offsets, offsets);
+    Comparison.pinWith(owner);
   }
 
   @TearDown

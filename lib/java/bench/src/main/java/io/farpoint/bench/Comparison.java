@@ -27,8 +27,9 @@ public final class Comparison {
         .timeUnit(TimeUnit.MICROSECONDS)
         .forks(1)
         .addProfiler(GCProfiler.class);
-    options.warmupIterations(2).warmupTime(TimeValue.seconds(1)).shouldFailOnError(true);
-    options.measurementIterations(4).measurementTime(TimeValue.milliseconds(500)).output(log[0]);
+    // The compiler shares the benchmark's CPU, and takes seconds to finish.
+    options.warmupIterations(6).warmupTime(TimeValue.seconds(1)).shouldFailOnError(true);
+    options.measurementIterations(6).measurementTime(TimeValue.milliseconds(500)).output(log[0]);
     for (RunResult result : new Runner(options.build()).run()) {
       var parameters = result.getParams();
       String variant = parameters.getParam(parameters.getParamsKeys().iterator().next());
@@ -47,6 +48,14 @@ public final class Comparison {
       double cpp = figure("\"mean\":([^,}]+)", BUILD + "/tools/farpoint", "perf", "--pair",
           "--json", "-t", "put", "-s", "4k", "--blocks", "256", "--transports", transport);
       all.row("256 x 4 KiB put and flush, " + transport, "put " + transport, "C++", cpp);
+    }
+  }
+
+  /** Pins this JVM and its peer to a CPU each, as {@code farpoint perf --pair} does. */
+  static void pinWith(Process peer) throws Exception {
+    long[] processes = {ProcessHandle.current().pid(), peer.pid()};
+    for (int cpu = 0; cpu < processes.length; cpu++) {
+      figure("(\\d+)$", "taskset", "-a", "-p", "-c", "" + cpu, "" + processes[cpu]);
     }
   }
 

@@ -59,6 +59,7 @@ public class Thin {
     side = Side.of(library);
     meet(side, echo.getInputStream(), echo.getOutputStream());
     tagRoundTrip();
+    Comparison.pinWith(echo);
   }
 
   @TearDown
