@@ -144,6 +144,14 @@ TEST_CASE("perf prints ucx_perftest's columns and CSV header", "[perf]") {
   }
 }
 
+TEST_CASE("perf does not take lines that end with CR alone for one line", "[perf]") {
+  const Job job;
+  write_file(job.files / "batch", "a -t put\r# a comment\rb -t get\r");
+  const Output done = run(Job::command(words_of("perf -l -b batch")), job.options());
+  CHECK(done.status != 0);
+  CHECK_THAT(done.err, contains("CR alone"));
+}
+
 TEST_CASE("a perf client meets its server by address or by name", "[perf]") {
   const Job job;
   write_file(job.files / "batch", "a -t tag_bw\nb -t put\n");

@@ -24,6 +24,10 @@ std::vector<Line> read_batch(const std::string& path) {
   std::size_t number = 0;
   for (std::string text; std::getline(file, text) && lines.size() <= most_runs;) {
     if (++number == 1 && text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+    if (const auto end = text.find('\r'); text.find_first_not_of('\r', end) != std::string::npos) {
+      throw make_error(errc::invalid_argument, "{} ends a line with CR alone; use LF or CRLF",
+                       quote(path));
+    }
     std::istringstream stream(text);
     std::vector<std::string> words{std::istream_iterator<std::string>(stream), {}};
     words.erase(std::ranges::find(words, '#', [](const std::string& word) { return word[0]; }),
