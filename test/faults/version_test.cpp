@@ -49,10 +49,10 @@ TEST_ROLE("faults.trader") {
   parent.expect("end");
 }
 
+std::string other_build() { return environment("FARPOINT_TEST_OTHER_BUILD"); }
+
 /// Lets a node of each build use the other. Returns how many got `incompatible_peer`.
 int refusals(const Way& way, const std::string& devices, const std::array<Strings, 2>& prefixes) {
-  const std::string build = environment("FARPOINT_TEST_OTHER_BUILD");
-  if (build.empty()) skip("FARPOINT_TEST_OTHER_BUILD names no build against another UCX");
   const TempDir directory;
   const auto arguments = [&](const char* name, const char* peer) {
     return Strings{name,
@@ -66,7 +66,7 @@ int refusals(const Way& way, const std::string& devices, const std::array<String
   std::array peers{Peer("faults.trader", {.args = arguments("a", "b"), .prefix = prefixes[0]}),
                    Peer("faults.trader", {.args = arguments("b", "a"),
                                           .prefix = prefixes[1],
-                                          .executable = build + "/test/test_faults"})};
+                                          .executable = other_build() + "/test/test_faults"})};
   const std::array versions{peers[0].receive(), peers[1].receive()};
   REQUIRE(versions[0] != versions[1]);
   int refused = 0;
@@ -87,6 +87,7 @@ int refusals(const Way& way, const std::string& devices, const std::array<String
 
 WAY_TEST("peers on different versions of UCX work together, or are told both versions", "[faults]",
          .feature = "failure", .rows = "shm,tcp") {
+  if (other_build().empty()) skip("FARPOINT_TEST_OTHER_BUILD names no build against another UCX");
   const bool passes_through_ucx = way.family == "tcp" || way.path == Path::direct;
   CHECK(refusals(way, "lo", {}) == (passes_through_ucx ? 2 : 0));
   if (way.family != "tcp") return;
