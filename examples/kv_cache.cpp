@@ -109,11 +109,12 @@ struct Server {
 
 void prefill(int fatal_request) {
   Server self("prefill", 48);
+  const auto next_note = [&] { return Note::parse(self.node.next_notification().wait().payload); };
+  // Not before decode has spoken: its disconnect from a predecessor would cut this link too.
+  Note note = next_note();
   const fp::Endpoint decode = self.node.connect("decode").wait();
   const fp::RemoteSegment kv = decode.open("kv").wait();
-  for (int requests = 0;;) {
-    const Note note = Note::parse(self.node.next_notification().wait().payload);
-    if (note.verb == "stop") return;
+  for (int requests = 0; note.verb != "stop"; note = next_note()) {
     if (note.verb == "pulled") {
       self.give_back(note.pages);
       continue;
