@@ -139,7 +139,8 @@ void DirectPath::send_flight(Lane& lane) {
       link_.dispatch(operation);
     } catch (const Error& error) {
       link_.abort(operation,
-                  make_error(error.code(), "direct access to segment {} of {} over {} failed: {}",
+                  make_error(error.code(), "{} segment {} of {} over {} failed: {}",
+                             operation.kind == Kind::atomic ? "an atomic on" : "direct access to",
                              quote(import.segment.name), quote(import.peer),
                              lane.pair->local.transport, error.what()));
     }
