@@ -179,7 +179,9 @@ MATRIX_TEST("a put lands, and a get returns, while the target makes no progress"
 
 MATRIX_TEST("rc carries the data when tcp wires it up", "", .floor = Floor::thin,
             .feature = "one-sided", .rows = "rc_v") {
+  // A keep-alive would go over tcp, and the next flush would then wait for the stalled peer.
   Session s(row, {.overrides = {{"TLS", "\\rc_verbs,tcp:aux"},
+                                {"KEEPALIVE_INTERVAL", "2000000000s"},
                                 {"NET_DEVICES", row.ucx_devices + ",lo"}}});
   REQUIRE(s.endpoint.transports() == Strings{"rc_verbs"});
   REQUIRE(std::ranges::count(s.endpoint.lanes(), "tcp", &ucp::Lane::transport) == 1);
