@@ -226,7 +226,9 @@ TEST_CASE("a barrier that times out says how many arrived, and takes its arrival
   Member b(store, "b");
   const auto ticket = a.enter("step", 3);
   REQUIRE(await_arrivals(*store, "step", 1));
-  CHECK(times_out_with("2 of 3", [&] { return b.barrier("step", 3, 200ms); }));
+  std::string failure;
+  CHECK(times_out_with("2 of 3", [&] { return failure = b.barrier("step", 3, 200ms); }));
+  CHECK_THAT(failure, contains(describe(errc::timed_out)));
   CHECK(await_arrivals(*store, "step", 1));
   a->forget(ticket);
   CHECK(await_arrivals(*store, "step", 0));
