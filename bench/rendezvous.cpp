@@ -7,7 +7,7 @@
 
 #include "base/system.hpp"
 #include "command.hpp"
-#include "node/directory.hpp"
+#include "membership/directory.hpp"
 
 namespace farpoint::tools {
 namespace {

@@ -8,7 +8,7 @@ subdir('support')
 # Each folder becomes the executable test_<folder>. Its meson.build adds to `test_sources` and,
 # where needed, to `test_deps`, `test_args` (for the compiler) and `test_depends` (other targets).
 foreach folder : [
-  'base', 'ucp', 'topology', 'rendezvous', 'transfer', 'formats', 'directory', 'node', 'faults',
+  'base', 'ucp', 'topology', 'rendezvous', 'transfer', 'formats', 'membership', 'node', 'faults',
   'global', 'tools',
 ]
   test_sources = []

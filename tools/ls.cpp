@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "commands.hpp"
-#include "node/directory/listing.hpp"
+#include "membership/listing.hpp"
 #include "node/settings.hpp"
 #include "node_options.hpp"
 #include "table.hpp"

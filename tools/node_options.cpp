@@ -1,6 +1,6 @@
 #include "node_options.hpp"
 
-#include "node/names.hpp"
+#include "membership/names.hpp"
 #include "node/settings.hpp"
 
 namespace farpoint::tools {

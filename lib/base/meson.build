@@ -1,1 +1,3 @@
-lib_sources += files('error.cpp', 'log.cpp', 'system.cpp', 'text.cpp', 'version.cpp')
+lib_sources += files(
+  'assert.cpp', 'error.cpp', 'log.cpp', 'network.cpp', 'system.cpp', 'text.cpp', 'version.cpp',
+)

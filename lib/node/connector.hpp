@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "node/directory.hpp"
+#include "membership/directory.hpp"
 #include "transfer/engine.hpp"
 
 namespace farpoint::detail {

@@ -1,6 +1,6 @@
 #include "node/core.hpp"
 
-#include "node/directory/listing.hpp"
+#include "membership/listing.hpp"
 #include "node/settings.hpp"
 #include "rendezvous/embed.hpp"
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "transfer/region.hpp"
+#include "transfer/memory/region.hpp"
 
 namespace farpoint::detail {
 

@@ -2,4 +2,3 @@ lib_sources += files(
   'batch.cpp', 'checks.cpp', 'connector.cpp', 'core.cpp', 'endpoint.cpp', 'failover.cpp',
   'node.cpp', 'remote_segment.cpp', 'segment.cpp', 'settings.cpp', 'stats.cpp',
 )
-subdir('directory')

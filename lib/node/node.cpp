@@ -1,7 +1,7 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "membership/names.hpp"
 #include "node/core.hpp"
-#include "node/names.hpp"
 
 namespace farpoint {
 namespace detail {

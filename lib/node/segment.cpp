@@ -7,8 +7,8 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "farpoint/topology/topology.hpp"
+#include "membership/names.hpp"
 #include "node/core.hpp"
-#include "node/names.hpp"
 
 namespace farpoint {
 namespace detail {

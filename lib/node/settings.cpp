@@ -3,8 +3,8 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "farpoint/transfer/limits.hpp"
-#include "node/directory.hpp"
-#include "node/names.hpp"
+#include "membership/directory.hpp"
+#include "membership/names.hpp"
 
 namespace farpoint::detail {
 namespace {

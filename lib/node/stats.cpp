@@ -3,7 +3,7 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "node/core.hpp"
-#include "transfer/stats_text.hpp"
+#include "transfer/context/stats_text.hpp"
 
 namespace farpoint {
 

@@ -3,11 +3,11 @@
 #include <set>
 
 #include "farpoint/base/log.hpp"
-#include "transfer/acceptor.hpp"
-#include "transfer/link.hpp"
-#include "transfer/rail_watch.hpp"
-#include "transfer/scope.hpp"
-#include "transfer/timed.hpp"
+#include "transfer/initiator/endpoint_order.hpp"
+#include "transfer/initiator/link.hpp"
+#include "transfer/progress/timed_request.hpp"
+#include "transfer/rail/rail_watch.hpp"
+#include "transfer/target/acceptor.hpp"
 
 namespace farpoint::detail {
 

@@ -1,10 +1,17 @@
 lib_sources += files(
-  'descriptor_fields.cpp', 'handshake.cpp', 'sealed.cpp', 'arena.cpp', 'callbacks.cpp',
-  'link_plan.cpp', 'rail_plan.cpp', 'reactor.cpp', 'region.cpp', 'types.cpp',
-  'acceptor.cpp', 'carried.cpp', 'channel.cpp', 'direct.cpp', 'engine.cpp', 'exports.cpp',
-  'imports.cpp', 'inbox.cpp', 'incoming.cpp', 'incoming_work.cpp',
-  'lanes.cpp', 'link.cpp', 'link_meters.cpp', 'link_operations.cpp', 'local_channel.cpp',
-  'meters.cpp', 'outbox.cpp', 'packer.cpp', 'rail.cpp', 'rail_watch.cpp', 'scope.cpp', 'stats_text.cpp',
+  'progress/callback_thread.cpp', 'progress/reactor.cpp',
+  'wire/checksummed_json.cpp', 'wire/descriptor_json.cpp', 'wire/handshake.cpp', 'wire/types.cpp',
+  'memory/region.cpp',
+  'channel/channel.cpp',
+  'shm/arena.cpp', 'shm/shm_channel.cpp',
+  'rail/link_plan.cpp', 'rail/rail.cpp', 'rail/rail_plan.cpp', 'rail/rail_watch.cpp',
+  'context/meters.cpp', 'context/stats_text.cpp',
+  'initiator/carried_path.cpp', 'initiator/direct_path.cpp', 'initiator/endpoint_order.cpp',
+  'initiator/imports.cpp', 'initiator/lanes.cpp', 'initiator/link.cpp', 'initiator/link_meters.cpp',
+  'initiator/outbox.cpp', 'initiator/packer.cpp', 'initiator/pipeline.cpp',
+  'target/acceptor.cpp', 'target/exports.cpp', 'target/inbox.cpp', 'target/incoming_link.cpp',
+  'target/incoming_work.cpp',
+  'engine.cpp',
 )
 # The C library's resolv has base64.
 lib_deps += [zlib_dep, cpp.find_library('resolv')]

@@ -9,7 +9,7 @@
 #include <cstdio>
 
 #include "faults/faults.hpp"
-#include "node/directory/records.hpp"
+#include "membership/records.hpp"
 
 namespace farpoint::test {
 namespace {

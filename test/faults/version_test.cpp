@@ -2,9 +2,9 @@
 
 #include <array>
 
-#include "directory/hosts.hpp"
 #include "farpoint/ucp/context.hpp"
 #include "faults/faults.hpp"
+#include "membership/hosts.hpp"
 
 namespace farpoint::test {
 namespace {

@@ -3,11 +3,11 @@
 #include <map>
 #include <sstream>
 
-#include "directory/samples.hpp"
 #include "farpoint/topology/topology.hpp"
+#include "membership/samples.hpp"
 #include "node/core.hpp"
 #include "support/test.hpp"
-#include "transfer/stats_text.hpp"
+#include "transfer/context/stats_text.hpp"
 
 namespace farpoint::detail {
 namespace {

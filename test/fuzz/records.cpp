@@ -1,13 +1,13 @@
 // The input is a record without its checksum, which a fuzzer would never guess. A record is refused
 // with bad_record, or else written so that it reads back the same.
-#include "node/directory/records.hpp"
+#include "membership/records.hpp"
 
 #include <cstdint>
 #include <cstdlib>
 
-#include "node/directory/keys.hpp"
-#include "transfer/handshake.hpp"
-#include "transfer/sealed.hpp"
+#include "membership/keys.hpp"
+#include "transfer/wire/checksummed_json.hpp"
+#include "transfer/wire/handshake.hpp"
 
 namespace {
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 # Each may include those before it.
-LAYERS = ["base", "ucp", "topology", "rendezvous", "transfer", "node", "global", "java"]
+LAYERS = ["base", "ucp", "topology", "rendezvous", "transfer", "membership", "node", "global", "java"]
 WITHOUT_UCX = ["topology", "rendezvous"]
 UCX = ["ucp", "ucs", "uct", "ucm"]
 PRIVATE_DEPENDENCIES = ["hwloc", "spdlog", "fmt", "nlohmann"]

@@ -13,6 +13,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "base/assert.hpp"
 #include "support/harness.hpp"
 #include "support/test.hpp"
 
@@ -82,6 +83,8 @@ int main(int argc, char** argv) try {
        {"NAME", "RENDEZVOUS", "TRANSPORTS", "DEVICES", "PATH", "TOPOLOGY", "TIMEOUT", "TOKEN"}) {
     unsetenv((std::string("FARPOINT_") + name).c_str());
   }
+  farpoint::asserts_enabled = true;
+  setenv("FARPOINT_TEST_ASSERTS", "1", 1);
   harness::start_janitor();
   harness::failure_descriptor();
   const int status = Catch::Session().run(argc, argv);

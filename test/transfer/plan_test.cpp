@@ -2,10 +2,10 @@
 
 #include "base/text.hpp"
 #include "support/test.hpp"
-#include "transfer/access.hpp"
-#include "transfer/link_plan.hpp"
-#include "transfer/rail_plan.hpp"
-#include "transfer/ring.hpp"
+#include "transfer/memory/segment_access.hpp"
+#include "transfer/rail/link_plan.hpp"
+#include "transfer/rail/rail_plan.hpp"
+#include "transfer/shm/ring.hpp"
 
 namespace farpoint::detail {
 namespace {

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace farpoint {
+
+/// An IPv4 or IPv6 address with a port, in the form that the socket calls take.
+class IpAddress {
+ public:
+  /// Copies `address`, which must be of the family AF_INET or AF_INET6.
+  explicit IpAddress(const sockaddr* address);
+
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
+  socklen_t size() const;
+  int family() const { return storage_.ss_family; }
+  /// The address in numeric form. A link-local IPv6 address ends in `%interface`.
+  std::string host() const;
+  std::uint16_t port() const;
+  /// Whether it is an IPv6 address that is valid on one link only.
+  bool link_local() const;
+
+ private:
+  sockaddr_storage storage_{};
+};
+
+/// Looks up `host` with getaddrinfo, whose `family` and `flags` these are. An empty host means the
+/// wildcard address with AI_PASSIVE, and loopback without. The result is never empty: a failure
+/// throws `not_found`, with a message that starts with `what`.
+std::vector<IpAddress> resolve(const std::string& host, std::uint16_t port, std::string_view what,
+                               int family = AF_UNSPEC, int flags = 0);
+
+struct InterfaceAddress {
+  std::string interface;
+  unsigned flags;  // IFF_UP, IFF_LOOPBACK and so on.
+  IpAddress address;
+};
+
+/// The IP addresses of this host's network interfaces, in the kernel's order.
+std::vector<InterfaceAddress> interface_addresses();
+
+}  // namespace farpoint

@@ -1,0 +1,152 @@
+#include "membership/lookups.hpp"
+
+#include "membership/keys.hpp"
+
+namespace farpoint::detail {
+namespace {
+
+// A watch on one name hears nothing of the rest of the job, but takes a thread. Names past this
+// many share one watch on all nodes.
+constexpr std::size_t max_named_watches = 10;
+constexpr Duration segment_patience = std::chrono::seconds(1);
+
+}  // namespace
+
+void Lookups::find_node(Ticket ticket, std::string_view name, NodeSeen seen) {
+  const std::scoped_lock lock(mutex_);
+  context_.reader.post([this, ticket] { read_first(ticket); });
+  searches_[ticket] = {.key = keys::node(name),
+                       .seen = std::make_shared<NodeSeen>(std::move(seen))};
+}
+
+void Lookups::keep_watching(Ticket ticket) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = searches_.find(ticket);
+  if (found == searches_.end()) return;
+  found->second.wants_watch = true;
+  if (found->second.view) watch(ticket, found->second);
+}
+
+void Lookups::forget(Ticket ticket) {
+  decltype(searches_)::node_type search;  // Its callback is destroyed after the lock is released.
+  const std::scoped_lock lock(mutex_);
+  search = searches_.extract(ticket);
+  if (!search) return;
+  const auto watch = watches_.find(search.mapped().prefix);
+  if (watch == watches_.end()) return;
+  watch->second.tickets.erase(ticket);
+  if (watch->second.tickets.empty()) watches_.erase(watch);
+}
+
+void Lookups::read_first(Ticket ticket) {
+  std::unique_lock lock(mutex_);
+  if (!searches_.contains(ticket)) return;
+  const Search search = searches_.at(ticket);
+  lock.unlock();
+
+  std::optional<Store::Entry> entry;
+  Failure failure = failure_of([&] { entry = context_.store->get(search.key); });
+  const View view{entry ? std::optional(entry->revision) : std::nullopt,
+                  failure ? failure->code() : std::error_code()};
+  const bool usable = entry && !failure_of([&] { decode_node(*entry); });
+  tell(ticket, *search.seen, entry ? &*entry : nullptr, failure);
+
+  // The watch starts only now, so that its calls come after the first.
+  lock.lock();
+  const auto found = searches_.find(ticket);
+  if (found != searches_.end()) found->second.view = view;
+  const bool wanted = found != searches_.end() && (!usable || found->second.wants_watch);
+  failure = wanted ? failure_of([&] { watch(ticket, found->second); }) : std::nullopt;
+  lock.unlock();
+  if (failure) tell(ticket, *search.seen, nullptr, failure);
+}
+
+void Lookups::watch(Ticket ticket, Search& search) {
+  if (!search.prefix.empty()) return;
+  const bool named = watches_.size() < max_named_watches || watches_.contains(search.key);
+  const std::string prefix = named ? search.key : std::string(keys::nodes);
+  search.watched_since = Clock::now();
+  if (const auto running = watches_.find(prefix); running != watches_.end()) {
+    running->second.thread->list_again();
+  } else {
+    const std::uint64_t id = ++watches_started_;
+    auto thread = std::make_unique<PrefixWatch>(
+        context_, prefix, std::bind_front(&Lookups::on_sight, this, prefix, id));
+    watches_[prefix] = {std::move(thread), id, {}};
+  }
+  watches_[prefix].tickets.insert(ticket);
+  search.prefix = prefix;
+}
+
+void Lookups::on_sight(const std::string& prefix, std::uint64_t id,
+                       const PrefixWatch::Sight& sight) {
+  struct News {
+    Ticket ticket;
+    std::shared_ptr<NodeSeen> seen;
+    const Store::Entry* entry;
+  };
+  std::vector<News> news;
+  std::unique_lock lock(mutex_);
+  const auto watch = watches_.find(prefix);
+  if (watch == watches_.end() || watch->second.id != id) return;
+  for (const Ticket ticket : watch->second.tickets) {
+    Search& search = searches_.at(ticket);
+    if (sight.started < search.watched_since) continue;
+    const Store::Entry* entry = find_entry(sight.listing, search.key);
+    const View view{entry != nullptr ? std::optional(entry->revision) : std::nullopt,
+                    sight.failure ? sight.failure->code() : std::error_code()};
+    if (std::exchange(search.view, view) != view) news.push_back({ticket, search.seen, entry});
+  }
+  lock.unlock();
+  for (const News& item : news) tell(item.ticket, *item.seen, item.entry, sight.failure);
+}
+
+void Lookups::tell(Ticket ticket, const NodeSeen& seen, const Store::Entry* entry,
+                   Failure failure) {
+  std::optional<NodeInfo> info;
+  if (entry != nullptr) {
+    failure = failure_of([&] {
+      NodeRecord node = decode_node(*entry);
+      membership_.introduce(node);
+      info = std::move(node.info);
+    });
+  }
+  std::unique_lock lock(mutex_);
+  if (!searches_.contains(ticket)) return;
+  lock.unlock();
+  context_.crew.call([&] { seen(std::move(info), std::move(failure)); });
+}
+
+void Lookups::find_segment(std::string key, SegmentFound found) {
+  struct Read {
+    SegmentFound found;
+    std::atomic<bool> answered = false;
+  };
+  const auto read = std::make_shared<Read>();
+  read->found = std::move(found);
+  const auto answer = [this, read](std::optional<SegmentInfo> segment, Failure failure) {
+    if (read->answered.exchange(true)) return;
+    context_.crew.call([&] { read->found(std::move(segment), std::move(failure)); });
+  };
+  const auto give_up = [answer] { answer(std::nullopt, std::nullopt); };
+
+  if (keeper_.failing() || reading_since_.load() < Clock::now() - segment_patience) {
+    context_.clock.post(give_up);
+    return;
+  }
+  const Strand::Timer timer = context_.clock.post_at(deadline_after(segment_patience), give_up);
+  context_.reader.post([this, read, answer, timer, key = std::move(key)] {
+    if (read->answered) return;
+    std::optional<Store::Entry> entry;
+    reading_since_ = timer.first - segment_patience;
+    failure_of([&] { entry = context_.store->get(key); });
+    reading_since_ = Deadline::max();
+    context_.clock.cancel(timer);
+    std::optional<SegmentInfo> segment;
+    Failure failure;
+    if (entry) failure = failure_of([&] { segment = decode_segment(*entry).info; });
+    answer(std::move(segment), std::move(failure));
+  });
+}
+
+}  // namespace farpoint::detail

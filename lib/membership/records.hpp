@@ -1,0 +1,64 @@
+#pragma once
+
+// What the store holds; docs/records.md gives the formats. Each decoder also checks that the record
+// belongs under its key, and throws `bad_record` and nothing else.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "farpoint/rendezvous/store.hpp"
+#include "membership/presence.hpp"
+
+namespace farpoint::detail {
+
+struct NodeRecord {
+  NodeInfo info;
+  Presence presence;
+  Duration lease{};
+};
+
+struct SegmentRecord {
+  std::string node;
+  SegmentInfo info;
+};
+
+struct Arrival {
+  std::string node;
+  std::size_t members = 0;
+  Presence presence;
+};
+
+/// How a barrier's round ended. It is written once, and binds everyone who arrived in that round.
+struct Outcome {
+  enum class Kind { released, abandoned, lost, disagreed };
+  Kind kind = Kind::abandoned;
+  std::vector<std::uint64_t> members{};  // The incarnations that were released.
+  std::string reason{};                  // Of a failure.
+};
+
+/// As many as one outcome can list.
+inline constexpr std::size_t max_barrier_members = 25'000;
+
+std::string encode_node(const NodeRecord& node);
+NodeRecord decode_node(const Store::Entry& entry);
+
+std::string encode_segment(std::string_view node, const SegmentInfo& segment);
+SegmentRecord decode_segment(const Store::Entry& entry);
+
+std::string encode_tombstone(const Peer& peer);
+Peer decode_tombstone(const Store::Entry& entry);
+
+std::string encode_round(std::string_view barrier, std::uint64_t round);
+std::uint64_t decode_round(const Store::Entry& entry);
+
+std::string encode_arrival(std::string_view barrier, std::uint64_t round, const Arrival& arrival);
+Arrival decode_arrival(const Store::Entry& entry);
+
+std::string encode_outcome(std::string_view barrier, std::uint64_t round, const Outcome& outcome);
+Outcome decode_outcome(const Store::Entry& entry);
+
+/// The listing's entry with that key, or null.
+const Store::Entry* find_entry(const Store::Listing& listing, std::string_view key);
+
+}  // namespace farpoint::detail

@@ -1,0 +1,207 @@
+#include "membership/round.hpp"
+
+#include "base/system.hpp"
+#include "base/text.hpp"
+#include "membership/keys.hpp"
+
+namespace farpoint::detail {
+namespace {
+
+constexpr Duration shortest_afterlife = std::chrono::seconds(30);
+constexpr std::size_t remembered_outcomes = 64;
+
+}  // namespace
+
+Store::Lease Afterlife::lease() {
+  std::unique_lock lock(mutex_);
+  const Deadline now = Clock::now();
+  if (now < good_until_) return lease_;
+  lock.unlock();
+  // Never renewed: it is used for the first half of its life.
+  const Store::Lease lease = context_.store->grant(2 * shortest_afterlife);
+  lock.lock();
+  good_until_ = now + shortest_afterlife;
+  return lease_ = lease;
+}
+
+void Afterlife::forget_lease() {
+  const std::scoped_lock lock(mutex_);
+  good_until_ = {};
+}
+
+void Afterlife::wrote(const std::string& barrier, Store::Entry outcome,
+                      std::vector<std::uint64_t> members) {
+  const std::scoped_lock lock(mutex_);
+  if (written_.size() >= remembered_outcomes) written_.clear();
+  written_[barrier] = {std::move(outcome), std::move(members)};
+}
+
+void Afterlife::passed(const std::string& barrier, const std::vector<std::uint64_t>& members) {
+  std::unique_lock lock(mutex_);
+  const auto last = written_.extract(barrier);
+  lock.unlock();
+  if (last && std::ranges::includes(members, last.mapped().members)) {
+    context_.store->erase(last.mapped().outcome.key, last.mapped().outcome.revision);
+  }
+}
+
+BarrierRound::BarrierRound(Parts parts, std::string name, std::size_t members,
+                           Membership::Wait wait)
+    : parts_(parts),
+      store_(*parts.context.store),
+      name_(std::move(name)),
+      members_(members),
+      wait_(wait) {}
+
+// A listing need not be a snapshot. That is safe because whatever ends a round, moving on from it
+// included, must win the one write of its outcome.
+BarrierRound::Step BarrierRound::advance(const Store::Listing& listing) {
+  if (!round_) return join(listing);
+  const std::uint64_t round = *round_;
+  if (const auto* outcome = find_entry(listing, keys::outcome(name_, round))) {
+    return accept(decode_outcome(*outcome));
+  }
+  const auto* current = find_entry(listing, keys::round(name_));
+  if (current == nullptr || decode_round(*current) != round) return propose(round, {});
+
+  const auto* own = find_entry(listing, keys::arrival(name_, round, parts_.context.incarnation));
+  if (own == nullptr || own->revision != arrival_revision_) {
+    arrive(round, own);
+    return Step::look_again;
+  }
+  const auto arrivals = live_arrivals(listing, round);
+  arrived_ = arrivals.size();
+  auto outcome = judge(arrivals);
+  return outcome ? propose(round, std::move(*outcome)) : Step::wait;
+}
+
+BarrierRound::Step BarrierRound::join(const Store::Listing& listing) {
+  const std::string key = keys::round(name_);
+  const auto* current = find_entry(listing, key);
+  std::uint64_t round = current != nullptr ? decode_round(*current) : 0;
+  if (current == nullptr || find_entry(listing, keys::outcome(name_, round)) != nullptr) {
+    round = random_id();
+    const std::string text = encode_round(name_, round);
+    const Store::Lease lease = parts_.afterlife.lease();
+    const auto opened = current != nullptr ? store_.replace(key, text, lease, current->revision)
+                                           : store_.put_if_absent(key, text, lease);
+    if (!opened) return Step::look_again;
+  }
+  round_ = round;
+  arrive(round, find_entry(listing, keys::arrival(name_, round, parts_.context.incarnation)));
+  return Step::look_again;
+}
+
+void BarrierRound::arrive(std::uint64_t round, const Store::Entry* earlier) {
+  const DirectoryContext& context = parts_.context;
+  const std::string key = keys::arrival(name_, round, context.incarnation);
+  const std::string text =
+      encode_arrival(name_, round, {context.name, members_, context.beacon.presence()});
+  const Store::Lease lease = parts_.keeper.lease();
+  arrival_revision_ = earlier != nullptr ? store_.replace(key, text, lease, earlier->revision)
+                                         : store_.put_if_absent(key, text, lease);
+}
+
+// Each arrival is probed when it is first seen, since it may be left over from a killed job, and
+// again before it is part of a decision.
+std::vector<const Arrival*> BarrierRound::live_arrivals(const Store::Listing& listing,
+                                                        std::uint64_t round) {
+  const std::string prefix = keys::arrivals(name_, round);
+  std::vector<const Arrival*> all;
+  std::vector<const Arrival*> unseen;
+  for (const Store::Entry& entry : listing.entries) {
+    if (!entry.key.starts_with(prefix)) continue;
+    auto found = parsed_.find(entry.key);
+    if (found == parsed_.end() || found->second.first != entry.revision) {
+      found = parsed_.insert_or_assign(entry.key, std::pair(entry.revision, decode_arrival(entry)))
+                  .first;
+    }
+    const Arrival& arrival = found->second.second;
+    if (dead_.contains(arrival.presence.incarnation)) continue;
+    all.push_back(&arrival);
+    if (!counted_.contains(arrival.presence.incarnation)) unseen.push_back(&arrival);
+  }
+  find_dead(judge(all) ? all : unseen);
+  std::erase_if(all,
+                [this](auto* arrival) { return dead_.contains(arrival->presence.incarnation); });
+  for (const Arrival* arrival : all) counted_.insert(arrival->presence.incarnation);
+  return all;
+}
+
+void BarrierRound::find_dead(const std::vector<const Arrival*>& arrivals) {
+  std::vector<Presence> presences;
+  for (const Arrival* arrival : arrivals) {
+    if (arrival->presence.incarnation != parts_.context.incarnation) {
+      presences.push_back(arrival->presence);
+    }
+  }
+  const std::vector<Liveness> verdicts = probe(presences);
+  for (std::size_t i = 0; i < presences.size(); ++i) {
+    if (verdicts[i] == Liveness::dead) dead_.insert(presences[i].incarnation);
+  }
+}
+
+std::optional<Outcome> BarrierRound::judge(const std::vector<const Arrival*>& arrivals) const {
+  for (const Arrival* other : arrivals) {
+    if (other->members == members_) continue;
+    return Outcome{.kind = Outcome::Kind::disagreed,
+                   .reason = fmt::format("node {} waits for {} members and node {} for {}",
+                                         quote(parts_.context.name), members_, quote(other->node),
+                                         other->members)};
+  }
+  if (arrivals.size() < members_) return loss();
+  Outcome outcome{.kind = Outcome::Kind::released};
+  for (const Arrival* arrival : std::span(arrivals).first(members_)) {
+    outcome.members.push_back(arrival->presence.incarnation);  // Sorted, as their keys are.
+  }
+  return outcome;
+}
+
+std::optional<Outcome> BarrierRound::loss() const {
+  const auto peer = parts_.membership.loss_since(wait_, members_);
+  if (!peer) return std::nullopt;
+  return Outcome{.kind = Outcome::Kind::lost,
+                 .reason = fmt::format("node {} (process {} on {}) was lost", quote(peer->name),
+                                       peer->pid, quote(peer->host))};
+}
+
+BarrierRound::Step BarrierRound::propose(std::uint64_t round, Outcome outcome) {
+  const std::string key = keys::outcome(name_, round);
+  const auto revision =
+      store_.put_if_absent(key, encode_outcome(name_, round, outcome), parts_.afterlife.lease());
+  if (!revision) return Step::look_again;
+  if (outcome.kind == Outcome::Kind::released) written_ = {key, {}, *revision};
+  return accept(std::move(outcome));
+}
+
+BarrierRound::Step BarrierRound::accept(Outcome outcome) {
+  const bool left_out = outcome.kind == Outcome::Kind::released &&
+                        std::ranges::count(outcome.members, parts_.context.incarnation) == 0;
+  if (left_out || outcome.kind == Outcome::Kind::abandoned) {
+    written_.reset();
+    erase_arrival();
+    return Step::look_again;
+  }
+  outcome_ = std::move(outcome);
+  return Step::ended;
+}
+
+void BarrierRound::erase_arrival() {
+  if (!round_) return;
+  const std::string key = keys::arrival(name_, *round_, parts_.context.incarnation);
+  if (!arrival_revision_ || !store_.erase(key, *arrival_revision_)) {
+    if (const auto entry = store_.get(key)) store_.erase(key, entry->revision);
+  }
+  arrival_revision_.reset();
+  round_.reset();
+  parsed_.clear();
+}
+
+void BarrierRound::withdraw() {
+  erase_arrival();
+  if (outcome_.kind != Outcome::Kind::released) return;
+  parts_.afterlife.passed(name_, outcome_.members);
+  if (written_) parts_.afterlife.wrote(name_, *written_, outcome_.members);
+}
+
+}  // namespace farpoint::detail

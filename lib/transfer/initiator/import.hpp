@@ -1,0 +1,119 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "transfer/initiator/gate.hpp"
+#include "transfer/memory/region.hpp"
+#include "transfer/memory/segment_access.hpp"
+#include "transfer/shm/arena.hpp"
+#include "transfer/wire/descriptors.hpp"
+#include "ucp/blocks.hpp"
+
+namespace farpoint::detail {
+
+/// A peer's segment, as one link has opened it.
+struct Import {
+  // Fixed once it is open, and read without the lock.
+  std::uint64_t epoch = 0;
+  std::uint32_t handle = 0;
+  Path path = Path::carried;
+  std::string peer;
+  SegmentInfo segment;  // Without its keys.
+  std::byte* mapped = nullptr;
+  std::shared_ptr<const PeerArena> arena;
+  Gate gate;
+
+  // Under the lock.
+  std::string reason;
+  std::vector<RailKey> keys;
+  Mapping mapping;
+  bool withdrawn = false;
+};
+
+/// Atomics go to the segment's one agent, whatever path its data takes.
+inline Path atomic_path(const Import& import) {
+  if (import.segment.atomics == AtomicAgent::nic) return Path::direct;
+  return import.path == Path::mapped ? Path::mapped : Path::carried;
+}
+
+Error withdrawn_error(const Import& import);
+
+using ucp::detail::Block;
+
+/// Consecutive blocks that share a segment and a local region, and so a route.
+struct Run {
+  std::shared_ptr<Import> import;
+  std::shared_ptr<Region> region;  // Null for host memory that is not registered.
+  std::size_t end = 0;             // One past its last block.
+
+  Path path() const { return region && region->on_device() ? Path::direct : import->path; }
+};
+
+/// Set from any thread. A copy starts unset.
+class Mark {
+ public:
+  Mark() = default;
+  Mark(const Mark& /*other*/) {}
+  Mark& operator=(const Mark&) = delete;
+
+  void set() { set_.store(true, std::memory_order_relaxed); }
+  bool is_set() const { return set_.load(std::memory_order_relaxed); }
+
+ private:
+  std::atomic<bool> set_ = false;
+};
+
+/// What a Batch holds. Operations share it, and a Batch copies it before it changes a shared one.
+struct Blocks {
+  std::vector<Block> blocks;
+  std::vector<Run> runs;
+  std::uint64_t bytes = 0;
+  Access local_access = Access::read_write;
+  std::optional<Error> error;  // Of the first bad block.
+  Mark posted;
+};
+
+/// A place in a list of blocks.
+class Cursor {
+ public:
+  Cursor() = default;
+  Cursor(std::span<const Block> blocks, std::span<const Run> runs) : blocks_(blocks), runs_(runs) {}
+
+  bool at_end() const { return block_ == blocks_.size(); }
+  const Run& run() const { return runs_[run_]; }
+  std::span<const Run> runs() const { return runs_; }
+  /// What is left of the current block.
+  Block rest() const {
+    const Block& block = blocks_[block_];
+    return {block.local + done_, block.offset + done_, block.length - done_};
+  }
+  /// The rest of the run, if its first block is not begun; else nothing.
+  std::span<const Block> whole_blocks() const {
+    return blocks_.subspan(block_, done_ == 0 ? runs_[run_].end - block_ : 0);
+  }
+  /// Passes that many of them. False when that was the end of the run.
+  bool skip(std::size_t count) {
+    block_ += count;
+    if (block_ < runs_[run_].end) return true;
+    ++run_;
+    return false;
+  }
+  /// Likewise for a part of the current block.
+  bool advance(std::uint64_t length) {
+    done_ += length;
+    if (done_ < blocks_[block_].length) return true;
+    done_ = 0;
+    return skip(1);
+  }
+
+ private:
+  std::span<const Block> blocks_;
+  std::span<const Run> runs_;
+  std::size_t block_ = 0;
+  std::size_t run_ = 0;
+  std::uint64_t done_ = 0;
+};
+
+}  // namespace farpoint::detail

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <unordered_map>
+
+#include "farpoint/base/time.hpp"
+#include "transfer/initiator/import.hpp"
+
+namespace farpoint::detail {
+
+class Link;
+
+/// The segments that a link has opened, and those it is asking for.
+class Imports {
+ public:
+  using Opened = std::function<void(std::shared_ptr<Import>, std::optional<Error>)>;
+
+  explicit Imports(Link& link) : link_(link) {}
+
+  /// Begins an open, which `ask` continues once the store has been read.
+  std::uint64_t begin(std::string name, Opened opened);
+  void ask(std::uint64_t id, std::optional<SegmentInfo> stored);
+  void forget(std::uint64_t id) { opens_.erase(id); }
+  /// The outcome of an open whose deadline has passed. A silent owner fails the link.
+  Error expire(std::uint64_t id, Duration timeout);
+  bool awaits_answer() const { return unanswered_ != 0; }
+
+  void opened(std::uint64_t id, std::uint32_t handle, std::string_view record);
+  void ask_again();
+  void rekey(std::uint32_t handle, std::vector<RailKey> keys);
+  void revoke(std::uint32_t handle);
+
+  /// Adds what went through the mappings to the link's meters.
+  void collect();
+  /// Answers the revocations whose segments nothing touches any more.
+  void settle();
+  void fail(const Error& error);
+  /// After `fail`: no thread is in any of the mappings.
+  bool drained() const;
+  void clear();
+
+ private:
+  struct Open {
+    enum class Stage { reading, asked, absent };
+    std::string name;
+    Opened opened;
+    Stage stage = Stage::reading;
+    bool was_absent = false;
+    std::optional<SegmentInfo> stored;
+  };
+  struct Revocation {
+    std::shared_ptr<Import> import;
+    std::uint64_t last_flight;  // The last that may touch it.
+  };
+
+  void send(std::uint64_t id, Open& open);
+  std::shared_ptr<Import> admit(std::uint32_t handle, SegmentInfo segment);
+
+  Link& link_;
+  std::uint64_t last_id_ = 0;
+  std::size_t unanswered_ = 0;
+  std::map<std::uint64_t, Open> opens_;
+  std::unordered_map<std::uint32_t, std::shared_ptr<Import>> imports_;
+  std::vector<Revocation> revocations_;
+};
+
+}  // namespace farpoint::detail

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "transfer/context/meters.hpp"
+#include "transfer/initiator/lanes.hpp"
+
+namespace farpoint::detail {
+
+/// Finds the counters of an outgoing link's lanes and paths. Guarded by the node's lock.
+class LinkMeters {
+ public:
+  explicit LinkMeters(Link& link) : link_(link) {}
+
+  /// `import`, if there is one, tells why the path was chosen.
+  Traffic& of(Lane& lane, Path path, const Import* import) {
+    Traffic*& meter = lane.meters[static_cast<std::size_t>(path)];
+    if (meter == nullptr) meter = make(lane, path, import);
+    return *meter;
+  }
+  /// For a segment that has just been opened.
+  void opened(const Import& import);
+  /// Takes over what the threads in a mapping have counted. Call it every few seconds.
+  void collect(Import& import);
+
+  void ended(const Operation& operation);
+  void failed(const Error& why);
+  void add_in_flight(const Operation& operation);
+
+ private:
+  Traffic* make(const Lane& lane, Path path, const Import* import);
+  Traffic* meter_of(const Operation& operation);
+
+  Link& link_;
+  std::vector<std::shared_ptr<Traffic>> held_;
+  Traffic* mapped_ = nullptr;
+};
+
+}  // namespace farpoint::detail

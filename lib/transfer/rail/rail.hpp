@@ -1,0 +1,123 @@
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "farpoint/topology/gid.hpp"
+#include "farpoint/ucp/endpoint.hpp"
+#include "transfer/channel/channel.hpp"
+#include "transfer/memory/region.hpp"
+#include "transfer/progress/reactor.hpp"
+#include "transfer/rail/rail_plan.hpp"
+#include "transfer/wire/descriptors.hpp"
+
+namespace farpoint::detail {
+
+class RailChannel;
+
+/// With a margin, for asking before UCX does.
+inline constexpr unsigned descriptors_per_rail = 16;
+
+/// One UCP context and worker, on one device and one transport family. It is built without the
+/// node's lock, and used and destroyed under it once attached.
+class Rail final : private Source {
+ public:
+  /// False for a frame of a link that it does not know.
+  using Receiver = std::function<bool(Rail&, const Frame&)>;
+
+  /// `gid` is Farpoint's choice, and `pinned` the user's index.
+  Rail(RailPlan plan, std::uint32_t id, std::uint32_t generation, std::optional<Gid> gid,
+       std::optional<int> pinned);
+  Rail(const Rail&) = delete;
+  Rail& operator=(const Rail&) = delete;
+  ~Rail();
+
+  void attach(Reactor& reactor, Receiver receiver);
+
+  const RailPlan& plan() const { return plan_; }
+  const RailInfo& info() const { return info_; }
+  const std::optional<Gid>& gid() const { return gid_; }
+  const Domain& domain() const { return domain_; }
+
+  /// Breaks its channels, and takes no new ones.
+  void shut_down(const Error& why);
+  bool down() const { return down_; }
+  /// Whether a peer has ever been heard on it.
+  bool proven() const { return proven_; }
+
+ private:
+  friend RailChannel;
+
+  /// A frame that UCX may still be reading.
+  struct Parcel : ucp::Completion {
+    RailChannel* channel = nullptr;
+    std::size_t capacity = 0;
+    FrameHeader header;
+    std::array<Record, max_loans> records;
+    std::array<iovec, 2 * max_loans> pieces{};
+    std::unique_ptr<std::byte[]> body;  // NOLINT(*-avoid-c-arrays): left uninitialised
+  };
+
+  /// Whether a lane's two endpoints are kept from being one connection, so that closing one tells
+  /// the other nothing. On a NIC that would double the queue pairs.
+  bool stands_alone() const { return !plan_.interface.empty() && plan_.port == 0; }
+  std::unique_ptr<Parcel> take_parcel(std::size_t capacity);
+  void give_back(std::unique_ptr<Parcel> parcel);
+
+  bool poll() override;
+  bool arm() override;
+  void readable() override { next_idle_poll_ = {}; }
+
+  RailPlan plan_;
+  std::optional<Gid> gid_;
+  RailInfo info_;
+  Channel::Limits limits_;
+  Reactor* reactor_ = nullptr;
+  Receiver receiver_;
+  std::set<RailChannel*> channels_;
+  std::vector<RailChannel*> draining_;  // Closed once the worker has been idle.
+  unsigned draining_polls_ = 0;
+  std::vector<std::unique_ptr<Parcel>> spare_frames_;
+  Deadline next_idle_poll_;
+  bool down_ = false;
+  bool proven_ = false;
+  Domain domain_;
+  ucp::Worker worker_;
+};
+
+/// A lane's UCP endpoint. A frame is one eager active message.
+class RailChannel final : public Channel {
+ public:
+  RailChannel(std::shared_ptr<Rail> rail, const RailInfo& remote);
+  ~RailChannel() override { rail_->channels_.erase(this); }
+
+  Rail& rail() const { return *rail_; }
+  const ucp::Endpoint& endpoint() const { return endpoint_; }
+  /// Turns a failure of UCX on this endpoint into the channel's.
+  void report(std::error_code code);
+
+  void lend(const FrameHeader& header, std::span<const Loan> loans) override;
+  void close() override;
+  bool closed() const override { return closing_ && unfinished_ == 0; }
+
+ private:
+  friend Rail;
+
+  struct Closer : ucp::Completion {
+    RailChannel* channel = nullptr;
+  };
+
+  std::byte* reserve(std::size_t capacity) override;
+  void transmit(const FrameHeader& header, std::size_t size) override;
+  void send(std::unique_ptr<Rail::Parcel> parcel, const ucp::ConstBuffer& body);
+  void finished();
+
+  std::shared_ptr<Rail> rail_;
+  ucp::Endpoint endpoint_;
+  std::unique_ptr<Rail::Parcel> building_;
+  Closer closer_;
+  std::size_t unfinished_ = 0;
+  bool closing_ = false;
+};
+
+}  // namespace farpoint::detail

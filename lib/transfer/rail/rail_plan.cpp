@@ -1,0 +1,231 @@
+#include "transfer/rail/rail_plan.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+
+namespace farpoint::detail {
+namespace {
+
+struct VerbsKind {
+  std::string_view family;
+  std::string_view exact;
+  std::string_view ucx;
+};
+
+// Best first.
+constexpr std::array<VerbsKind, 5> verbs{{{"rc", "rc_x", "rc_mlx5"},
+                                          {"rc", "rc_v", "rc_verbs"},
+                                          {"dc", "dc_x", "dc_mlx5"},
+                                          {"ud", "ud_x", "ud_mlx5"},
+                                          {"ud", "ud_v", "ud_verbs"}}};
+
+using Resources = std::vector<ucp::Resource>;
+
+bool offered(const Resources& resources, std::string_view transport, const std::string& device) {
+  return std::ranges::count(resources, ucp::Resource{std::string(transport), device}) != 0;
+}
+
+bool offered(const Resources& resources, std::string_view transport) {
+  return std::ranges::count(resources, transport, &ucp::Resource::transport) != 0;
+}
+
+std::vector<std::string> tcp_interfaces(const Topology& topology, bool named, bool one_host,
+                                        const Resources& resources) {
+  std::vector<std::string> found;
+  if (one_host && !named) return {"lo"};
+  for (const Nic& nic : topology.nics()) {
+    if (nic.kind == NicKind::ethernet && offered(resources, "tcp", nic.name))
+      found.push_back(nic.name);
+  }
+  if (!found.empty() ||
+      std::ranges::count(topology.nics(), NicKind::ethernet, &Nic::kind) * named != 0)
+    return found;
+  for (const Nic& nic : topology.interfaces()) {
+    if (!one_host && offered(resources, "tcp", nic.name)) return {nic.name};
+  }
+  return {"lo"};
+}
+
+// One rail on each device that has `wanted`, a family or an exact name; empty means the best.
+void add_verbs_rails(std::vector<RailPlan>& rails, std::string_view wanted,
+                     const Topology& topology, const std::string& wire_up, bool one_host,
+                     const Resources& resources) {
+  for (const Nic& nic : topology.nics()) {
+    if (nic.kind != NicKind::rdma) continue;
+    const auto* const kind = std::ranges::find_if(verbs, [&](const VerbsKind& candidate) {
+      return (wanted.empty() || wanted == candidate.family || wanted == candidate.exact) &&
+             offered(resources, candidate.ucx, fmt::format("{}:{}", nic.name, nic.port));
+    });
+    if (kind == verbs.end()) continue;
+    RailPlan rail{std::string(kind->family), nic.name, std::string(kind->ucx), nic.port, ""};
+    // Not over ud, whose interface aborts the process when its link goes down.
+    if (kind->family == "rc")
+      rail.interface =
+          !one_host && offered(resources, "tcp", nic.interface) ? nic.interface : wire_up;
+    rails.push_back(rail);
+  }
+}
+
+std::vector<std::string> rdma_devices(const Topology& topology) {
+  std::vector<std::string> names;
+  for (const Nic& nic : topology.nics()) {
+    if (nic.kind == NicKind::rdma) names.push_back(nic.name);
+  }
+  return names;
+}
+
+std::string why_no_rdma(const Topology& topology) {
+  const auto devices = rdma_devices(topology);
+  if (devices.empty()) return "no RDMA device with an active port is selected; see `farpoint topo`";
+  return fmt::format(
+      "UCX offers no such transport on {}; check `ucx_info -d`, the verbs providers and `ulimit "
+      "-l`",
+      join(devices));
+}
+
+}  // namespace
+
+Transports Transports::parse(std::string_view text) {
+  Transports result;
+  const auto names = split_list(lower_case(text));
+  if (names.empty() || names == std::vector<std::string>{"all"}) return result;
+  result = {.chosen = true, .self = false, .shm = false, .tcp = false, .rdma = {}};
+  for (const std::string& name : names) {
+    const auto is_named = [&](const VerbsKind& kind) {
+      return name == kind.family || name == kind.exact;
+    };
+    if (name == "self") {
+      result.self = true;
+    } else if (name == "shm") {
+      result.shm = true;
+    } else if (name == "tcp") {
+      result.tcp = true;
+    } else if (name != "ugni" && std::ranges::none_of(verbs, is_named)) {
+      throw make_error(errc::invalid_argument,
+                       "{} is no transport; use self, shm, tcp, rc, dc, ud, ugni, rc_v, rc_x, "
+                       "ud_v, ud_x or dc_x",
+                       quote(name));
+    } else if (std::ranges::count(result.rdma, name) == 0) {
+      result.rdma.push_back(name);
+    }
+  }
+  return result;
+}
+
+void honour_ucx_tls(std::string_view text, Transports& transports, Resources& resources) {
+  const bool excluding = text.starts_with('^');
+  const auto names = split_list(lower_case(text.substr(excluding ? 1 : 0)));
+  if (transports.chosen || names.empty() || names.front() == "all") return;
+  const auto allowed = [&](std::initializer_list<std::string_view> aliases) {
+    return excluding != std::ranges::any_of(names, [&](std::string_view name) {
+             return std::ranges::count(aliases, name.substr(name.starts_with('\\') ? 1 : 0)) != 0;
+           });
+  };
+  transports.shm = allowed({"sm", "shm", "mm", "posix", "sysv"});
+  transports.self = allowed({"self"});
+  transports.tcp = allowed({"tcp"});
+  for (const VerbsKind& kind : verbs) {
+    if (allowed({"ib", kind.family, kind.exact, kind.ucx})) continue;
+    std::erase_if(resources,
+                  [&](const ucp::Resource& resource) { return resource.transport == kind.ucx; });
+  }
+}
+
+RailPlans plan_rails(const Transports& transports, const Topology& topology, RailWishes wishes,
+                     const Resources& resources) {
+  const bool named = wishes.named;
+  const bool one_host = wishes.one_host;
+  RailPlans plans;
+  auto& rails = plans.rails;
+  const auto interfaces = tcp_interfaces(topology, named, one_host, resources);
+  const std::string wire_up = interfaces.empty() ? "lo" : interfaces.front();
+  if (!transports.chosen) {
+    add_verbs_rails(rails, "", topology, wire_up, one_host, resources);
+    if (rails.empty() && !rdma_devices(topology).empty()) {
+      plans.warning = "falling back to tcp: " + why_no_rdma(topology);
+    }
+  }
+  for (const std::string& wanted : transports.rdma) {
+    const std::size_t before = rails.size();
+    if (wanted != "ugni") {
+      add_verbs_rails(rails, wanted, topology, wire_up, one_host, resources);
+    } else if (offered(resources, "ugni_rdma")) {
+      rails.push_back({"ugni", "ugni", "ugni", 0, ""});
+    }
+    if (rails.size() == before) {
+      throw make_error(errc::not_found, "the transport {} cannot be used: {}", wanted,
+                       why_no_rdma(topology));
+    }
+  }
+  if (transports.tcp) {
+    if (interfaces.empty()) {
+      throw Error(errc::not_found,
+                  "tcp cannot be used: no named interface is up with an address; see `ip address`");
+    }
+    for (const std::string& name : interfaces) rails.push_back({"tcp", name, "tcp", 0, name});
+  }
+  // The rings do without this rail, which is slow to open. It is there for the direct path.
+  const bool devices = offered(resources, "cuda_ipc") || offered(resources, "rocm_ipc");
+  if ((transports.self || transports.shm) && (rails.empty() || devices || wishes.direct))
+    rails.push_back({"shm", "memory", "posix", 0, ""});
+  return plans;
+}
+
+ucp::ContextOptions context_options(const RailPlan& plan, std::optional<int> gid_index,
+                                    const Resources& resources) {
+  // A backslash names one exact transport, without the helpers that its alias brings.
+  std::vector<std::string> transports{plan.transport == "ugni" ? "ugni"
+                                                               : "\\" + plan.ucx_transport};
+  std::vector<std::string> devices;
+  std::vector<std::string_view> optional{"cuda_copy", "rocm_copy"};
+  if (plan.port != 0) devices.push_back(fmt::format("{}:{}", plan.device, plan.port));
+  if (!plan.interface.empty()) devices.push_back(plan.interface);
+  if (plan.transport == "rc") transports.emplace_back("tcp:aux");
+  if (plan.transport == "shm") optional.insert(optional.end(), {"self", "cuda_ipc", "rocm_ipc"});
+  for (const std::string_view name : optional) {
+    if (offered(resources, name)) transports.emplace_back(name);
+  }
+
+  ucp::ContextOptions options;
+  options.features = {
+      .rma = true, .atomic32 = true, .atomic64 = true, .active_messages = true, .wakeup = true};
+  options.name = "farpoint";
+  options.overrides["TLS"] = join(transports, ",");
+  options.overrides["NET_DEVICES"] = devices.empty() ? "all" : join(devices, ",");
+  options.defaults = {
+      {"KEEPALIVE_INTERVAL", "1s"}, {"FENCE_MODE", "weak"}, {"MAX_EAGER_RAILS", "1"}};
+  if (!plan.interface.empty()) {
+    options.defaults["TCP_CONN_NB"] = "y";
+    // Handling one socket's event can close another, and 1.13 aborts if that one's event is next.
+    options.defaults["TCP_MAX_POLL"] = "1";
+  }
+  if (plan.transport == "tcp") {
+    // One segment holds one whole frame, which is then written from where it lies.
+    options.defaults.insert({{"TCP_TX_SEG_SIZE", "280k"},
+                             {"TCP_RX_SEG_SIZE", "280k"},
+                             {"ZCOPY_THRESH", "8k"},
+                             {"TCP_MAX_IOV", "18"}});
+  }
+  if (plan.transport == "shm") options.defaults["MM_ERROR_HANDLING"] = "y";
+  if (plan.transport == "rc" || plan.transport == "dc") {
+    // A dead wire shows in about a second, not a minute. Soft-RoCE takes 7 retries to mean forever.
+    options.defaults.insert({{"RC_TIMEOUT", "100ms"}, {"RC_RETRY_COUNT", "6"}});
+  }
+  // The wire-up's socket shows a death by itself, and UCX crashes when a keep-alive arrives on it
+  // in one read with the request. Not `inf`, which would take that socket away.
+  if (plan.transport == "rc") options.defaults["KEEPALIVE_INTERVAL"] = "2000000000s";
+  // UCX 1.13 drops what Soft-RoCE delivers otherwise.
+  if (plan.transport == "ud" && plan.device.starts_with("rxe"))
+    options.defaults["UD_VERBS_ETH_DGID_CHECK"] = "n";
+  if (gid_index && plan.port != 0) options.overrides["IB_GID_INDEX"] = std::to_string(*gid_index);
+  return options;
+}
+
+bool does_rma(std::string_view transport) {
+  return transport == "rc" || transport == "dc" || transport == "ugni";
+}
+
+}  // namespace farpoint::detail

@@ -1,0 +1,149 @@
+#include "transfer/target/acceptor.hpp"
+
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "transfer/engine.hpp"
+
+namespace farpoint::detail {
+
+using Medium = IncomingLink::Medium;
+
+void Acceptor::listen() {
+  listener_ = std::make_shared<LocalListener>(
+      engine_.reactor(), engine_.self().peer.incarnation, [this](Fd socket) {
+        const Origin origin{Medium::rings, ++last_caller_};
+        auto channel = std::make_unique<LocalChannel>(
+            engine_.reactor(), std::move(socket), &engine_.arena(),
+            [this, origin](const Frame& frame) { receive(frame, origin); });
+        channel->bind(*this, 0, 0);
+        callers_.emplace(origin.id, std::move(channel)).first->second->look();
+      });
+}
+
+bool Acceptor::receive(const Frame& frame, Origin origin) {
+  if (frame.header.type != FrameType::hello) {
+    const auto link = by_epoch_.find(frame.header.epoch);
+    if (link != by_epoch_.end()) link->second->receive(frame);
+    return link != by_epoch_.end();
+  }
+  Bytes body = frame.body;
+  if (const auto fields = take<Control>(body)) {
+    calls_.push_back({frame.header, *fields, std::string(text_of(body)), origin});
+    engine_.reactor().schedule(*this);
+  }
+  return true;
+}
+
+void Acceptor::settle() {
+  for (const Call& call : std::exchange(calls_, {})) {
+    try {
+      answer(call);
+    } catch (const Error& error) {
+      if (call.origin.medium == Medium::rings) callers_.erase(call.origin.id);
+      engine_.log_once(error.code() == errc::unreachable ? LogLevel::info : LogLevel::warn,
+                       "cannot accept a link", error.what());
+    }
+  }
+  std::erase_if(callers_, [&](const auto& caller) {
+    const auto& failure = caller.second->failure();
+    if (failure && failure->code() != errc::peer_lost)
+      engine_.log_once(LogLevel::warn, "cannot accept a link", failure->what());
+    return failure.has_value();
+  });
+}
+
+std::unique_ptr<Channel> Acceptor::channel_for(const Call& call, const Hello& hello) {
+  if (call.origin.medium == Medium::rings) {
+    auto caller = callers_.extract(call.origin.id);
+    if (!caller) throw Error(errc::incompatible_peer, "a peer said hello twice");
+    return std::move(caller.mapped());
+  }
+  std::shared_ptr<Rail> rail = engine_.rail(static_cast<std::uint32_t>(call.origin.id));
+  if (hello.rail.transport != rail->info().transport ||
+      !same_tcp_segments(hello.rail, rail->info())) {
+    throw make_error(errc::incompatible_peer, "{} has another transport or other TCP segment sizes",
+                     quote(hello.name));
+  }
+  return std::make_unique<RailChannel>(std::move(rail), hello.rail);
+}
+
+std::optional<Error> Acceptor::objection(const Call& call, const Hello& hello) const {
+  if (call.control.value != wire_version) {
+    return make_error(errc::incompatible_peer, "{} speaks wire version {} and {} speaks {}",
+                      quote(engine_.self().peer.name), wire_version, quote(hello.name),
+                      call.control.value);
+  }
+  if (hello.target != engine_.self().peer.incarnation)
+    return Error(errc::peer_lost, "another node has its address now");
+  if (closed_) return Error(errc::peer_lost, "its node is ending");
+  const auto known = by_epoch_.find(call.header.epoch);
+  const auto newer = [&](const auto& link) {
+    return link->hello().incarnation == hello.incarnation && link->hello().serial > hello.serial;
+  };
+  const bool joins = call.control.id != 0;
+  if (known == by_epoch_.end() ? joins || std::ranges::any_of(links(hello.name), newer)
+                               : known->second->ending()) {
+    return Error(errc::peer_lost, "that link has ended");
+  }
+  return std::nullopt;
+}
+
+void Acceptor::answer(const Call& call) {
+  const Hello hello = decode_hello(call.text);
+  const std::uint64_t epoch = call.header.epoch;
+  std::unique_ptr<Channel> channel = channel_for(call, hello);
+  const auto make_link = [&]() -> IncomingLink& {
+    return *by_name_.emplace(hello.name, std::make_shared<IncomingLink>(engine_, epoch, hello))
+                ->second;
+  };
+  if (const auto why = objection(call, hello)) {
+    make_link().refuse(call.header.lane, std::move(channel), *why);
+    return;
+  }
+  if (!by_epoch_.contains(epoch)) {
+    // Before the welcome, so that nothing of an old link lands after anything of the new one.
+    for (const auto& old : links(hello.name)) {
+      const bool same = old->hello().incarnation == hello.incarnation;
+      if (same || old->hello().born <= hello.born) old->end_now("a newer link has replaced it");
+    }
+    by_epoch_[epoch] = &make_link();
+  }
+  const RailInfo local = call.origin.medium == Medium::rings
+                             ? RailInfo()
+                             : engine_.rail(static_cast<std::uint32_t>(call.origin.id))->info();
+  by_epoch_[epoch]->welcome(call.header.lane, std::move(channel), call.origin.medium, local,
+                            hello.rail);
+}
+
+void Acceptor::retire(IncomingLink& link) {
+  if (const auto known = by_epoch_.find(link.epoch());
+      known != by_epoch_.end() && known->second == &link)
+    by_epoch_.erase(known);
+  const auto [first, last] = by_name_.equal_range(link.hello().name);
+  const auto found =
+      std::find_if(first, last, [&](const auto& entry) { return entry.second.get() == &link; });
+  if (found != last) by_name_.erase(found);
+}
+
+std::vector<std::shared_ptr<IncomingLink>> Acceptor::links() const {
+  std::vector<std::shared_ptr<IncomingLink>> found;
+  found.reserve(by_name_.size());
+  for (const auto& [name, link] : by_name_) found.push_back(link);
+  return found;
+}
+
+std::vector<std::shared_ptr<IncomingLink>> Acceptor::links(const std::string& name) const {
+  std::vector<std::shared_ptr<IncomingLink>> found;
+  for (auto [entry, last] = by_name_.equal_range(name); entry != last; ++entry)
+    found.push_back(entry->second);
+  return found;
+}
+
+void Acceptor::close() {
+  closed_ = true;
+  listener_.reset();
+  callers_.clear();
+  std::erase_if(calls_, [](const Call& call) { return call.origin.medium == Medium::rings; });
+}
+
+}  // namespace farpoint::detail

@@ -1,0 +1,158 @@
+#include "farpoint/transfer/limits.hpp"
+#include "membership/names.hpp"
+#include "membership/samples.hpp"
+#include "support/test.hpp"
+#include "transfer/wire/checksummed_json.hpp"
+
+namespace farpoint::test {
+namespace {
+
+using namespace detail;
+
+Store::Entry node_entry(std::string value) { return {keys::node("decode"), std::move(value)}; }
+
+// The record with one piece of its text replaced, under a checksum that is right again.
+std::string edited(const std::string& record, const std::string& from, const std::string& to) {
+  std::string members = record.substr(record.find(',') + 1);
+  return with_checksum(members.replace(members.find(from), from.size(), to));
+}
+
+}  // namespace
+
+TEST_CASE("a node's record keeps every field") {
+  const NodeRecord sent = sample_node();
+  const NodeRecord read = decode_node(node_entry(encode_node(sent)));
+  CHECK(read.info.peer.name == "decode");
+  CHECK(read.info.peer.incarnation == sent.info.peer.incarnation);
+  CHECK(read.info.peer.host == "host");
+  CHECK(read.info.peer.pid == 77);
+  CHECK(read.info.peer.metadata == sent.info.peer.metadata);
+  CHECK(read.info.place == sent.info.place);
+  CHECK(read.info.wire_version == 3);
+  CHECK(read.info.ucx_version == "1.13.1");
+  CHECK(read.info.local_transports == sent.info.local_transports);
+  CHECK(read.info.matrix == sent.info.matrix);
+  CHECK(read.info.rails == sent.info.rails);
+  CHECK(read.presence.start_time == 13);
+  CHECK(read.presence.born == 14);
+  CHECK(read.presence.ports.at(0).address == "2001:db8::1");
+  CHECK(read.presence.ports.at(0).number == 4000);
+  CHECK(read.lease == sent.lease);
+}
+
+TEST_CASE("a segment's record and a greeting keep every field") {
+  // Its checksum is that of Python's zlib.crc32, and its rkey that of base64.b64encode.
+  const std::string text =
+      R"({"crc32":"c1a858e9","access":"read_only","address":"ffff800000001000",)"
+      R"("arena_offset":8192,"atomic_rail":6,"atomics":"nic","format":1,"generation":5,)"
+      R"("incarnation":"fedcba9876543210","keys":[{"generation":2,"rail":1,"rkey":"AAEC/g=="}],)"
+      R"("kind":"segment","length":4096,"location":"cpu:1","name":"kv"})";
+  CHECK(encode(sample_segment()) == text);
+  CHECK(encode(decode_segment(text)) == text);
+
+  const Hello hello = decode_hello(encode(sample_hello()));
+  CHECK(std::tie(hello.name, hello.incarnation, hello.born, hello.serial, hello.target) ==
+        std::tuple("prefill", 1U, 2U, 3U, 4U));
+  CHECK(hello.ucx_version == "1.22.0");
+  CHECK(hello.rail == sample_rail());
+}
+
+TEST_CASE("metadata of every padding, up to its limit, survives a record") {
+  for (const std::size_t size : {0UL, 1UL, 2UL, 3UL, limits::metadata_size}) {
+    NodeRecord node = sample_node();
+    node.info.peer.metadata.resize(size);
+    for (std::size_t i = 0; i < size; ++i) node.info.peer.metadata[i] = static_cast<char>(i);
+    CHECK(decode_node(node_entry(encode_node(node))).info.peer.metadata == node.info.peer.metadata);
+  }
+}
+
+TEST_CASE("any flipped bit or cut in a record gives bad_record") {
+  const std::string good = encode(sample_segment());
+  for (std::size_t i = 0; i < good.size(); ++i) {
+    REQUIRE(error_of([&] { decode_segment(good.substr(0, i)); }) == errc::bad_record);
+    for (unsigned bit = 0; bit < 8; ++bit) {
+      std::string bad = good;
+      bad[i] = static_cast<char>(static_cast<unsigned char>(bad[i]) ^ (1U << bit));
+      REQUIRE(error_of([&] { decode_segment(bad); }) == errc::bad_record);
+    }
+  }
+}
+
+TEST_CASE("unknown fields are ignored, however deep, and covered by the checksum") {
+  const std::string deep = std::string(200'000, '[') + std::string(200'000, ']');
+  std::string record =
+      edited(encode_node(sample_node()), R"("host")", R"("novel":1,"deep":)" + deep + R"(,"host")");
+  CHECK(decode_node(node_entry(record)).info.peer.host == "host");
+  record[record.find("novel")] = 'N';
+  CHECK_THAT(message_of([&] { decode_node(node_entry(record)); }), contains("checksum"));
+}
+
+TEST_CASE("a record with a right checksum and a wrong field is refused, naming the field") {
+  struct Edit {
+    std::string from;
+    std::string to;
+    std::string cause;
+  };
+  const std::vector<Edit> edits{
+      {R"("format":1)", R"("format":2)", "format 2"},
+      {R"("kind":"segment")", R"("kind":"node")", "not a segment record"},
+      {R"("length":4096)", R"("length":-1)", "length"},
+      {R"("length":4096)", R"("length":1.5)", "length"},
+      {R"("length":4096)", R"("length":18446744073709551615)", "length"},
+      {R"("length":4096,)", "", "\"length\" is missing"},
+      {R"("rail":1)", R"("rail":4294967296)", "rail"},
+      {"AAEC/g==", "AAEC/g=", "base64"},
+      {"AAEC/g==", R"(AAEC\u0000AAA)", "base64"},
+      {"ffff800000001000", "0x10", "address"},
+      {"read_only", "write_only", "access"},
+      {R"("kv")", '"' + std::string(256, 'x') + '"', "name"},
+      {R"("keys":[)", R"("keys":[7,)", "rail"},
+      {R"("kv"})", R"("kv")", "not JSON"},
+      {R"("kv")", R"("kv","pad":")" + std::string(max_record_size, ' ') + '"', "longer than"},
+  };
+  for (const Edit& edit : edits) {
+    const std::string record = edited(encode(sample_segment()), edit.from, edit.to);
+    CHECK(error_of([&] { decode_segment(record); }) == errc::bad_record);
+    CHECK_THAT(message_of([&] { decode_segment(record); }), contains(edit.cause));
+  }
+}
+
+TEST_CASE("a record under another's key is refused") {
+  const Store::Entry node{keys::node("other"), encode_node(sample_node())};
+  CHECK(error_of([&] { decode_node(node); }) == errc::bad_record);
+  const Store::Entry segment{keys::segment("other", "kv"),
+                             encode_segment("decode", sample_segment())};
+  CHECK_THAT(message_of([&] { decode_segment(segment); }), contains("belongs under"));
+}
+
+TEST_CASE("the outcome of the largest barrier fits a record") {
+  const Outcome outcome{.kind = Outcome::Kind::released,
+                        .members = std::vector<std::uint64_t>(max_barrier_members, ~0UL)};
+  const std::string name(limits::name_size, '\1');
+  const Store::Entry entry{keys::outcome(name, 1), encode_outcome(name, 1, outcome)};
+  CHECK(decode_outcome(entry).members.size() == max_barrier_members);
+}
+
+TEST_CASE("names never collide in keys, and the longest fit") {
+  CHECK(keys::segment("a/b", "c") != keys::segment("a", "b/c"));
+  CHECK(keys::segment("a/1:b", "c") != keys::segment("a", "b/1:c"));
+  CHECK_FALSE(keys::node("rank10").starts_with(keys::node("rank1")));
+  CHECK_FALSE(keys::barrier("a/round").starts_with(keys::barrier("a")));
+  CHECK_FALSE(keys::node("left/0000000000000001").starts_with(keys::tombstones));
+  const std::string longest(limits::name_size, '/');
+  CHECK(keys::segment(longest, longest).size() <= Store::max_key_size);
+}
+
+TEST_CASE("a name is 1 to 255 bytes of UTF-8") {
+  const auto verdict = [](std::string_view name) {
+    return error_of([&] { check_name("node", name); });
+  };
+  CHECK_FALSE(verdict("../é 漢\n"));
+  CHECK_FALSE(verdict(std::string(255, '\0')));
+  CHECK(verdict(std::string(256, 'x')) == errc::too_large);
+  for (const char* bad : {"", "\xff", "\xc0\xaf", "\xed\xa0\x80", "a\xe6\xbc"}) {
+    CHECK(verdict(bad) == errc::invalid_argument);
+  }
+}
+
+}  // namespace farpoint::test
