@@ -34,7 +34,20 @@ TEST_CASE("specimen: hang", "[.specimen]") {
 TEST_CASE("specimen: rows", "[.specimen]") {
   for_each_row({.feature = "demo", .rows = "self,shm,tcp"}, [](const Row& row) {
     if (row.name == "shm") skip("not today");
+    CHECK(row.absent.empty());
     if (row.name == "tcp") ucx_cannot("it says no");
+  });
+}
+
+TEST_CASE("specimen: early return", "[.specimen]") {
+  const bool returns = GENERATE(false, true);
+  if (returns) return;
+  CHECK_FALSE(returns);
+}
+
+TEST_CASE("specimen: idle row", "[.specimen]") {
+  for_each_row({.feature = "demo", .rows = "self,shm"}, [](const Row& row) {
+    if (row.self()) CHECK(row.absent.empty());
   });
 }
 
@@ -91,6 +104,17 @@ TEST_CASE("each row has its own outcome, and a required row cannot be skipped") 
   REQUIRE(required.output.status == 1);
   REQUIRE_THAT(required.results, contains("failed\tspecimen: rows\tnode\tdemo\tshm"));
   REQUIRE(run_specimen("rows", "rc_verbs").output.status == 1);
+}
+
+TEST_CASE("a test or a row that asserts nothing fails") {
+  const Specimen early = run_specimen("early return");
+  REQUIRE(early.output.status == 1);
+  REQUIRE_THAT(early.output.out, contains("nothing was asserted in \"specimen: early return\""));
+
+  const Specimen idle = run_specimen("idle row");
+  REQUIRE(idle.output.status == 1);
+  REQUIRE_THAT(idle.results, contains("passed\tspecimen: idle row\tnode\tdemo\tself\t\n"));
+  REQUIRE_THAT(idle.results, contains("failed\tspecimen: idle row\tnode\tdemo\tshm\tnothing"));
 }
 
 TEST_CASE("a network namespace has only the interfaces that it is given") {

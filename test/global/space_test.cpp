@@ -1,5 +1,6 @@
 // Pointers, joining, roots, the allocator, and the programs that are built on them.
 
+#include <array>
 #include <list>
 #include <random>
 
@@ -35,6 +36,7 @@ TEST_CASE("a pointer is a member and an offset in 64 bits", "[global]") {
 TEST_CASE("the manual's example runs, beside a node that is no member", "[global][threads]") {
   const Job job;
   const Node stranger(job.options("stranger"));
+  std::array<int, 3> values{};
   in_parallel(3, [&](std::size_t thread) {
     const Node node(job.options("node " + std::to_string(thread)));
     gl::Space space =
@@ -43,9 +45,10 @@ TEST_CASE("the manual's example runs, beside a node that is no member", "[global
     gl::Ptr<int> p = h.allocate<int>(1);
     h.write(p, 5);
     h.mfence();
-    int five = h.read(p);
-    ROLE_CHECK(five == 5 && p.member() == thread + 1 && space.members() == 3);
+    values.at(thread) = h.read(p);
+    ROLE_CHECK(p.member() == thread + 1 && space.members() == 3);
   });
+  CHECK(values == std::array{5, 5, 5});
 }
 
 TEST_CASE("joining is a request, and says why it failed", "[global][threads]") {

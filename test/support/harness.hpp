@@ -34,6 +34,8 @@ void begin_pass();
 void begin_row(const std::string& floor, const std::string& feature, const std::string& row);
 void begin_matrix();
 void mark(Outcome outcome, const std::string& reason = {});
+/// Fails the running test or row for having asserted nothing, unless it was skipped.
+void report_no_assertion();
 void end_test();
 bool row_required();
 bool any_failed();

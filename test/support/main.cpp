@@ -42,8 +42,9 @@ class Listener : public ListenerBase {
     if (!stats.assertionResult.isOk()) harness::mark(harness::Outcome::failed);
     return static_cast<AssertionResult>(true);
   }
-  void sectionEnded(const Catch::SectionStats& /*stats*/) override {
+  void sectionEnded(const Catch::SectionStats& stats) override {
     if (--depth_ > 0) return;
+    if (stats.assertions.total() == 0) harness::report_no_assertion();
     if (const std::string failures = harness::take_failures(); !failures.empty()) {
       std::printf("FAILED: %s", failures.c_str());
       harness::mark(harness::Outcome::failed, failures);

@@ -108,6 +108,14 @@ void mark(Outcome outcome, const std::string& reason) {
   state().any_failed |= outcome == Outcome::failed;
 }
 
+void report_no_assertion() {
+  const std::lock_guard lock(state().mutex);
+  // Catch2 also makes passes that enter no row: after a skip, and when all rows are left out.
+  if (state().matrix && state().cell.row.empty()) return;
+  if (state().results[state().cell].outcome >= Outcome::skipped) return;
+  report_failure("nothing was asserted in " + quote(state().test) + " " + state().cell.row);
+}
+
 void end_test() {
   static constexpr std::array names{"passed", "cannot", "skipped", "failed"};
   state().deadline = Deadline::max();

@@ -8,6 +8,7 @@
 //
 // Tags: [threads] also runs under TSan. [.guest] and [.guest-numa] run only in the Soft-RoCE guest.
 // Catch2's macros are for the main thread alone; elsewhere use ROLE_CHECK (peer.hpp).
+// A test, row, section or generated case fails if it ends with no Catch2 assertion and no skip.
 #pragma once
 
 #ifdef FARPOINT_CATCH3

@@ -304,7 +304,7 @@ MATRIX_TEST("a listener serves IPv6 once tcp is told to, and says so before", ""
 }
 
 TEST_CASE("a listener on an RDMA device's address gives an rc endpoint", "[.guest]") {
-  Peer("ucp.both-ends", {.args = {"rc_v", "198.51.100.1", "inet"}}).finish();
+  REQUIRE_NOTHROW(Peer("ucp.both-ends", {.args = {"rc_v", "198.51.100.1", "inet"}}).finish());
 }
 
 }  // namespace
