@@ -58,9 +58,25 @@ WAY_TEST("a killed owner fails its own endpoints at once, and harms no other",
   CHECK(outcome(pair.ep.fetch_add(pair.data.at(0), std::uint64_t{1})) == errc::peer_lost);
   CHECK(outcome(pair.ep.open("data")) == errc::peer_lost);
   CHECK(mentions(failure(pair.ep.notify("late")), "owner"));
-  // The stated limit of UCX's shared memory: a sender that dies can block its queue for the rest.
-  if (busy && way.family == "shm" && way.path == Path::direct) return;
-  round_trip(other, other_data, 4096, 2);
+
+  CHECK(other.status() == ok);
+  CHECK(outcome(other.notify("unharmed")) == ok);
+  CHECK(bystander.run([](Stage& stage) {
+    return result(stage.node->next_notification()).payload;
+  }) == "unharmed");
+
+  // UCX's shared memory has one queue for all senders, and a sender that dies can block it. The
+  // docs allow the other direct links to stall then, but only until their deadline.
+  const bool may_stall = busy && way.family == "shm" && way.path == Path::direct;
+  const Duration timeout = scaled(may_stall ? 2s : 30s);
+  const Error error = thrown([&] { round_trip(other, other_data, 4096, 2, timeout); });
+  INFO(error.what());
+  if (may_stall && error.code() == errc::timed_out) {
+    CHECK(other.status() == errc::timed_out);
+  } else {
+    CHECK(error.code() == ok);
+    CHECK(bystander.holds(pattern(4096, 2)));
+  }
 }
 
 WAY_TEST("an endpoint that nobody uses learns of its owner's death", "[faults]",
@@ -88,11 +104,12 @@ WAY_TEST("connecting to a killed peer waits for its successor", "[faults][verbs]
          .feature = "failure", .except = no_sign_of_death, .paths = "first") {
   Pair pair(way);
   pair.owner.kill();
-  REQUIRE(eventually([&] { return pair.ep.status() != ok; }));
+  REQUIRE(eventually([&] { return pair.ep.status() == errc::peer_lost; }));
   Request<Endpoint> patient = pair.node.connect("owner");
   const Error error = failure(pair.node.connect("owner", {.timeout = scaled(200ms)}));
   CHECK(mentions(error, "owner"));
-  CHECK((error.code() == errc::peer_lost || error.code() == errc::unreachable));
+  // A closed Unix socket proves a death. Over a network, only the route is known to have failed.
+  CHECK(error.code() == (way.family == "shm" ? errc::peer_lost : errc::unreachable));
   CHECK_FALSE(patient.done());
 
   Actor successor(pair.options("owner"));
@@ -182,8 +199,10 @@ WAY_TEST("an owner restarts under 8 threads: old handles write nothing and new o
         const std::uint64_t incarnation = ep.peer().incarnation;
         if (old_data) {
           const RemoteAddress stale = old_data->at(8 * (threads + thread));
-          ensure(outcome(old_ep.put(bytes_of(incarnation), stale)) != ok, "an old endpoint fails");
-          ensure(outcome(ep.put(bytes_of(incarnation), stale)) != ok, "an old segment fails");
+          ensure(outcome(old_ep.put(bytes_of(incarnation), stale)) == errc::peer_lost,
+                 "an old endpoint fails");
+          ensure(outcome(ep.put(bytes_of(incarnation), stale)) == errc::peer_lost,
+                 "an old segment fails");
         }
         old_ep = ep;
         old_data = data;

@@ -58,12 +58,12 @@ bool is_link_failure(std::error_code code) {
 bool one_sided(const Way& way) { return !way.forced && way.path != Path::carried; }
 
 void round_trip(const Endpoint& ep, const RemoteSegment& remote, std::size_t size,
-                std::uint64_t seed) {
+                std::uint64_t seed, std::optional<Duration> timeout) {
   const Bytes block = pattern(size, seed);
   Bytes back(size);
-  result(ep.put(block, remote.at(0)));
-  result(ep.flush());
-  result(ep.get(back, remote.at(0)));
+  result(ep.put(block, remote.at(0), {.timeout = timeout}));
+  result(ep.flush({.timeout = timeout}));
+  result(ep.get(back, remote.at(0), {.timeout = timeout}));
   ensure(same(back, block), "a get brings back what was put");
 }
 

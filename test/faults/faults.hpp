@@ -43,7 +43,7 @@ inline constexpr const char* no_sign_of_death = "self,ud_v,ud_x";
 
 /// Puts a pattern at the start of the segment, flushes, and throws unless a get brings it back.
 void round_trip(const Endpoint& ep, const RemoteSegment& remote, std::size_t size,
-                std::uint64_t seed);
+                std::uint64_t seed, std::optional<Duration> timeout = {});
 /// The same, by an actor that has opened a segment.
 void round_trip(Actor& user, std::size_t size, std::uint64_t seed);
 

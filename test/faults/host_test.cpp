@@ -115,7 +115,10 @@ WAY_TEST("a node without descriptors keeps its links, and makes new ones once it
         [](Stage& stage) { result(stage.node->connect("late", {.timeout = scaled(500ms)})); });
   });
   check_limit(error, {"RLIMIT_NOFILE", std::to_string(descriptor_limit), "ulimit -n"});
-  CHECK(outcome(late.connect("owner", {.timeout = 200ms})) != ok);
+  // The owner cannot accept, so the connection is either closed or never answered.
+  const Error refused = failure(late.connect("owner", {.timeout = 200ms}));
+  CHECK(mentions(refused, "\"owner\""));
+  CHECK(is_link_failure(refused.code()));
   round_trip(pair.ep, pair.data, 64, 1);
 
   pair.owner.run([](Stage& stage) { stage.kept.reset(); });
@@ -275,7 +278,7 @@ TEST_ROLE("faults.host-program") {
     // Writing to a dead peer must raise no SIGPIPE.
     parent.send("kill the owner");
     const Bytes block(MiB);
-    ROLE_CHECK(eventually([&] { return outcome(ep.put(block, data.at(0))) != ok; }));
+    ROLE_CHECK(eventually([&] { return outcome(ep.put(block, data.at(0))) == errc::peer_lost; }));
     ROLE_CHECK(process_state() == before);
 
     // A signal that the program blocks must wait for it, not go to one of the node's threads.

@@ -42,8 +42,8 @@ void await_route(Actor& user, const std::string& wanted) {
   REQUIRE(route == wanted);
 }
 
-/// Calls `cut` under the user's traffic, which must then fail within 2 s.
-void cut_under_traffic(Actor& user, const std::function<void()>& cut) {
+/// Calls `cut` under the user's traffic, which must then fail within 2 s. Returns its error.
+std::error_code cut_under_traffic(Actor& user, const std::function<void()>& cut) {
   user.run([](Stage& stage) {
     stage.buffers = {pattern(size, 0)};
     stage.requests.push_back(stage.ep.put(stage.buffers.front(), stage.remote.at(0)));
@@ -58,9 +58,8 @@ void cut_under_traffic(Actor& user, const std::function<void()>& cut) {
   cut();
   const Deadline was_cut = Clock::now();
   const std::error_code code = traffic.get();
-  CAPTURE(code.message());
-  CHECK(is_link_failure(code));
   CHECK(milliseconds(Clock::now() - was_cut) < milliseconds(scaled(2s)));
+  return code;
 }
 
 /// Connects again, which must not wait for the dead rail, and moves bytes.
@@ -188,7 +187,7 @@ TEST_CASE("two tcp rails share a transfer, outlive the loss of either, and take 
   await_route(user, both_wires);
   for (const std::uint64_t bytes : hosts.sent_in_a_put()) CHECK(bytes > size / 8);
 
-  cut_under_traffic(user, [&] { hosts.cut(lost); });
+  CHECK(cut_under_traffic(user, [&] { hosts.cut(lost); }) == errc::unreachable);
   check_recovery(user, *hosts.owner, lost == 0 ? "tcp eth1>eth1" : "tcp eth0>eth0");
 
   hosts.mend(lost);
@@ -276,6 +275,14 @@ std::uint64_t packets_from(const std::string& device) {
       read_file("/sys/class/infiniband/" + device + "/ports/1/hw_counters/sent_pkts"));
 }
 
+/// Runs `script` to break an RDMA rail under traffic. The error is `unreachable` if the node sees
+/// the port change first, and `peer_lost` if the NIC gives up first.
+void break_rdma_rail(Actor& user, const std::string& script) {
+  const std::error_code code = cut_under_traffic(user, [&] { shell(script); });
+  CAPTURE(code.message());
+  CHECK((code == errc::unreachable || code == errc::peer_lost));
+}
+
 /// Wires rxe2 to rxe3 as well, since taking one end of a wire down takes the other with it.
 struct SecondWire : Job {
   SecondWire() {
@@ -319,7 +326,7 @@ TEST_CASE("two RDMA devices share a transfer, outlive a link that goes down, and
   };
   check_striped();
 
-  cut_under_traffic(user, [] { shell("ip link set eth2 down"); });
+  break_rdma_rail(user, "ip link set eth2 down");
   check_recovery(user, owner, "rc rxe1>rxe0");
 
   shell("ip link set eth2 up");
@@ -335,9 +342,8 @@ TEST_CASE("an address changes under traffic, and the peer reconnects with no res
   const auto incarnation = [](Stage& stage) { return stage.ep.peer().incarnation; };
   const std::uint64_t before = user.run(incarnation);
 
-  cut_under_traffic(user, [] {
-    shell("ip address add 203.0.113.11/24 dev eth2; ip address delete 203.0.113.1/24 dev eth2");
-  });
+  break_rdma_rail(
+      user, "ip address add 203.0.113.11/24 dev eth2; ip address delete 203.0.113.1/24 dev eth2");
   // An attempt may come before the owner has published its new address.
   user.run([](Stage& stage) {
     const Bytes block = pattern(size, 2);
@@ -359,9 +365,15 @@ TEST_CASE("RDMA devices that cannot reach each other give an error, or tcp and o
   owner.create("data", MiB);
   Actor strict(on_devices(job, "strict", "rc", "rxe3"));
   // UCX does not always tell the other side that its half of the wire-up has failed.
-  const std::error_code code = strict.run(
-      [](Stage& stage) { return outcome(stage.node->connect("owner", {.timeout = scaled(1s)})); });
-  CHECK((code == errc::unreachable || code == errc::timed_out));
+  const Error error = thrown([&] {
+    strict.run([](Stage& stage) { result(stage.node->connect("owner", {.timeout = scaled(1s)})); });
+  });
+  if (error.code() == errc::timed_out) {
+    CHECK(mentions(error, "no answer"));
+  } else {
+    CHECK(error.code() == errc::unreachable);
+    CHECK(mentions(error, "rxe3"));
+  }
 
   Actor user(on_devices(job, "user", "rc,tcp", "rxe3,lo"));
   collect_log(user, LogLevel::warn);

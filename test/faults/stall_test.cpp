@@ -163,10 +163,11 @@ WAY_TEST("withdrawn memory is held until a stopped importer answers or dies", "[
   }
   CHECK(outcome(again) == ok);
   CHECK(eventually([&] { return memory.expired(); }));
-  if (dies) return;
-  CHECK(importer.run([](Stage& stage) {
-    return outcome(stage.ep.put(Bytes(8), stage.remote.at(0)));
-  }) == errc::withdrawn);
+  if (!dies) {
+    CHECK(importer.run([](Stage& stage) {
+      return outcome(stage.ep.put(Bytes(8), stage.remote.at(0)));
+    }) == errc::withdrawn);
+  }
   CHECK(has_pattern(own.bytes(), 1));
 }
 
@@ -179,6 +180,7 @@ WAY_TEST("a dropped put's failure reaches its own thread, whoever flushes first"
   const Endpoint careless = pair.connect();
   std::barrier step(2);
   int reported = 0;
+  int reported_by_node = 0;
   int undisturbed = 0;
   in_parallel(2, [&](std::size_t thread) {
     for (int round = 0; round < rounds; ++round) {
@@ -187,13 +189,14 @@ WAY_TEST("a dropped put's failure reaches its own thread, whoever flushes first"
       if (thread == 1) {
         pair.ep.put(bytes_of(round), pair.data.at(0));
         undisturbed += outcome(pair.ep.flush()) == ok;
-        if (round % 2 == 1) outcome(pair.node.flush());
+        if (round % 2 == 1) reported_by_node += outcome(pair.node.flush()) == errc::withdrawn;
       }
       step.arrive_and_wait();
       if (thread == 0) reported += outcome(careless.flush()) == errc::withdrawn;
     }
   });
   CHECK(reported == rounds);
+  CHECK(reported_by_node == rounds / 2);
   CHECK(undisturbed == rounds);
 }
 
@@ -340,7 +343,7 @@ WAY_TEST("a sleeping owner wakes promptly, and every time", "[faults][threads]",
   std::ranges::sort(from_sleep);
   const Duration median = from_sleep[from_sleep.size() / 2];
   // An emulated NIC takes longer than that by itself.
-  if (way.row.devices == "lo") CHECK(milliseconds(median) < milliseconds(scaled(1ms)));
+  if (!way.emulated()) CHECK(milliseconds(median) < milliseconds(scaled(1ms)));
 
   // The pauses are spread over the moments at which the owner stops spinning and goes to sleep.
   std::mt19937 random(1);

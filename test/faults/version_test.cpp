@@ -1,6 +1,7 @@
 // Peers that are built against different versions of UCX.
 
 #include <array>
+#include <set>
 
 #include "farpoint/ucp/context.hpp"
 #include "faults/faults.hpp"
@@ -51,8 +52,10 @@ TEST_ROLE("faults.trader") {
 
 std::string other_build() { return environment("FARPOINT_TEST_OTHER_BUILD"); }
 
-/// Lets a node of each build use the other. Returns how many got `incompatible_peer`.
-int refusals(const Way& way, const std::string& devices, const std::array<Strings, 2>& prefixes) {
+/// Lets a node on each version of UCX use the other. Returns the versions, as `MAJOR.MINOR`, of the
+/// nodes that got `incompatible_peer`.
+std::set<std::string> refusals(const Way& way, const std::string& devices,
+                               const std::array<Strings, 2>& prefixes) {
   const TempDir directory;
   const auto arguments = [&](const char* name, const char* peer) {
     return Strings{name,
@@ -69,14 +72,14 @@ int refusals(const Way& way, const std::string& devices, const std::array<String
                                           .executable = other_build() + "/test/test_faults"})};
   const std::array versions{peers[0].receive(), peers[1].receive()};
   REQUIRE(versions[0] != versions[1]);
-  int refused = 0;
-  for (Peer& peer : peers) {
-    const std::string answer = peer.receive();
+  std::set<std::string> refused;
+  for (std::size_t i = 0; i < peers.size(); ++i) {
+    const std::string answer = peers.at(i).receive();
     if (answer == "ok") continue;
-    ++refused;
+    refused.insert(versions.at(i).substr(0, versions.at(i).rfind('.')));
     CHECK_THAT(answer, contains(versions[0]) && contains(versions[1]));
   }
-  if (refused == 0) {
+  if (refused.empty()) {
     for (Peer& peer : peers) peer.send("mail");
     for (Peer& peer : peers) peer.expect("done");
   }
@@ -89,13 +92,14 @@ WAY_TEST("peers on different versions of UCX work together, or are told both ver
          .feature = "failure", .rows = "shm,tcp") {
   if (other_build().empty()) skip("FARPOINT_TEST_OTHER_BUILD names no build against another UCX");
   const bool passes_through_ucx = way.family == "tcp" || way.path == Path::direct;
-  CHECK(refusals(way, "lo", {}) == (passes_through_ucx ? 2 : 0));
+  CHECK(refusals(way, "lo", {}).size() == (passes_through_ucx ? 2 : 0));
   if (way.family != "tcp") return;
 
   const TwoHosts hosts(Family::ipv4);
-  // One of the two versions may be unable to read the other's keys.
-  CHECK(refusals(way, "eth0", {hosts.left.prefix(), hosts.right.prefix()}) <=
-        (way.path == Path::direct ? 1 : 0));
+  // UCX 1.22 cannot unpack the remote keys of 1.13, which only the direct path needs.
+  std::set<std::string> expected;
+  if (way.path == Path::direct) expected = {"1.22"};
+  CHECK(refusals(way, "eth0", {hosts.left.prefix(), hosts.right.prefix()}) == expected);
 }
 
 }  // namespace

@@ -41,7 +41,7 @@ Sightings run_fence_test(Trio& trio, Fences fences, std::uint64_t rounds) {
     return seen;
   };
   // Readers that never rest would take the processors that carry the writer's messages.
-  const Duration rest = trio.way.path == Path::mapped ? 0ms : (trio.emulated() ? 50ms : 1ms);
+  const Duration rest = trio.way.path == Path::mapped ? 0ms : (trio.way.emulated() ? 50ms : 1ms);
   auto second = trio.two.start(watch, at, rest);
   auto third = trio.three.start(watch, at, rest);
   std::uint64_t i = 0;
@@ -163,8 +163,10 @@ WAY_TEST("the fence test fails without its fences when one link is slow", "[glob
   const RemoteSegment sink = result(ep.open("ballast"));
   const std::jthread slowing([&](const std::stop_token& stop) {
     Request<> ahead = ep.put(ballast, sink.at(0));
-    while (!stop.stop_requested()) outcome(std::exchange(ahead, ep.put(ballast, sink.at(0))));
-    outcome(ahead);
+    while (!stop.stop_requested()) {
+      if (outcome(std::exchange(ahead, ep.put(ballast, sink.at(0)))) != ok) break;
+    }
+    ROLE_CHECK(outcome(ahead) == ok);
   });
 
   CHECK(run_fence_test(trio, Fences::without, 2000).violations > 0);
@@ -235,9 +237,9 @@ void check_own_writes(Trio& trio) {
 void check_fences(Trio& trio) {
   INFO("the fence test");
   const std::uint64_t usual =
-      trio.way.path == Path::mapped ? 100'000 : (trio.emulated() ? 64 : 1024);
+      trio.way.path == Path::mapped ? 100'000 : (trio.way.emulated() ? 64 : 1024);
   const std::uint64_t rounds = setting("FARPOINT_TEST_FENCE_ROUNDS", usual);
-  const Duration limit = 90s + rounds * (trio.emulated() ? 50ms : 5ms);
+  const Duration limit = 90s + rounds * (trio.way.emulated() ? 50ms : 5ms);
   allow(limit);
   trio.two.allow(limit);
   trio.three.allow(limit);

@@ -252,7 +252,7 @@ void check_allocator(Trio& trio) {
   std::vector<std::pair<Block, std::size_t>> live;
   std::size_t spills = 0;
   std::size_t refusals = 0;
-  for (int step = 0; step < (trio.emulated() ? 30 : 200); ++step) {
+  for (int step = 0; step < (trio.way.emulated() ? 30 : 200); ++step) {
     const gl::Member caller = 1 + random() % 3;
     Actor& actor = caller == 1 ? trio.one : (caller == 2 ? trio.two : trio.three);
     if (!live.empty() && random() % 3 == 0) {

@@ -42,7 +42,7 @@ Trio::Trio(const Way& chosen)
 }
 
 std::uint64_t Trio::rounds(std::uint64_t full) const {
-  if (emulated()) return full / 250;
+  if (way.emulated()) return full / 250;
   return way.path == Path::mapped ? full : full / 50;
 }
 

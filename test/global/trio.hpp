@@ -30,7 +30,6 @@ struct Trio : Job {
   Cell cell(gl::Member home) { return h.allocate<std::uint64_t>(1, {.home = home}); }
   /// `full`, or fewer where each takes a message, and fewer again in the guest.
   std::uint64_t rounds(std::uint64_t full) const;
-  bool emulated() const { return way.family == "rc" || way.family == "ud"; }
 
   Actor two;
   Actor three;

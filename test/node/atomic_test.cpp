@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "farpoint/ucp/context.hpp"
 #include "node/fixture.hpp"
 
 namespace farpoint::test {
@@ -94,19 +95,28 @@ WAY_TEST("atomics from two processes on different paths lose no update", "[node]
   check_contention(pair, pair.data, options);
 }
 
-WAY_TEST("a segment may ask for one NIC as the agent of its atomics", "[node][verbs]",
-         .feature = "NIC atomics", .except = "self") {
+WAY_TEST("NIC atomics work on an RDMA rail, and are refused without one or on UCX 1.22",
+         "[node][verbs]", .feature = "NIC atomics", .except = "self") {
   Pair pair(way, 64);
-  RemoteSegment segment;
-  const Error refusal = thrown([&] {
-    segment = pair.add("nic", 64, {.atomics = AtomicAgent::nic});
-    result(pair.ep.fetch_add(segment.at(32), std::uint64_t{0}));
-  });
-  if (refusal.code()) {
-    INFO(refusal.what());
+  const bool has_rdma_rail =
+      way.family == "rc" || way.family == "dc" || way.family == "ugni" || way.row.name == "shm+ib";
+  if (!has_rdma_rail) {
+    const Error refusal =
+        thrown([&] { pair.owner.create("nic", 64, {.atomics = AtomicAgent::nic}); });
     CHECK(refusal.code() == errc::unsupported);
-    CHECK(mentions(refusal, "atomic"));
-    ucx_cannot("no atomics in a NIC");
+    CHECK(mentions(refusal, "no rc or dc rail"));
+    ucx_cannot("this transport has no atomics in a NIC");
+    return;
+  }
+
+  const RemoteSegment segment = pair.add("nic", 64, {.atomics = AtomicAgent::nic});
+  if (ucp::version().starts_with("1.22.")) {
+    const Error refusal = failure(pair.ep.fetch_add(segment.at(32), std::uint64_t{1}));
+    CHECK(refusal.code() == errc::unsupported);
+    CHECK(mentions(refusal, "an atomic on segment \"nic\""));
+    CHECK(pair.holds(Bytes(64), "nic"));
+    CHECK(result(pair.ep.fetch_add(pair.data.at(0), std::uint64_t{1})) == 0);
+    ucx_cannot("1.22 has no atomics with error handling");
     return;
   }
   check_contention(pair, segment, pair.options("rival"));

@@ -244,7 +244,7 @@ WAY_TEST("a block of over 4 GiB is put and got whole", "[node][large]", .feature
 }
 
 WAY_TEST("blocks that are lent and blocks that are copied mix in any order", "[node]",
-         .feature = "batch", .paths = "carried") {
+         .feature = "batches", .paths = "carried") {
   constexpr std::array sizes{1UL,      4 * KiB,   32 * KiB - 1, 32 * KiB, 33 * KiB,
                              64 * KiB, 127 * KiB, 128 * KiB,    270 * KiB};
   Pair pair(way, 16 * MiB);

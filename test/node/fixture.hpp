@@ -24,6 +24,9 @@ struct Way {
   Backing backing = Backing::allocated;
   /// Otherwise a node must choose the path by itself.
   bool forced = false;
+
+  /// Whether the NIC is Soft-RoCE, which is far slower than a real one.
+  bool emulated() const { return row.devices.starts_with("rxe"); }
 };
 
 Way shm_mapped();

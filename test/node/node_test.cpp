@@ -146,17 +146,18 @@ TEST_CASE("a bad option is refused by name", "[node]") {
     options.*member = value;
     return thrown([&] { Node{options}; });
   };
-  const auto check = [&](auto member, const std::string& value, const std::string& word) {
+  const auto check = [&](auto member, const std::string& value, errc code,
+                         const std::string& word) {
     CAPTURE(value);
     const Error error = refusal(member, value);
-    CHECK((error.code() == errc::invalid_argument || error.code() == errc::not_found));
+    CHECK(error.code() == code);
     CHECK(mentions(error, word));
   };
-  check(&NodeOptions::transports, "tcp,warp", "warp");
-  check(&NodeOptions::devices, "lo,absent7", "absent7");
-  check(&NodeOptions::rendezvous, "gopher://job", "gopher");
-  check(&NodeOptions::topology, job.directory / "absent.xml", "absent.xml");
-  check(&NodeOptions::name, "\xff\xfe", "UTF-8");
+  check(&NodeOptions::transports, "tcp,warp", errc::invalid_argument, "warp");
+  check(&NodeOptions::devices, "lo,absent7", errc::not_found, "absent7");
+  check(&NodeOptions::rendezvous, "gopher://job", errc::invalid_argument, "gopher");
+  check(&NodeOptions::topology, job.directory / "absent.xml", errc::not_found, "absent.xml");
+  check(&NodeOptions::name, "\xff\xfe", errc::invalid_argument, "UTF-8");
   CHECK(refusal(&NodeOptions::timeout, -1s).code() == errc::invalid_argument);
   CHECK(refusal(&NodeOptions::lease, 0s).code() == errc::invalid_argument);
   CHECK(job.records().empty());

@@ -214,7 +214,9 @@ WAY_TEST("a continuation may drop the last handle of its node", "[node][threads]
   }
   const Endpoint ep = result(pair.node.connect("brief"));
   const RemoteSegment data = result(ep.open("data"));
-  outcome(ep.notify("go"));  // Its answer may lose the race with the node's end.
+  // The node may end before it has acknowledged the notification. It has received it either way.
+  const std::error_code notified = outcome(ep.notify("go"));
+  CHECK((notified == ok || notified == errc::peer_lost));
   CHECK(dropped.take());
   CHECK(eventually([&] { return ep.status() == errc::peer_lost; }));
   CHECK(eventually([&] { return pair.node.peers().size() == 1; }));

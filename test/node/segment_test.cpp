@@ -146,10 +146,11 @@ TEST_CASE("a segment that cannot be made says why, and leaves its name free", "[
     CHECK(error.code() == errc::invalid_argument);
     CHECK(mentions(error, location));
   }
-  CHECK(mentions(thrown([&] { node.allocate("data", 8, {.location = "cpu:999"}); }), "cpu:999"));
+  const Error nowhere = thrown([&] { node.allocate("data", 8, {.location = "cpu:999"}); });
+  CHECK(nowhere.code() == errc::not_found);
+  CHECK(mentions(nowhere, "cpu:999"));
   for (const std::size_t size : {SIZE_MAX, SIZE_MAX / 4}) {
-    const std::error_code code = thrown([&] { node.allocate("data", size); }).code();
-    CHECK((code == errc::resource_limit || code == errc::too_large));
+    CHECK(thrown([&] { node.allocate("data", size); }).code() == errc::resource_limit);
   }
   CHECK(thrown([&] { node.allocate("", 8); }).code() == errc::invalid_argument);
 

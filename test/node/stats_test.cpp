@@ -45,6 +45,7 @@ WAY_TEST("statistics count every byte and operation on the path that took it", "
   const Traffic first = pair.node.stats().traffic.at(0);
   CHECK(first.path == way.path);
   CHECK(first.transport == way.family);
+  CHECK_FALSE(pair.data.route().reason.empty());
   CHECK_THAT(first.reason, contains(pair.data.route().reason.substr(0, 15)));
 
   const Traffic served = traffic_of(result(detail::peer_stats(pair.ep)), pair.node.self().name,

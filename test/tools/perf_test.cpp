@@ -98,6 +98,7 @@ MATRIX_TEST("perf runs all of ucx_perftest's tests", "[perf]", .floor = Floor::t
                    "UCX_UD_VERBS_ETH_DGID_CHECK=n", "UCX_WARN_UNUSED_ENV_VARS=n"},
            .directory = job.files.path()});
   REQUIRE(done.err == "");
+  REQUIRE(done.status == 0);
   REQUIRE(lines_of(done.out).size() == count);
   for (const std::string& line : lines_of(done.out)) {
     const Json result = Json::parse(line);
@@ -147,9 +148,7 @@ TEST_CASE("perf prints ucx_perftest's columns and CSV header", "[perf]") {
 TEST_CASE("perf does not take lines that end with CR alone for one line", "[perf]") {
   const Job job;
   write_file(job.files / "batch", "a -t put\r# a comment\rb -t get\r");
-  const Output done = run(Job::command(words_of("perf -l -b batch")), job.options());
-  CHECK(done.status != 0);
-  CHECK_THAT(done.err, contains("CR alone"));
+  job.fails(2, "CR alone", words_of("perf -l -b batch"));
 }
 
 TEST_CASE("a perf client meets its server by address or by name", "[perf]") {
@@ -163,6 +162,7 @@ TEST_CASE("a perf client meets its server by address or by name", "[perf]") {
     const Output done =
         test::run(Job::command(words_of("perf localhost --json -p " + port + run)), bare);
     CHECK(done.err == "");
+    CHECK(done.status == 0);
     CHECK(lines_of(done.out).size() == 2);
     CHECK(server.wait() == 0);
     CHECK_THAT(server.out(), contains("tag_bw, 1 x 8 B\nput, "));
@@ -187,11 +187,11 @@ TEST_CASE("a bad argument or a vanished peer ends both sides of perf with a mess
   PerfServer server(job);
   const std::string client = "perf 127.0.0.1 -p " + server.port;
   SECTION("a bad argument") {
-    const auto [flags, why] =
-        GENERATE(table<std::string, std::string>({{" -t ucp_add -s 3", "4 or 8 bytes"},
-                                                  {" -t tag_lat -x rc", "-x is ucx_perftest's"},
-                                                  {" -t tag_lat --devices absent0", "absent0"}}));
-    CHECK_THAT(job.farpoint(words_of(client + flags)).err, contains(why));
+    const auto [flags, status, why] = GENERATE(
+        table<std::string, int, std::string>({{" -t ucp_add -s 3", 2, "4 or 8 bytes"},
+                                              {" -t tag_lat -x rc", 2, "-x is ucx_perftest's"},
+                                              {" -t tag_lat --devices absent0", 1, "absent0"}}));
+    job.fails(status, why, words_of(client + flags));
     CHECK(server.process.wait() == 1);
     CHECK_THAT(server.process.err(), contains(why));
   }
