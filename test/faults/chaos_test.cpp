@@ -1,5 +1,5 @@
 // Four processes work on each other's segments at random, while they are killed, stopped and
-// restarted. The model lies in a shared file, where it outlives them.
+// restarted. A model of what each segment must hold is kept in a shared file, which outlives them.
 //
 // FARPOINT_TEST_CHAOS_SECONDS sets the length. FARPOINT_TEST_CHAOS_SEED fixes each thread's
 // choices, though not their timing.
@@ -21,7 +21,7 @@ namespace {
 using Count = std::atomic<std::uint64_t>;
 
 constexpr std::size_t members = 4;
-constexpr std::size_t max_lives = 1U << 16U;
+constexpr std::size_t max_incarnations = 1U << 16U;
 constexpr Duration timeout = 300ms;
 constexpr Duration grace = 1500ms;
 // Long enough to show an operation that ends only when its peer resumes.
@@ -37,7 +37,8 @@ std::size_t slot_offset(std::size_t writer, std::size_t slot) {
   return offset;
 }
 
-/// A slot holds the pattern of its last write if that was acknowledged, and else anything.
+/// A slot must hold the pattern of its last write if that was acknowledged. If not, it may hold
+/// anything.
 struct Slot {
   Count tried;
   Count acknowledged;
@@ -48,20 +49,20 @@ struct Slot {
   }
 };
 
-/// What one writer, through all its restarts, has done to one life of an owner.
+/// What one writer, through all its restarts, has done to one incarnation of an owner.
 struct Share {
   std::array<Slot, slot_sizes.size()> slots;
   Count counter_least;
   Count counter_most;
-  Count notes_tried;
-  Count notes_acknowledged;
+  Count notifications_tried;
+  Count notifications_acknowledged;
 };
 
 struct Model {
-  Count writes, reads, atomics, notes, failures, connections, disconnects, audited;
-  /// Odd while the member is stopped, when its clock says nothing about deadlines.
+  Count writes, reads, atomics, notifications, failures, connections, disconnects, audited;
+  /// A member's count is odd while it is stopped. Its operations may overrun their deadlines then.
   std::array<Count, members> stops;
-  std::array<std::array<Share, members>, max_lives> lives;
+  std::array<std::array<Share, members>, max_incarnations> incarnations;
 };
 
 std::shared_ptr<Model> map_model(const std::string& path) {
@@ -72,7 +73,7 @@ std::shared_ptr<Model> map_model(const std::string& path) {
   return {static_cast<Model*>(start), [](Model* model) { munmap(model, sizeof(Model)); }};
 }
 
-/// One member's work on one other.
+/// Runs one member's random operations on another member's segment.
 class Writer {
  public:
   Writer(Node node, Model& model, std::size_t self, std::size_t owner, std::uint64_t seed)
@@ -107,7 +108,7 @@ class Writer {
   void connect() {
     ep_ = in_time(node_.connect(owner_, options_));
     data_ = in_time(ep_.open("data", options_));
-    share_ = &model_.lives.at(std::stoull(ep_.peer().metadata)).at(self_);
+    share_ = &model_.incarnations.at(std::stoull(ep_.peer().metadata)).at(self_);
     ++model_.connections;
   }
 
@@ -154,12 +155,12 @@ class Writer {
       batch.add(bytes.subspan(end - size, size), data_.at(slot_offset(self_, slot) + end - size));
     }
     TransferOptions options{.timeout = options_.timeout};
-    const std::string note = notifies ? std::to_string(++share_->notes_tried) : "";
-    if (notifies) options.notify = note;
+    const std::string notification = notifies ? std::to_string(++share_->notifications_tried) : "";
+    if (notifies) options.notify = notification;
     in_time(ep_.put(batch, options));
     in_time(ep_.flush(options_));
     share_->slots.at(slot).acknowledged = version;
-    share_->notes_acknowledged += notifies ? 1 : 0;
+    share_->notifications_acknowledged += notifies ? 1 : 0;
     ++model_.writes;
   }
 
@@ -175,26 +176,27 @@ class Writer {
   Share* share_ = nullptr;  // Null until connected.
 };
 
-using Heard = std::array<Count, members>;
+using ReceivedCounts = std::array<Count, members>;
 
-void listen(const Node& node, Model& model, Heard& heard, const std::stop_token& stop) {
+void listen(const Node& node, Model& model, ReceivedCounts& received, const std::stop_token& stop) {
   std::array<std::uint64_t, members> last{};
   while (!stop.stop_requested()) {
     Request<Notification> next = node.next_notification();
     if (!next.wait_for(50ms)) continue;
-    const Notification note = next.wait();
-    const std::size_t writer = std::stoull(note.sender);
-    const std::uint64_t number = std::stoull(note.payload);
+    const Notification notification = next.wait();
+    const std::size_t writer = std::stoull(notification.sender);
+    const std::uint64_t number = std::stoull(notification.payload);
     ensure(number > std::exchange(last.at(writer), number), "notifications come once, in order");
-    ++heard.at(writer);
-    ++model.notes;
+    ++received.at(writer);
+    ++model.notifications;
   }
 }
 
-void audit(const Segment& segment, Model& model, std::size_t life, const Heard& heard) {
+void audit(const Segment& segment, Model& model, std::size_t incarnation,
+           const ReceivedCounts& received) {
   for (std::size_t writer = 0; writer < members; ++writer) {
-    const Share& share = model.lives.at(life).at(writer);
-    ensure(eventually([&] { return heard.at(writer) >= share.notes_acknowledged; }),
+    const Share& share = model.incarnations.at(incarnation).at(writer);
+    ensure(eventually([&] { return received.at(writer) >= share.notifications_acknowledged; }),
            "no acknowledged notification is lost");
     auto& word = *reinterpret_cast<std::uint64_t*>(&segment.bytes()[writer * share_size]);
     const std::uint64_t counter = std::atomic_ref(word).load();
@@ -212,7 +214,7 @@ void audit(const Segment& segment, Model& model, std::size_t life, const Heard& 
 TEST_ROLE("faults.chaos") {
   const auto model = map_model(args.at(1));
   const std::size_t self = std::stoull(args.at(2));
-  const std::size_t life = std::stoull(args.at(3));
+  const std::size_t incarnation = std::stoull(args.at(3));
   const std::uint64_t seed = std::stoull(args.at(4));
   const Pages pages(members * share_size);
   const Node node({.name = args.at(2),
@@ -223,29 +225,30 @@ TEST_ROLE("faults.chaos") {
                    .metadata = args.at(3)});
   const Segment segment =
       self == 2 ? node.expose("data", pages.bytes()) : node.allocate("data", members * share_size);
-  Heard heard{};
+  ReceivedCounts received{};
   const Background listener(
-      1, [&](std::size_t, const std::stop_token& stop) { listen(node, *model, heard, stop); });
+      1, [&](std::size_t, const std::stop_token& stop) { listen(node, *model, received, stop); });
   {
     const Background writers(members - 1, [&](std::size_t thread, const std::stop_token& stop) {
       const std::size_t owner = (self + 1 + thread) % members;
-      Writer writer(node, *model, self, owner, (seed * max_lives + life) * members + owner);
+      Writer writer(node, *model, self, owner,
+                    (seed * max_incarnations + incarnation) * members + owner);
       while (!stop.stop_requested()) writer.step();
     });
-    parent.expect("rest", Duration::max());
+    parent.expect("stop writing", Duration::max());
   }
-  parent.send("resting");
+  parent.send("stopped writing");
   parent.expect("audit");
   node.probe(0);  // Shows a thread sanitizer that the node's own writes came before.
-  audit(segment, *model, life, heard);
+  audit(segment, *model, incarnation, received);
   parent.send("audited");
   parent.wait_closed();
 }
 
 TEST_CASE("under random kills, stops and restarts nothing acknowledged is lost and nothing hangs",
           "[faults][chaos][threads]") {
-  const std::chrono::seconds length(setting("FARPOINT_TEST_CHAOS_SECONDS", 20));
-  const std::uint64_t seed = setting("FARPOINT_TEST_CHAOS_SEED", 1);
+  const std::chrono::seconds length(env_number("FARPOINT_TEST_CHAOS_SECONDS", 20));
+  const std::uint64_t seed = env_number("FARPOINT_TEST_CHAOS_SEED", 1);
   CAPTURE(seed);
   allow(length + 90s);
   const TempDir store;
@@ -256,12 +259,13 @@ TEST_CASE("under random kills, stops and restarts nothing acknowledged is lost a
 
   std::array<std::optional<Peer>, members> peers;
   std::array<Deadline, members> resume_at{};
-  std::size_t lives = 0;
+  std::size_t incarnations = 0;
   std::size_t stops = 0;
   const auto start = [&](std::size_t member) {
     peers.at(member).emplace(
-        "faults.chaos", PeerOptions{.args = {store.url(), files / "model", std::to_string(member),
-                                             std::to_string(lives++), std::to_string(seed)}});
+        "faults.chaos",
+        PeerOptions{.args = {store.url(), files / "model", std::to_string(member),
+                             std::to_string(incarnations++), std::to_string(seed)}});
   };
   const auto stopped = [&](std::size_t member) { return model->stops.at(member) % 2 == 1; };
   const auto resume = [&](std::size_t member) {
@@ -272,7 +276,8 @@ TEST_CASE("under random kills, stops and restarts nothing acknowledged is lost a
   for (std::size_t member = 0; member < members; ++member) start(member);
 
   std::mt19937_64 random(seed);
-  for (const Deadline end = Clock::now() + length; Clock::now() < end && lives < max_lives;) {
+  for (const Deadline end = Clock::now() + length;
+       Clock::now() < end && incarnations < max_incarnations;) {
     std::this_thread::sleep_for(scaled(std::chrono::milliseconds(50 + random() % 300)));
     for (std::size_t member = 0; member < members; ++member) {
       CAPTURE(member);
@@ -280,14 +285,14 @@ TEST_CASE("under random kills, stops and restarts nothing acknowledged is lost a
       if (Clock::now() >= resume_at.at(member)) resume(member);
     }
     const std::size_t victim = random() % members;
-    const std::uint64_t fate = random() % 16;
-    const Duration pause = fate == 15 ? long_stop : std::chrono::milliseconds(random() % 600);
+    const std::uint64_t fault = random() % 16;
+    const Duration pause = fault == 15 ? long_stop : std::chrono::milliseconds(random() % 600);
     // Member 0 survives to the end.
-    if (fate < 8 && victim != 0) {
+    if (fault < 8 && victim != 0) {
       peers.at(victim)->kill();
       resume(victim);
       start(victim);
-    } else if (fate >= 8 && !stopped(victim)) {
+    } else if (fault >= 8 && !stopped(victim)) {
       ++model->stops.at(victim);
       peers.at(victim)->stop();
       resume_at.at(victim) = Clock::now() + pause;
@@ -296,20 +301,20 @@ TEST_CASE("under random kills, stops and restarts nothing acknowledged is lost a
   }
 
   for (std::size_t member = 0; member < members; ++member) resume(member);
-  for (auto& peer : peers) peer->send("rest");
-  for (auto& peer : peers) peer->expect("resting");
+  for (auto& peer : peers) peer->send("stop writing");
+  for (auto& peer : peers) peer->expect("stopped writing");
   for (auto& peer : peers) peer->send("audit");
   for (auto& peer : peers) peer->expect("audited");
   for (auto& peer : peers) peer->finish();
 
   const std::initializer_list<std::pair<const char*, std::uint64_t>> counts{
-      {"kills", lives - members},
+      {"kills", incarnations - members},
       {"stops", stops},
       {"connections", model->connections},
       {"acknowledged writes", model->writes},
       {"checked reads", model->reads},
       {"checked atomics", model->atomics},
-      {"notifications", model->notes},
+      {"notifications", model->notifications},
       {"failed operations", model->failures},
       {"slots audited at the end", model->audited}};
   std::string report = "chaos for " + std::to_string(length.count()) + " s with seed " +

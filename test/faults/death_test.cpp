@@ -1,4 +1,4 @@
-// Peers that are killed, restarted, dismissed, or that leave.
+// Peers that are killed, restarted or disconnected, or that exit.
 
 #include <unistd.h>
 
@@ -10,31 +10,32 @@
 namespace farpoint::test {
 namespace {
 
-WAY_TEST("a killed owner fails its own endpoints at once, and harms no other",
-         "[faults][threads][verbs]", .feature = "failure", .except = no_peer) {
+VARIANT_TEST("a killed owner fails its own endpoints at once, and harms no other",
+             "[faults][threads][verbs]", .feature = "failure", .except = self_row) {
   const bool busy = GENERATE(false, true);
   CAPTURE(busy);
-  // On ud only UCX's timeout shows a death, and on a NIC only its retries or a keep-alive.
-  std::optional<ScopedEnv> impatient;
-  if (way.family == "ud") impatient.emplace("UCX_UD_TIMEOUT", "5s");
-  const bool by_kernel = way.family == "shm" || way.family == "tcp";
-  const Duration notice = scaled(by_kernel ? 100ms : 4s);
+  // The kernel reports a death at once on shm and tcp. On ud it shows only when UCX times out, and
+  // on rc when the NIC's retries or a keep-alive fail.
+  std::optional<ScopedEnv> ud_timeout;
+  if (variant.family == "ud") ud_timeout.emplace("UCX_UD_TIMEOUT", "5s");
+  const bool by_kernel = variant.family == "shm" || variant.family == "tcp";
+  const Duration notice_limit = scaled(by_kernel ? 100ms : 4s);
 
   Bytes block = pattern(4 * MiB, 1);
-  Pair pair(way, block.size());
-  Actor bystander(pair.options("bystander"));
-  bystander.create("data", 4096, {.backing = way.backing});
+  Pair pair(variant, block.size());
+  NodeProcess bystander(pair.options("bystander"));
+  bystander.create("data", 4096, {.backing = variant.backing});
   const Endpoint other = result(pair.node.connect("bystander"));
   const RemoteSegment other_data = result(other.open("data"));
   round_trip(pair.ep, pair.data, 4096, 1);
 
-  Request<> untaken = pair.connect().send(1, block);
+  Request<> unreceived = pair.connect().send(1, block);
   std::atomic<int> transfers = 0;
   std::future<std::error_code> traffic;
   if (busy) {
     traffic = std::async(std::launch::async, [&, ep = pair.connect()] {
       std::error_code code;
-      for (const Deadline end = deadline_after(scaled(long_enough)); !code && Clock::now() < end;) {
+      for (const Deadline end = deadline_after(scaled(hang_limit)); !code && Clock::now() < end;) {
         code = outcome(ep.put(block, pair.data.at(0)));
         ++transfers;
       }
@@ -47,9 +48,9 @@ WAY_TEST("a killed owner fails its own endpoints at once, and harms no other",
   const Deadline died = Clock::now();
   Request<> put = pair.ep.put(bytes_of(died), pair.data.at(0));
   CHECK(outcome(pair.ep.flush()) == errc::peer_lost);
-  CHECK(outcome(untaken) == errc::peer_lost);
+  CHECK(outcome(unreceived) == errc::peer_lost);
   if (busy) CHECK(traffic.get() == errc::peer_lost);
-  CHECK(milliseconds(Clock::now() - died) < milliseconds(notice));
+  CHECK(milliseconds(Clock::now() - died) < milliseconds(notice_limit));
 
   CHECK(outcome(put) == errc::peer_lost);
   CHECK(pair.ep.status() == errc::peer_lost);
@@ -61,13 +62,13 @@ WAY_TEST("a killed owner fails its own endpoints at once, and harms no other",
 
   CHECK(other.status() == ok);
   CHECK(outcome(other.notify("unharmed")) == ok);
-  CHECK(bystander.run([](Stage& stage) {
-    return result(stage.node->next_notification()).payload;
+  CHECK(bystander.run([](ProcessState& state) {
+    return result(state.node->next_notification()).payload;
   }) == "unharmed");
 
   // UCX's shared memory has one queue for all senders, and a sender that dies can block it. The
   // docs allow the other direct links to stall then, but only until their deadline.
-  const bool may_stall = busy && way.family == "shm" && way.path == Path::direct;
+  const bool may_stall = busy && variant.family == "shm" && variant.path == Path::direct;
   const Duration timeout = scaled(may_stall ? 2s : 30s);
   const Error error = thrown([&] { round_trip(other, other_data, 4096, 2, timeout); });
   INFO(error.what());
@@ -79,59 +80,59 @@ WAY_TEST("a killed owner fails its own endpoints at once, and harms no other",
   }
 }
 
-WAY_TEST("an endpoint that nobody uses learns of its owner's death", "[faults]",
-         .feature = "failure", .except = no_sign_of_death, .paths = "first") {
-  Pair pair(way);
+VARIANT_TEST("an endpoint that nobody uses learns of its owner's death", "[faults]",
+             .feature = "failure", .except = self_and_ud_rows, .paths = "first") {
+  Pair pair(variant);
   pair.owner.kill();
   CHECK(eventually([&] { return pair.ep.status() == errc::peer_lost; }));
 }
 
-WAY_TEST("an owner hears of a killed importer long before its lease ends", "[faults]",
-         .feature = "failure", .except = no_sign_of_death, .paths = "first") {
-  const Job job(way);
+VARIANT_TEST("an owner hears of a killed importer long before its lease ends", "[faults]",
+             .feature = "failure", .except = self_and_ud_rows, .paths = "first") {
+  const Job job(variant);
   const Node owner(job.options("owner"));
   const Segment segment = owner.allocate("data", 8);
   NodeOptions options = job.options("user");
   options.lease = 1h;
-  Actor user(options);
+  NodeProcess user(options);
   user.open("owner");
   CHECK(result(owner.next_peer_event()).kind == PeerEvent::Kind::joined);
   user.kill();
   CHECK(result(owner.next_peer_event()).kind == PeerEvent::Kind::lost);
 }
 
-WAY_TEST("connecting to a killed peer waits for its successor", "[faults][verbs]",
-         .feature = "failure", .except = no_sign_of_death, .paths = "first") {
-  Pair pair(way);
+VARIANT_TEST("connecting to a killed peer waits for its successor", "[faults][verbs]",
+             .feature = "failure", .except = self_and_ud_rows, .paths = "first") {
+  Pair pair(variant);
   pair.owner.kill();
   REQUIRE(eventually([&] { return pair.ep.status() == errc::peer_lost; }));
   Request<Endpoint> patient = pair.node.connect("owner");
   const Error error = failure(pair.node.connect("owner", {.timeout = scaled(200ms)}));
   CHECK(mentions(error, "owner"));
   // A closed Unix socket proves a death. Over a network, only the route is known to have failed.
-  CHECK(error.code() == (way.family == "shm" ? errc::peer_lost : errc::unreachable));
+  CHECK(error.code() == (variant.family == "shm" ? errc::peer_lost : errc::unreachable));
   CHECK_FALSE(patient.done());
 
-  Actor successor(pair.options("owner"));
+  NodeProcess successor(pair.options("owner"));
   CHECK(result(patient).peer().pid == successor.process().pid());
 }
 
-WAY_TEST("senders that are killed mid-message end their receives and leak nothing", "[faults]",
-         .feature = "failure", .except = no_sign_of_death, .paths = "first") {
+VARIANT_TEST("senders that are killed mid-message end their receives and leak nothing", "[faults]",
+             .feature = "failure", .except = self_and_ud_rows, .paths = "first") {
   constexpr std::size_t size = 16 * MiB;
-  const std::size_t kills = setting("FARPOINT_TEST_KILLS", repeats(200));
+  const std::size_t kills = env_number("FARPOINT_TEST_KILLS", repeats(200));
   allow(60s + kills * 1s);
-  const Job job(way);
+  const Job job(variant);
   Bytes into(size);
   const Node node(job.options("owner"));
   const Segment segment = node.allocate("data", 4096);
-  Actor bystander(job.options("bystander"));
+  NodeProcess bystander(job.options("bystander"));
   bystander.open("owner");
 
-  // The next sender starts while this one is at work.
+  // The next sender starts while this one is sending.
   const auto start_sender = [&](std::size_t round) {
     return std::async(std::launch::async, [&job, round] {
-      return std::make_unique<Actor>(job.options("sender-" + std::to_string(round % 2)));
+      return std::make_unique<NodeProcess>(job.options("sender-" + std::to_string(round % 2)));
     });
   };
   auto next = start_sender(0);
@@ -139,20 +140,20 @@ WAY_TEST("senders that are killed mid-message end their receives and leak nothin
   Usage warm;
   for (std::uint64_t round = 0; round < kills; ++round) {
     CAPTURE(round);
-    const std::unique_ptr<Actor> sender = next.get();
+    const std::unique_ptr<NodeProcess> sender = next.get();
     if (round == kills / 10) warm = usage_of(getpid());
     if (round + 1 < kills) next = start_sender(round + 1);
     sender->open("owner");
     sender->run(
-        [](Stage& stage, std::uint64_t tag) {
+        [](ProcessState& state, std::uint64_t tag) {
           static const Pages message(size);
           fill_pattern(message.bytes().last(4096), tag);
-          stage.requests.push_back(stage.ep.send(tag, message.bytes()));
+          state.requests.push_back(state.ep.send(tag, message.bytes()));
         },
         round);
     REQUIRE(eventually([&] { return node.probe(round).has_value(); }));
 
-    // A stopped sender is certain to die before the end; the others die anywhere.
+    // A stopped sender is certain to die mid-message. The others die at a random point.
     const bool stopped = round % 4 == 0;
     if (stopped) sender->stop();
     Request<Message> receive = node.recv(round, into);
@@ -165,28 +166,29 @@ WAY_TEST("senders that are killed mid-message end their receives and leak nothin
     }
 
     round_trip(bystander, 4096, round);
-    bystander.run([](Stage& stage) { result(stage.ep.notify("alive")); });
+    bystander.run([](ProcessState& state) { result(state.ep.notify("alive")); });
     REQUIRE(result(node.next_notification()).sender == "bystander");
   }
 
   Usage growth;
-  const bool level = eventually([&] {
+  const bool bounded = eventually([&] {
     growth = usage_of(getpid()) - warm;
     return growth.descriptors <= 4 &&
            (sanitized || (growth.mappings <= 40 && growth.memory < std::int64_t{24} << 20));
   });
   INFO("the owner grew by " << describe(growth));
-  CHECK(level);
+  CHECK(bounded);
 }
 
-WAY_TEST("an owner restarts under 8 threads: old handles write nothing and new ones work",
-         "[faults][threads]", .feature = "failure", .except = no_sign_of_death) {
+VARIANT_TEST("an owner restarts under 8 threads: old handles write nothing and new ones work",
+             "[faults][threads]", .feature = "failure", .except = self_and_ud_rows) {
   constexpr std::size_t threads = 8;
-  // Each thread writes the incarnation that it believes in to its word. Old handles aim past those.
+  // Each thread writes the incarnation of the owner that it is connected to into a word of its own.
+  // Puts through old handles go to the second half of the words, which must stay zero.
   using Words = std::array<std::uint64_t, 2 * threads>;
-  const Job job(way);
+  const Job job(variant);
   const Node node(job.options("user"));
-  std::optional<Actor> owner;
+  std::optional<NodeProcess> owner;
   std::array<std::atomic<std::uint64_t>, threads> served{};
 
   const auto use = [&](std::size_t thread, const std::stop_token& stop) {
@@ -218,20 +220,20 @@ WAY_TEST("an owner restarts under 8 threads: old handles write nothing and new o
   };
   const Background users(threads, use);
 
-  for (int life = 0; life < 4; ++life) {
-    CAPTURE(life);
+  for (int restart = 0; restart < 4; ++restart) {
+    CAPTURE(restart);
     if (owner) owner->kill();
     owner.emplace(job.options("owner"));
-    owner->create("data", sizeof(Words), {.backing = way.backing});
+    owner->create("data", sizeof(Words), {.backing = variant.backing});
     const std::uint64_t incarnation =
-        owner->run([](Stage& stage) { return stage.node->self().incarnation; });
+        owner->run([](ProcessState& state) { return state.node->self().incarnation; });
     for (const auto& latest : served) REQUIRE(eventually([&] { return latest == incarnation; }));
 
     const Endpoint ep = result(node.connect("owner"));
     const RemoteSegment data = job.checked(result(ep.open("data")));
     for (std::size_t word = 0; word < 2 * threads; ++word) {
       std::uint64_t value = 1;
-      result(ep.get(room_in(value), data.at(8 * word)));
+      result(ep.get(writable_bytes_of(value), data.at(8 * word)));
       CHECK(value == (word < threads ? incarnation : 0));
     }
   }
@@ -239,47 +241,47 @@ WAY_TEST("an owner restarts under 8 threads: old handles write nothing and new o
 
 /// A segment of the user's own, for the owner to write to.
 Segment make_inbox(const Pair& pair) {
-  if (pair.way.backing == Backing::allocated) return pair.node.allocate("inbox", MiB);
+  if (pair.variant.backing == Backing::allocated) return pair.node.allocate("inbox", MiB);
   const Pages pages(MiB);
   return pair.node.expose("inbox", pages.bytes(), {.keep_alive = pages.keep_alive()});
 }
 
-constexpr std::uint64_t letters = 1000;
+constexpr std::uint64_t message_count = 1000;
 
-std::size_t letter_size(std::uint64_t number) { return number * 37 % 2048; }
+std::size_t message_size(std::uint64_t number) { return number * 37 % 2048; }
 
-void post_letters(Stage& stage, const Endpoint& ep) {
-  for (std::uint64_t number = 0; number < letters; ++number) {
-    ep.send(number, stage.buffers.emplace_back(pattern(letter_size(number), number)));
+void post_messages(ProcessState& state, const Endpoint& ep) {
+  for (std::uint64_t number = 0; number < message_count; ++number) {
+    ep.send(number, state.buffers.emplace_back(pattern(message_size(number), number)));
   }
 }
 
-void read_letters(const Node& node, std::size_t senders) {
+void read_messages(const Node& node, std::size_t senders) {
   std::map<std::string, std::uint64_t> next;
   Bytes into(2048);
-  for (std::size_t i = 0; i < senders * letters; ++i) {
+  for (std::size_t i = 0; i < senders * message_count; ++i) {
     const Message message = result(node.recv(TagFilter{.mask = 0}, into));
     ensure(message.tag == next[message.sender]++, "messages arrive once and in order");
     ensure(
-        same(std::span(into).first(message.size), pattern(letter_size(message.tag), message.tag)),
+        same(std::span(into).first(message.size), pattern(message_size(message.tag), message.tag)),
         "a message arrives whole");
   }
 }
 
-WAY_TEST("all that was posted before a graceful end arrives, however soon the process exits",
-         "[faults]", .feature = "failure", .except = no_peer) {
+VARIANT_TEST("all that was posted before a graceful end arrives, however soon the process exits",
+             "[faults]", .feature = "failure", .except = self_row) {
   const bool closes = GENERATE(true, false);
   CAPTURE(closes);
-  Pair pair(way);
+  Pair pair(variant);
   const Segment inbox = make_inbox(pair);
-  Actor& sender = pair.owner;
+  NodeProcess& sender = pair.owner;
   sender.open("user", "inbox");
   sender.run(
-      [](Stage& stage, bool close) {
-        post_letters(stage, stage.ep);
-        stage.ep.put(stage.buffers.emplace_back(pattern(MiB, 1)), stage.remote.at(0),
+      [](ProcessState& state, bool close) {
+        post_messages(state, state.ep);
+        state.ep.put(state.buffers.emplace_back(pattern(MiB, 1)), state.remote.at(0),
                      {.notify = "last"});
-        if (close) result(stage.ep.close());
+        if (close) result(state.ep.close());
       },
       closes);
   if (closes) {
@@ -288,55 +290,55 @@ WAY_TEST("all that was posted before a graceful end arrives, however soon the pr
     sender.finish();
     CHECK(eventually([&] { return pair.ep.status() == errc::peer_lost; }));
   }
-  read_letters(pair.node, 1);
+  read_messages(pair.node, 1);
   CHECK(result(pair.node.next_notification()).payload == "last");
   CHECK(has_pattern(inbox.bytes(), 1));
 }
 
-WAY_TEST("peers that write to each other exit in any order, with no barrier", "[faults]",
-         .feature = "failure", .except = no_peer, .paths = "first") {
+VARIANT_TEST("peers that write to each other exit in any order, with no barrier", "[faults]",
+             .feature = "failure", .except = self_row, .paths = "first") {
   constexpr int members = 3;
-  const Job job(way);
-  std::deque<Actor> actors;
-  for (int member = 0; member < members; ++member) actors.emplace_back(std::nullopt);
-  const auto take_part = [](Stage& stage, const NodeOptions& options) {
+  const Job job(variant);
+  std::deque<NodeProcess> processes;
+  for (int member = 0; member < members; ++member) processes.emplace_back(std::nullopt);
+  const auto take_part = [](ProcessState& state, const NodeOptions& options) {
     const Node node(options);
     std::vector<Request<>> closes;
     for (int member = 0; member < members; ++member) {
       if (std::to_string(member) == options.name) continue;
       const Endpoint ep = result(node.connect(std::to_string(member)));
-      post_letters(stage, ep);
+      post_messages(state, ep);
       closes.push_back(ep.close());
     }
-    read_letters(node, members - 1);
+    read_messages(node, members - 1);
     wait_all(closes);
   };
   CHECK_NOTHROW(in_parallel(members, [&](std::size_t member) {
-    actors[member].run(take_part, job.options(std::to_string(member)));
-    actors[member].finish();
+    processes[member].run(take_part, job.options(std::to_string(member)));
+    processes[member].finish();
   }));
 }
 
-WAY_TEST("disconnect cancels here, is a loss there, and stops the peer's writes",
-         "[faults][threads]", .feature = "failure", .except = no_peer) {
+VARIANT_TEST("disconnect cancels here, gives peer_lost at the peer, and stops the peer's writes",
+             "[faults][threads]", .feature = "failure", .except = self_row) {
   const Bytes block(MiB);
-  Pair pair(way);
+  Pair pair(variant);
   const Segment inbox = make_inbox(pair);
   pair.owner.open("user", "inbox");
-  auto writer = pair.owner.start([](Stage& stage) {
+  auto writer = pair.owner.start([](ProcessState& state) {
     const Bytes bytes = pattern(MiB, 1);
-    std::error_code code = outcome(stage.ep.put(bytes, stage.remote.at(0), {.notify = "begun"}));
-    for (const Deadline end = deadline_after(scaled(long_enough)); !code && Clock::now() < end;) {
-      code = outcome(stage.ep.put(bytes, stage.remote.at(0)));
+    std::error_code code = outcome(state.ep.put(bytes, state.remote.at(0), {.notify = "begun"}));
+    for (const Deadline end = deadline_after(scaled(hang_limit)); !code && Clock::now() < end;) {
+      code = outcome(state.ep.put(bytes, state.remote.at(0)));
     }
     return code;
   });
-  Request<> untaken = pair.ep.send(1, block);
+  Request<> unreceived = pair.ep.send(1, block);
   result(pair.node.next_notification());
 
   REQUIRE(outcome(pair.node.disconnect("owner")) == ok);
   fill_pattern(inbox.bytes(), 2);
-  CHECK(outcome(untaken) == errc::cancelled);
+  CHECK(outcome(unreceived) == errc::cancelled);
   CHECK(pair.ep.status() == errc::cancelled);
   CHECK(writer.get() == errc::peer_lost);
 

@@ -55,7 +55,7 @@ bool is_link_failure(std::error_code code) {
   return code == errc::peer_lost || code == errc::timed_out || code == errc::unreachable;
 }
 
-bool one_sided(const Way& way) { return !way.forced && way.path != Path::carried; }
+bool one_sided(const Variant& variant) { return !variant.forced && variant.path != Path::carried; }
 
 void round_trip(const Endpoint& ep, const RemoteSegment& remote, std::size_t size,
                 std::uint64_t seed, std::optional<Duration> timeout) {
@@ -67,21 +67,22 @@ void round_trip(const Endpoint& ep, const RemoteSegment& remote, std::size_t siz
   ensure(same(back, block), "a get brings back what was put");
 }
 
-void round_trip(Actor& user, std::size_t size, std::uint64_t seed) {
-  user.run([](Stage& stage, std::size_t bytes,
-              std::uint64_t with) { round_trip(stage.ep, stage.remote, bytes, with); },
+void round_trip(NodeProcess& user, std::size_t size, std::uint64_t seed) {
+  user.run([](ProcessState& state, std::size_t bytes,
+              std::uint64_t with) { round_trip(state.ep, state.remote, bytes, with); },
            size, seed);
 }
 
-void collect_log(Actor& actor, LogLevel level) {
-  actor.run([](Stage& stage, LogLevel from) { stage.kept = std::make_shared<LogLines>(from); },
-            level);
+void collect_log(NodeProcess& process, LogLevel level) {
+  process.run(
+      [](ProcessState& state, LogLevel from) { state.kept = std::make_shared<LogLines>(from); },
+      level);
 }
 
-std::size_t logged(Actor& actor, const std::string& text) {
-  return actor.run(
-      [](Stage& stage, const std::string& part) {
-        return std::static_pointer_cast<LogLines>(stage.kept)->count(part);
+std::size_t logged(NodeProcess& process, const std::string& text) {
+  return process.run(
+      [](ProcessState& state, const std::string& part) {
+        return std::static_pointer_cast<LogLines>(state.kept)->count(part);
       },
       text);
 }

@@ -1,4 +1,4 @@
-// What the fault tests share: the cost of a process, background threads, and private namespaces.
+// What the fault tests share: a process's resource usage, background threads and namespaces.
 #pragma once
 
 #include <sys/resource.h>
@@ -9,7 +9,7 @@
 
 namespace farpoint::test {
 
-/// What a process holds and has spent. Signed, so that a difference may be negative.
+/// The resources that a process uses. The fields are signed, so that a difference may be negative.
 struct Usage {
   std::int64_t memory = 0;  ///< Resident bytes, private and shared.
   std::int64_t address_space = 0;
@@ -25,36 +25,36 @@ std::string describe(const Usage& usage);
 /// Sets a soft limit of this process; `RLIM_INFINITY` stands for the hard one.
 void set_limit(decltype(RLIMIT_NOFILE) resource, rlim_t value);
 
-/// For checks, which can then print both sides.
+/// Catch2 can print this when a comparison fails.
 double milliseconds(Duration duration);
 
-/// `full`, or a tenth of it under a sanitizer and in the guest.
+/// Returns `full`, or a tenth of it under a sanitizer and in the guest.
 std::size_t repeats(std::size_t full);
 
-/// Whether `code` is one with which a link that was up can end.
+/// Whether `code` is an error with which a link can fail.
 bool is_link_failure(std::error_code code);
 
-/// Whether bytes move while the owner's process stands still.
-bool one_sided(const Way& way);
+/// Whether puts and gets complete while the owner's process is stopped.
+bool one_sided(const Variant& variant);
 
-/// The rows that have a second process, and those of them that notice its death by themselves.
-inline constexpr const char* no_peer = "self";
-inline constexpr const char* no_sign_of_death = "self,ud_v,ud_x";
+/// Rows for `.except`. `self` has no second process, and on ud only a timeout shows a peer's death.
+inline constexpr const char* self_row = "self";
+inline constexpr const char* self_and_ud_rows = "self,ud_v,ud_x";
 
 /// Puts a pattern at the start of the segment, flushes, and throws unless a get brings it back.
 void round_trip(const Endpoint& ep, const RemoteSegment& remote, std::size_t size,
                 std::uint64_t seed, std::optional<Duration> timeout = {});
-/// The same, by an actor that has opened a segment.
-void round_trip(Actor& user, std::size_t size, std::uint64_t seed);
+/// The same, from a process that has opened a segment.
+void round_trip(NodeProcess& user, std::size_t size, std::uint64_t seed);
 
-/// Makes an actor collect its log, and counts the lines that contain `text`.
-void collect_log(Actor& actor, LogLevel level);
-std::size_t logged(Actor& actor, const std::string& text);
+/// `collect_log` makes a process keep its log, and `logged` counts the lines that contain `text`.
+void collect_log(NodeProcess& process, LogLevel level);
+std::size_t logged(NodeProcess& process, const std::string& text);
 
-/// Skips the test unless a command can run behind `prefix`.
+/// Returns `prefix`, such as `unshare --ipc`, or skips the test if it cannot run a command here.
 Strings permitted(Strings prefix);
 
-/// Runs `body(thread, stop)` on threads until destroyed. What one throws fails the test.
+/// Runs `body(thread, stop)` on threads until destroyed. An exception fails the test.
 class Background {
  public:
   Background(std::size_t threads,

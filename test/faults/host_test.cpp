@@ -33,7 +33,8 @@ TEST_CASE("shared memory works across PID, IPC and mount namespaces, and with a 
   const std::string container = GENERATE("PID", "IPC", "tiny /dev/shm", "all");
   CAPTURE(container);
   const Job job;
-  Actor inside(over_shm_or_tcp(job, "inside"), {.prefix = permitted(containers.at(container))});
+  NodeProcess inside(over_shm_or_tcp(job, "inside"),
+                     {.prefix = permitted(containers.at(container))});
   const Node node(over_shm_or_tcp(job, "outside"));
   const Segment own = node.allocate("data", 4 * MiB);
   inside.create("data", 4 * MiB);
@@ -47,7 +48,7 @@ TEST_CASE("shared memory works across PID, IPC and mount namespaces, and with a 
   round_trip(ep, heap, 4 * MiB, 2);
   CHECK(inside.holds(pattern(4 * MiB, 1)));
   inside.open("outside");
-  CHECK(inside.run([](Stage& stage) { return stage.remote.path(); }) == Path::mapped);
+  CHECK(inside.run([](ProcessState& state) { return state.remote.path(); }) == Path::mapped);
   round_trip(inside, 4 * MiB, 3);
   CHECK(has_pattern(own.bytes(), 3));
 
@@ -56,35 +57,36 @@ TEST_CASE("shared memory works across PID, IPC and mount namespaces, and with a 
   CHECK(outcome(own.withdraw()) == ok);
 }
 
-void check_limit(const Error& error, const Strings& limit_value_and_cure) {
+void check_limit(const Error& error, const Strings& message_parts) {
   INFO(error.what());
   CHECK(error.code() == errc::resource_limit);
-  for (const std::string& part : limit_value_and_cure) CHECK(mentions(error, part));
+  for (const std::string& part : message_parts) CHECK(mentions(error, part));
 }
 
 constexpr rlim_t descriptor_limit = 250;
 
-/// Takes all but `spare` of the actor's descriptors, in place of those that it took before.
-void leave_descriptors(Actor& actor, std::size_t spare) {
+/// Uses up all but `spare` of the process's descriptors, after releasing those of an earlier call.
+void leave_descriptors(NodeProcess& process, std::size_t spare) {
   // UBSan opens a pipe to check a pointer, and reports the pointer when it cannot.
   if (sanitized) skip("a sanitizer needs descriptors of its own");
-  actor.run(
-      [](Stage& stage, std::size_t count) {
-        stage.kept.reset();
+  process.run(
+      [](ProcessState& state, std::size_t count) {
+        state.kept.reset();
         set_limit(RLIMIT_NOFILE, descriptor_limit);
         const auto taken = std::make_shared<std::vector<Fd>>();
         for (int fd = 0; (fd = eventfd(0, EFD_CLOEXEC)) >= 0;) taken->emplace_back(fd);
         taken->resize(taken->size() - std::min(count, taken->size()));
-        stage.kept = taken;
+        state.kept = taken;
       },
       spare);
 }
 
-WAY_TEST("running out of descriptors at any step names the limit, its value and the cure",
-         "[faults]", .feature = "failure", .rows = "shm,tcp", .paths = "first") {
-  Pair pair(way);
-  Actor starved(std::nullopt);
-  const auto set_up = [](Stage&, const NodeOptions& options) {
+VARIANT_TEST(
+    "running out of descriptors at any step names the limit, its value and how to raise it",
+    "[faults]", .feature = "failure", .rows = "shm,tcp", .paths = "first") {
+  Pair pair(variant);
+  NodeProcess starved(std::nullopt);
+  const auto set_up = [](ProcessState&, const NodeOptions& options) {
     const Node node(options);
     const Segment own = node.allocate("own", 4096);
     const Endpoint ep = result(node.connect("owner", {.timeout = scaled(2s)}));
@@ -103,16 +105,17 @@ WAY_TEST("running out of descriptors at any step names the limit, its value and 
   CHECK(spare < descriptor_limit);
 }
 
-WAY_TEST("a node without descriptors keeps its links, and makes new ones once it has some",
-         "[faults]", .feature = "failure", .rows = "shm,tcp", .paths = "first") {
-  Pair pair(way);
+VARIANT_TEST("a node without descriptors keeps its links, and makes new ones once it has some",
+             "[faults]", .feature = "failure", .rows = "shm,tcp", .paths = "first") {
+  Pair pair(variant);
   const Node late(pair.options("late"));
-  pair.owner.run([](Stage& stage) { result(stage.segments.at("data").publish()); });
+  pair.owner.run([](ProcessState& state) { result(state.segments.at("data").publish()); });
   leave_descriptors(pair.owner, 0);
 
   const Error error = thrown([&] {
-    pair.owner.run(
-        [](Stage& stage) { result(stage.node->connect("late", {.timeout = scaled(500ms)})); });
+    pair.owner.run([](ProcessState& state) {
+      result(state.node->connect("late", {.timeout = scaled(500ms)}));
+    });
   });
   check_limit(error, {"RLIMIT_NOFILE", std::to_string(descriptor_limit), "ulimit -n"});
   // The owner cannot accept, so the connection is either closed or never answered.
@@ -121,14 +124,14 @@ WAY_TEST("a node without descriptors keeps its links, and makes new ones once it
   CHECK(is_link_failure(refused.code()));
   round_trip(pair.ep, pair.data, 64, 1);
 
-  pair.owner.run([](Stage& stage) { stage.kept.reset(); });
+  pair.owner.run([](ProcessState& state) { state.kept.reset(); });
   const Endpoint ep = result(late.connect("owner"));
   round_trip(ep, result(ep.open("data")), 64, 2);
 }
 
-TEST_CASE("the limit on shared memory is named with its value and the cure", "[faults]") {
+TEST_CASE("the limit on shared memory is named with its value and how to raise it", "[faults]") {
   Pair pair(shm_mapped());
-  pair.owner.run([](Stage&) { set_limit(RLIMIT_FSIZE, 64 * MiB); });
+  pair.owner.run([](ProcessState&) { set_limit(RLIMIT_FSIZE, 64 * MiB); });
   check_limit(thrown([&] { pair.owner.create("large", 128 * MiB); }),
               {"RLIMIT_FSIZE", std::to_string(64 * MiB), "ulimit -f"});
   round_trip(pair.ep, pair.add("large", MiB), MiB, 1);
@@ -139,15 +142,15 @@ TEST_CASE("an importer with no room to map falls back to carried, and says why o
   const Job job;
   const Node node(job.options("owner"));
   const std::array segments{node.allocate("first", 512 * MiB), node.allocate("second", 512 * MiB)};
-  Actor user(job.options("user"));
+  NodeProcess user(job.options("user"));
   collect_log(user, LogLevel::warn);
-  user.run([](Stage& stage) {
-    stage.ep = result(stage.node->connect("owner"));
+  user.run([](ProcessState& state) {
+    state.ep = result(state.node->connect("owner"));
     set_limit(RLIMIT_AS, usage_of(getpid()).address_space + 256 * MiB);
   });
   for (const Segment& segment : segments) {
     user.open("owner", segment.name());
-    CHECK(user.run([](Stage& stage) { return stage.remote.path(); }) == Path::carried);
+    CHECK(user.run([](ProcessState& state) { return state.remote.path(); }) == Path::carried);
     round_trip(user, MiB, 1);
   }
   CHECK(logged(user, "RLIMIT_AS") == 1);
@@ -155,17 +158,18 @@ TEST_CASE("an importer with no room to map falls back to carried, and says why o
   check_limit(error, {"RLIMIT_AS", "ulimit -v"});
 }
 
-WAY_TEST("the limit on locked memory is named with its value and the cure", "[faults][verbs]",
-         .feature = "failure", .rows = "rc_v,rc_x,dc_x", .paths = "first") {
-  const Job job(way);
-  // The capability would lift the limit.
-  Actor owner(job.options("owner"),
-              {.prefix = permitted({"prlimit", "--memlock=" + std::to_string(128 * MiB), "setpriv",
-                                    "--bounding-set=-ipc_lock", "--inh-caps=-ipc_lock"})});
+VARIANT_TEST("the limit on locked memory is named with its value and how to raise it",
+             "[faults][verbs]", .feature = "failure", .rows = "rc_v,rc_x,dc_x", .paths = "first") {
+  const Job job(variant);
+  // CAP_IPC_LOCK would lift the limit, so it is dropped.
+  NodeProcess owner(
+      job.options("owner"),
+      {.prefix = permitted({"prlimit", "--memlock=" + std::to_string(128 * MiB), "setpriv",
+                            "--bounding-set=-ipc_lock", "--inh-caps=-ipc_lock"})});
   check_limit(thrown([&] { owner.create("data", 192 * MiB); }),
               {"RLIMIT_MEMLOCK", "128 MiB", "ulimit -l"});
   owner.create("data", 4096);
-  Actor user(job.options("user"));
+  NodeProcess user(job.options("user"));
   user.open("owner");
   round_trip(user, 4096, 1);
 }
@@ -177,12 +181,12 @@ Store::Entry node_entry(const Job& job, const std::string& name) {
   throw std::runtime_error("the store has no record of " + name);
 }
 
-WAY_TEST("a peer of another wire version is refused, naming both sides", "[faults]",
-         .feature = "failure", .except = no_peer, .paths = "first") {
-  const Job job(way);
+VARIANT_TEST("a peer of another wire version is refused, naming both sides", "[faults]",
+             .feature = "failure", .except = self_row, .paths = "first") {
+  const Job job(variant);
   const Node node(job.options("present"));
-  Actor owner(job.options("future"));
-  owner.stop();  // It would repair its record.
+  NodeProcess owner(job.options("future"));
+  owner.stop();  // A running owner would repair its record.
   const Store::Entry entry = node_entry(job, "future");
   detail::NodeRecord record = detail::decode_node(entry);
   const std::uint32_t ours = std::exchange(record.info.wire_version, 4711);
@@ -204,9 +208,9 @@ TEST_CASE("peers whose TCP segment sizes differ are refused, and those that agre
                                  Strings{"UCX_TCP_TX_SEG_SIZE=32k", "UCX_TCP_RX_SEG_SIZE=512k"});
   CAPTURE(sizes);
   const Job job(tcp_carried());
-  Actor usual(job.options("usual"));
-  Actor tuned(job.options("tuned"), {.env = sizes});
-  Actor alike(job.options("alike"), {.env = sizes});
+  NodeProcess usual(job.options("usual"));
+  NodeProcess tuned(job.options("tuned"), {.env = sizes});
+  NodeProcess alike(job.options("alike"), {.env = sizes});
   tuned.create("data", MiB);
   usual.create("data", MiB);
   const auto own_size =
@@ -297,14 +301,14 @@ TEST_ROLE("faults.host-program") {
   std::printf("after\n");
 }
 
-WAY_TEST("a program's signal handlers, stdout and environment stay as it left them", "[faults]",
-         .feature = "failure", .except = no_sign_of_death, .paths = "first") {
-  const Job job(way);
-  Actor owner(job.options("owner"));
+VARIANT_TEST("a program's signal handlers, stdout and environment stay as it left them", "[faults]",
+             .feature = "failure", .except = self_and_ud_rows, .paths = "first") {
+  const Job job(variant);
+  NodeProcess owner(job.options("owner"));
   owner.create("data", MiB);
   // UCX warns of a variable that it does not know, and would do so on stdout.
   Peer program("faults.host-program",
-               {.args = {job.directory.url(), way.row.transports, way.row.devices},
+               {.args = {job.directory.url(), variant.row.transports, variant.row.devices},
                 .env = {"FARPOINT_LOG=debug", "UCX_NO_SUCH_SETTING=1"},
                 .capture = true});
   program.expect("kill the owner");

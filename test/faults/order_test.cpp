@@ -1,4 +1,4 @@
-// Failures that fall between two calls, where an outcome is easiest to get wrong.
+// Failures that happen between two calls of the program, and which call must then report them.
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -8,11 +8,11 @@
 namespace farpoint::test {
 namespace {
 
-WAY_TEST("a close or a node's flush that follows the link's end reports what was lost", "[faults]",
-         .feature = "failure", .rows = "shm,tcp") {
+VARIANT_TEST("a close or a node's flush that follows the link's end reports what was lost",
+             "[faults]", .feature = "failure", .rows = "shm,tcp") {
   const bool by_close = GENERATE(true, false);
   const Pages source(256 * MiB);
-  Pair pair(way, source.bytes().size());
+  Pair pair(variant, source.bytes().size());
   pair.owner.stop();
   pair.ep.send(1, source.bytes());
   pair.ep.put(source.bytes(), pair.data.at(0));

@@ -1,4 +1,5 @@
-// Wires that are cut and mended: tcp between network namespaces, and Soft-RoCE in the guest.
+// Network links that are cut and restored: tcp between network namespaces, and Soft-RoCE in the
+// guest.
 
 #include <array>
 #include <filesystem>
@@ -21,11 +22,11 @@ NodeOptions on_devices(const Job& job, const std::string& name, const std::strin
   return options;
 }
 
-/// Such as `tcp eth0>eth0 eth1>eth1`: each rail's device here and there.
-std::string route_of(Actor& user, const std::string& location = "*") {
+/// Returns the transport and each rail's local and remote device: `tcp eth0>eth0 eth1>eth1`.
+std::string route_of(NodeProcess& user, const std::string& location = "*") {
   return user.run(
-      [](Stage& stage, const std::string& from) {
-        const Route route = stage.remote.route(from);
+      [](ProcessState& state, const std::string& from) {
+        const Route route = state.remote.route(from);
         std::set<std::string> rails;
         for (const auto& rail : route.rails) {
           rails.insert(rail.local_device + ">" + rail.remote_device);
@@ -35,25 +36,25 @@ std::string route_of(Actor& user, const std::string& location = "*") {
       location);
 }
 
-/// A slow rail may join a link after the first.
-void await_route(Actor& user, const std::string& wanted) {
+/// Waits for the route, since a slow rail may join a link after the link is up.
+void await_route(NodeProcess& user, const std::string& wanted) {
   std::string route;
   (void)eventually([&] { return (route = route_of(user)) == wanted; });
   REQUIRE(route == wanted);
 }
 
 /// Calls `cut` under the user's traffic, which must then fail within 2 s. Returns its error.
-std::error_code cut_under_traffic(Actor& user, const std::function<void()>& cut) {
-  user.run([](Stage& stage) {
-    stage.buffers = {pattern(size, 0)};
-    stage.requests.push_back(stage.ep.put(stage.buffers.front(), stage.remote.at(0)));
+std::error_code cut_under_traffic(NodeProcess& user, const std::function<void()>& cut) {
+  user.run([](ProcessState& state) {
+    state.buffers = {pattern(size, 0)};
+    state.requests.push_back(state.ep.put(state.buffers.front(), state.remote.at(0)));
   });
-  auto traffic = user.start([](Stage& stage) {
+  auto traffic = user.start([](ProcessState& state) {
     const Deadline end = deadline_after(scaled(default_timeout));
-    while (outcome(stage.requests.back()) == ok && Clock::now() < end) {
-      stage.requests.back() = stage.ep.put(stage.buffers.front(), stage.remote.at(0));
+    while (outcome(state.requests.back()) == ok && Clock::now() < end) {
+      state.requests.back() = state.ep.put(state.buffers.front(), state.remote.at(0));
     }
-    return stage.requests.back().status();
+    return state.requests.back().status();
   });
   cut();
   const Deadline was_cut = Clock::now();
@@ -63,7 +64,7 @@ std::error_code cut_under_traffic(Actor& user, const std::function<void()>& cut)
 }
 
 /// Connects again, which must not wait for the dead rail, and moves bytes.
-void check_recovery(Actor& user, Actor& owner, const std::string& route) {
+void check_recovery(NodeProcess& user, NodeProcess& owner, const std::string& route) {
   const Deadline began = Clock::now();
   user.open("owner");
   CHECK(milliseconds(Clock::now() - began) < milliseconds(scaled(2s)));
@@ -100,7 +101,7 @@ struct Hosts : Job {
                  "dev", device(wire)});
     }
   }
-  void mend(std::size_t wire) const {
+  void restore(std::size_t wire) const {
     for (const auto& [side, other] : {std::pair(&users, 1), std::pair(&owners, 2)}) {
       side->run({"ip", "neighbour", "delete", address(wire, other), "dev", device(wire)});
     }
@@ -118,14 +119,15 @@ struct Hosts : Job {
           users.run({"cat", "/sys/class/net/" + device(wire) + "/statistics/tx_bytes"}));
     };
     const std::array before{sent(0), sent(1)};
-    user->run([](Stage& stage) { result(stage.ep.put(pattern(size, 2), stage.remote.at(0))); });
+    user->run(
+        [](ProcessState& state) { result(state.ep.put(pattern(size, 2), state.remote.at(0))); });
     return {sent(0) - before[0], sent(1) - before[1]};
   }
 
   Netns owners;
   Netns users;
-  std::optional<Actor> owner;
-  std::optional<Actor> user;
+  std::optional<NodeProcess> owner;
+  std::optional<NodeProcess> user;
 };
 
 constexpr const char* both_wires = "tcp eth0>eth0 eth1>eth1";
@@ -134,33 +136,33 @@ TEST_CASE("a peer in another network namespace is reached over tcp, and the log 
           "[faults][netns]") {
   Hosts hosts(1);
   hosts.start("shm,tcp", "eth0");
-  Actor& user = *hosts.user;
+  NodeProcess& user = *hosts.user;
   collect_log(user, LogLevel::info);
   for (std::uint64_t link = 0; link < 2; ++link) {
     user.open("owner");
     CHECK(route_of(user) == "tcp eth0>eth0");
     round_trip(user, MiB, link);
-    user.run([](Stage& stage) { result(stage.node->disconnect("owner")); });
+    user.run([](ProcessState& state) { result(state.node->disconnect("owner")); });
   }
   CHECK(logged(user, "network namespace") == 1);
 }
 
-TEST_CASE("a cut wire gives timed_out at the deadline, and works again once mended",
+TEST_CASE("a cut wire gives timed_out at the deadline, and works again once it is restored",
           "[faults][netns]") {
   constexpr Duration brief = 200ms;
   Hosts hosts(1);
   hosts.start("tcp", "eth0");
-  Actor& user = *hosts.user;
+  NodeProcess& user = *hosts.user;
   user.open("owner");
   round_trip(user, MiB, 1);
 
   hosts.cut(0);
   const Deadline began = Clock::now();
   CHECK(user.run(
-            [](Stage& stage, Duration timeout) {
-              Bytes& into = stage.buffers.emplace_back(MiB);
+            [](ProcessState& state, Duration timeout) {
+              Bytes& into = state.buffers.emplace_back(MiB);
               const auto code =
-                  outcome(stage.ep.get(into, stage.remote.at(0), {.timeout = timeout}));
+                  outcome(state.ep.get(into, state.remote.at(0), {.timeout = timeout}));
               fill_pattern(into, 2);
               return code;
             },
@@ -169,20 +171,21 @@ TEST_CASE("a cut wire gives timed_out at the deadline, and works again once mend
   CHECK(took >= milliseconds(brief));
   CHECK(took < milliseconds(brief + scaled(2s)));
 
-  hosts.mend(0);
+  hosts.restore(0);
   hosts.await_late_bytes();
   user.open("owner");
   round_trip(user, MiB, 3);
-  CHECK(user.run([](Stage& stage) { return has_pattern(stage.buffers.front(), 2); }));
+  CHECK(user.run([](ProcessState& state) { return has_pattern(state.buffers.front(), 2); }));
 }
 
-TEST_CASE("two tcp rails share a transfer, outlive the loss of either, and take it back",
-          "[faults][netns]") {
+TEST_CASE(
+    "two tcp rails share a transfer, survive the loss of either, and use it again once it is back",
+    "[faults][netns]") {
   const std::size_t lost = GENERATE(0, 1);
   CAPTURE(lost);
   Hosts hosts(2);
   hosts.start("tcp", "eth0,eth1");
-  Actor& user = *hosts.user;
+  NodeProcess& user = *hosts.user;
   user.open("owner");
   await_route(user, both_wires);
   for (const std::uint64_t bytes : hosts.sent_in_a_put()) CHECK(bytes > size / 8);
@@ -190,7 +193,7 @@ TEST_CASE("two tcp rails share a transfer, outlive the loss of either, and take 
   CHECK(cut_under_traffic(user, [&] { hosts.cut(lost); }) == errc::unreachable);
   check_recovery(user, *hosts.owner, lost == 0 ? "tcp eth1>eth1" : "tcp eth0>eth0");
 
-  hosts.mend(lost);
+  hosts.restore(lost);
   hosts.await_late_bytes();
   CHECK(hosts.owner->holds(pattern(size, 2)));
   await_route(user, both_wires);
@@ -201,15 +204,15 @@ TEST_CASE("with_failover repeats a transfer on the other rail, and late bytes ch
           "[faults][netns]") {
   Hosts hosts(2);
   hosts.start("tcp", "eth0,eth1");
-  Actor& user = *hosts.user;
+  NodeProcess& user = *hosts.user;
   user.open("owner");
   await_route(user, both_wires);
   hosts.cut(1);
 
-  const int attempts = user.run([](Stage& stage) {
+  const int attempts = user.run([](ProcessState& state) {
     const Bytes block = pattern(size, 1);
     int calls = 0;
-    with_failover(*stage.node, "owner", "data", [&](const Endpoint& ep, const RemoteSegment& data) {
+    with_failover(*state.node, "owner", "data", [&](const Endpoint& ep, const RemoteSegment& data) {
       ++calls;
       return ep.put(block, data.at(0));
     });
@@ -221,7 +224,7 @@ TEST_CASE("with_failover repeats a transfer on the other rail, and late bytes ch
   // The first attempt's bytes still wait in the kernel, behind the cut.
   user.open("owner");
   round_trip(user, size, 2);
-  hosts.mend(1);
+  hosts.restore(1);
   hosts.await_late_bytes();
   round_trip(user, 8, 2);
   CHECK(hosts.owner->holds(pattern(size, 2)));
@@ -251,7 +254,7 @@ TEST_CASE("hosts that each have a bridge with the same address meet on their wor
   CHECK(hosts.owner->holds(pattern(size, 1)));
 }
 
-TEST_CASE("rc means rc or an error", "[faults]") {
+TEST_CASE("asking for rc on a machine without RDMA is an error", "[faults]") {
   if (row("rc_v").absent.empty() || row("rc_x").absent.empty()) skip("this machine has rc");
   const Job job;
   const Error error = thrown([&] { Node{on_devices(job, "user", "rc", "lo")}; });
@@ -277,7 +280,7 @@ std::uint64_t packets_from(const std::string& device) {
 
 /// Runs `script` to break an RDMA rail under traffic. The error is `unreachable` if the node sees
 /// the port change first, and `peer_lost` if the NIC gives up first.
-void break_rdma_rail(Actor& user, const std::string& script) {
+void break_rdma_rail(NodeProcess& user, const std::string& script) {
   const std::error_code code = cut_under_traffic(user, [&] { shell(script); });
   CAPTURE(code.message());
   CHECK((code == errc::unreachable || code == errc::peer_lost));
@@ -308,17 +311,18 @@ struct SecondWire : Job {
   }
 };
 
-TEST_CASE("two RDMA devices share a transfer, outlive a link that goes down, and take it back",
+TEST_CASE("two RDMA devices share a transfer, survive a link that goes down, and use it again",
           "[.guest]") {
   const SecondWire job;
-  Actor owner(on_devices(job, "owner", "rc", "rxe0,rxe2"));
-  Actor user(on_devices(job, "user", "rc", "rxe1,rxe3"));
+  NodeProcess owner(on_devices(job, "owner", "rc", "rxe0,rxe2"));
+  NodeProcess user(on_devices(job, "user", "rc", "rxe1,rxe3"));
   owner.create("data", size);
   user.open("owner");
   const auto check_striped = [&] {
     await_route(user, "rc rxe1>rxe0 rxe3>rxe2");
     const std::array before{packets_from("rxe1"), packets_from("rxe3")};
-    user.run([](Stage& stage) { result(stage.ep.put(pattern(size, 1), stage.remote.at(0))); });
+    user.run(
+        [](ProcessState& state) { result(state.ep.put(pattern(size, 1), state.remote.at(0))); });
     // No packet holds more than 4 KiB.
     CHECK(packets_from("rxe1") - before[0] > size / 8 / 4096);
     CHECK(packets_from("rxe3") - before[1] > size / 8 / 4096);
@@ -335,20 +339,20 @@ TEST_CASE("two RDMA devices share a transfer, outlive a link that goes down, and
 
 TEST_CASE("an address changes under traffic, and the peer reconnects with no restart", "[.guest]") {
   const SecondWire job;
-  Actor owner(on_devices(job, "owner", "rc", "rxe2"));
-  Actor user(on_devices(job, "user", "rc", "rxe3"));
+  NodeProcess owner(on_devices(job, "owner", "rc", "rxe2"));
+  NodeProcess user(on_devices(job, "user", "rc", "rxe3"));
   owner.create("data", size);
   user.open("owner");
-  const auto incarnation = [](Stage& stage) { return stage.ep.peer().incarnation; };
+  const auto incarnation = [](ProcessState& state) { return state.ep.peer().incarnation; };
   const std::uint64_t before = user.run(incarnation);
 
   break_rdma_rail(
       user, "ip address add 203.0.113.11/24 dev eth2; ip address delete 203.0.113.1/24 dev eth2");
   // An attempt may come before the owner has published its new address.
-  user.run([](Stage& stage) {
+  user.run([](ProcessState& state) {
     const Bytes block = pattern(size, 2);
     with_failover(
-        *stage.node, "owner", "data",
+        *state.node, "owner", "data",
         [&](const Endpoint& ep, const RemoteSegment& data) { return ep.put(block, data.at(0)); },
         {.attempts = 5, .timeout = scaled(4s)});
   });
@@ -361,12 +365,14 @@ TEST_CASE("an address changes under traffic, and the peer reconnects with no res
 TEST_CASE("RDMA devices that cannot reach each other give an error, or tcp and one warning",
           "[.guest]") {
   const SecondWire job;
-  Actor owner(on_devices(job, "owner", "rc,tcp", "rxe0,lo"));
+  NodeProcess owner(on_devices(job, "owner", "rc,tcp", "rxe0,lo"));
   owner.create("data", MiB);
-  Actor strict(on_devices(job, "strict", "rc", "rxe3"));
-  // UCX does not always tell the other side that its half of the wire-up has failed.
+  NodeProcess strict(on_devices(job, "strict", "rc", "rxe3"));
+  // UCX does not always tell the other side that its half of the wire-up has failed, so the
+  // attempt either fails or gets no answer.
   const Error error = thrown([&] {
-    strict.run([](Stage& stage) { result(stage.node->connect("owner", {.timeout = scaled(1s)})); });
+    strict.run(
+        [](ProcessState& state) { result(state.node->connect("owner", {.timeout = scaled(1s)})); });
   });
   if (error.code() == errc::timed_out) {
     CHECK(mentions(error, "no answer"));
@@ -375,13 +381,13 @@ TEST_CASE("RDMA devices that cannot reach each other give an error, or tcp and o
     CHECK(mentions(error, "rxe3"));
   }
 
-  Actor user(on_devices(job, "user", "rc,tcp", "rxe3,lo"));
+  NodeProcess user(on_devices(job, "user", "rc,tcp", "rxe3,lo"));
   collect_log(user, LogLevel::warn);
   for (std::uint64_t link = 0; link < 2; ++link) {
     user.open("owner");
     CHECK(route_of(user) == "tcp lo>lo");
     round_trip(user, MiB, link);
-    user.run([](Stage& stage) { result(stage.node->disconnect("owner")); });
+    user.run([](ProcessState& state) { result(state.node->disconnect("owner")); });
   }
   CHECK(logged(user, "falling back to tcp") == 1);
 }
@@ -397,11 +403,11 @@ TEST_CASE("each NUMA node's memory prefers its own NIC", "[.guest-numa]") {
   }
   REQUIRE(nearest.size() == 2);
   const Job job;
-  Actor owner(on_devices(job, "owner", "rc", "rxe0,rxe1"));
-  Actor user(on_devices(job, "user", "rc", "rxe0,rxe1"));
-  const auto allocate = [](Stage& stage, const std::string& location) {
-    stage.segments[location] = stage.node->allocate(location, block, {.location = location});
-    fill_pattern(stage.bytes(location), stage.node->self().incarnation);
+  NodeProcess owner(on_devices(job, "owner", "rc", "rxe0,rxe1"));
+  NodeProcess user(on_devices(job, "user", "rc", "rxe0,rxe1"));
+  const auto allocate = [](ProcessState& state, const std::string& location) {
+    state.segments[location] = state.node->allocate(location, block, {.location = location});
+    fill_pattern(state.bytes(location), state.node->self().incarnation);
   };
   for (const auto& [location, device] : nearest) {
     owner.run(allocate, location);
@@ -420,9 +426,9 @@ TEST_CASE("each NUMA node's memory prefers its own NIC", "[.guest-numa]") {
     const std::string far_device = remote_device == "rxe0" ? "rxe1" : "rxe0";
     const std::array before{packets_from(remote_device), packets_from(far_device)};
     const Bytes sent = user.run(
-        [](Stage& stage, const std::string& location) {
-          const auto bytes = stage.bytes(location);
-          result(stage.ep.put(bytes, stage.remote.at(0)));
+        [](ProcessState& state, const std::string& location) {
+          const auto bytes = state.bytes(location);
+          result(state.ep.put(bytes, state.remote.at(0)));
           return Bytes(bytes.begin(), bytes.end());
         },
         there);

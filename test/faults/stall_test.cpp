@@ -1,4 +1,4 @@
-// Peers that stand still, do not read, sleep or compute, and memory that is withdrawn under them.
+// Peers that are stopped, asleep, computing or not receiving, and memory withdrawn while in use.
 
 #include <algorithm>
 #include <barrier>
@@ -10,14 +10,14 @@
 namespace farpoint::test {
 namespace {
 
-// For a deadline that is meant to pass.
+// The timeout of operations that are meant to time out.
 constexpr Duration brief = 150ms;
 
-WAY_TEST("a stopped owner gives timed_out at the deadline, and the buffers are then left alone",
-         "[faults][verbs]", .feature = "failure", .except = no_peer) {
+VARIANT_TEST("a stopped owner gives timed_out at the deadline, and the buffers are then left alone",
+             "[faults][verbs]", .feature = "failure", .except = self_row) {
   Bytes into(MiB);
   std::optional<Pages> source(16 * MiB);
-  Pair pair(way, 17 * MiB);
+  Pair pair(variant, 17 * MiB);
   pair.fill(1);
   round_trip(pair.ep, pair.data, 8, 1);
   const Endpoint sibling = pair.connect();
@@ -26,17 +26,18 @@ WAY_TEST("a stopped owner gives timed_out at the deadline, and the buffers are t
   const Deadline began = Clock::now();
   Request<> get = pair.ep.get(into, pair.data.at(0));
   Request<> put = sibling.put(source->bytes(), pair.data.at(MiB));
-  if (one_sided(way)) {
+  if (one_sided(variant)) {
     CHECK(outcome(get) == ok);
     CHECK(outcome(put) == ok);
   }
   const Deadline posted = Clock::now();
-  const Error error = failure(one_sided(way) ? pair.ep.send(1, bytes_of(began), {.timeout = brief})
-                                             : pair.ep.flush({.timeout = brief}));
+  const Error error =
+      failure(one_sided(variant) ? pair.ep.send(1, bytes_of(began), {.timeout = brief})
+                                 : pair.ep.flush({.timeout = brief}));
   CHECK(error.code() == errc::timed_out);
   CHECK(mentions(error, "owner"));
   CHECK(milliseconds(Clock::now() - posted) >= milliseconds(brief));
-  if (!one_sided(way)) {
+  if (!one_sided(variant)) {
     CHECK(outcome(get) == errc::timed_out);
     CHECK(outcome(put) == errc::timed_out);
   }
@@ -57,24 +58,24 @@ TEST_CASE("an owner learns of a link that ended while it was stopped", "[faults]
   const Pages source(16 * MiB);
   Pair pair(tcp_carried(), source.bytes().size());
   pair.owner.stop();
-  // Its last word is stuck behind these bytes, and no new link follows.
+  // The frame that ends the link is stuck behind these bytes, and the user does not connect again.
   REQUIRE(outcome(pair.ep.put(source.bytes(), pair.data.at(0), {.timeout = brief})) ==
           errc::timed_out);
   pair.owner.resume();
   CHECK(pair.withdraw() == ok);
 }
 
-WAY_TEST("a put that timed out never overwrites its repetition on a new link", "[faults][verbs]",
-         .feature = "failure", .except = no_peer, .paths = "carried") {
+VARIANT_TEST("a put that timed out never overwrites its repetition on a new link",
+             "[faults][verbs]", .feature = "failure", .except = self_row, .paths = "carried") {
   constexpr std::size_t size = 2 * MiB;
   const Bytes stale = pattern(size, 0);
-  Pair pair(way, size);
+  Pair pair(variant, size);
   for (std::uint64_t round = 1; round <= 3; ++round) {
     const Bytes fresh = pattern(size, round);
     pair.owner.stop();
     REQUIRE(outcome(pair.ep.put(stale, pair.data.at(0), {.notify = "stale", .timeout = brief})) ==
             errc::timed_out);
-    // The owner wakes to find the old link's bytes and the new link's greeting side by side.
+    // The owner wakes to find the old link's bytes and the new link's hello both waiting.
     Request<Endpoint> connecting = pair.node.connect("owner");
     CHECK_FALSE(connecting.wait_for(20ms));
     pair.owner.resume();
@@ -86,11 +87,11 @@ WAY_TEST("a put that timed out never overwrites its repetition on a new link", "
   }
 }
 
-WAY_TEST("memory that is withdrawn under traffic can be reused or unmapped at once",
-         "[faults][threads]", .feature = "failure") {
+VARIANT_TEST("memory that is withdrawn under traffic can be reused or unmapped at once",
+             "[faults][threads]", .feature = "failure") {
   constexpr std::size_t part = MiB;
   constexpr std::size_t threads = 3;
-  Pair pair(way);
+  Pair pair(variant);
   for (int round = 0; round < 6; ++round) {
     const bool unmaps = round % 2 == 1;
     CAPTURE(round);
@@ -117,10 +118,10 @@ WAY_TEST("memory that is withdrawn under traffic can be reused or unmapped at on
     REQUIRE(eventually([&] { return under_way == threads; }));
 
     pair.owner.run(
-        [](Stage& stage, bool unmap) {
-          result(stage.segments.at("target").withdraw());
-          std::memset(stage.bytes("target").data(), 0x5A, threads * part);
-          if (unmap) stage.segments.erase("target");
+        [](ProcessState& state, bool unmap) {
+          result(state.segments.at("target").withdraw());
+          std::memset(state.bytes("target").data(), 0x5A, threads * part);
+          if (unmap) state.segments.erase("target");
         },
         unmaps);
     REQUIRE(eventually([&] { return refused == threads; }));
@@ -129,29 +130,29 @@ WAY_TEST("memory that is withdrawn under traffic can be reused or unmapped at on
   }
 }
 
-WAY_TEST("withdrawn memory is held until a stopped importer answers or dies", "[faults][verbs]",
-         .feature = "failure", .except = no_sign_of_death) {
+VARIANT_TEST("withdrawn memory is held until a stopped importer answers or dies", "[faults][verbs]",
+             .feature = "failure", .except = self_and_ud_rows) {
   const bool dies = GENERATE(false, true);
   CAPTURE(dies);
-  const Job job(way);
+  const Job job(variant);
   const Node node(job.options("owner"));
   std::optional<Pages> pages(4096);
   const std::weak_ptr<void> memory = pages->keep_alive();
-  Segment lent = node.expose("lent", pages->bytes(), {.keep_alive = pages->keep_alive()});
+  Segment exposed = node.expose("exposed", pages->bytes(), {.keep_alive = pages->keep_alive()});
   pages.reset();
   const Segment own = node.allocate("own", 4096);
-  Actor importer(job.options("importer"));
-  importer.open("owner", "lent");
+  NodeProcess importer(job.options("importer"));
+  importer.open("owner", "exposed");
   importer.open("owner", "own");
   round_trip(importer, 4096, 1);
   importer.stop();
 
-  Request<> lent_withdrawal = lent.withdraw({.timeout = brief});
+  Request<> exposed_withdrawal = exposed.withdraw({.timeout = brief});
   const Error error = failure(own.withdraw({.timeout = brief}));
   CHECK(error.code() == errc::timed_out);
   CHECK(mentions(error, "importer"));
-  CHECK(outcome(std::exchange(lent_withdrawal, {})) == errc::timed_out);
-  lent = {};
+  CHECK(outcome(std::exchange(exposed_withdrawal, {})) == errc::timed_out);
+  exposed = {};
   Request<> again = own.withdraw();
   CHECK_FALSE(again.wait_for(20ms));
   CHECK_FALSE(memory.expired());
@@ -164,17 +165,17 @@ WAY_TEST("withdrawn memory is held until a stopped importer answers or dies", "[
   CHECK(outcome(again) == ok);
   CHECK(eventually([&] { return memory.expired(); }));
   if (!dies) {
-    CHECK(importer.run([](Stage& stage) {
-      return outcome(stage.ep.put(Bytes(8), stage.remote.at(0)));
+    CHECK(importer.run([](ProcessState& state) {
+      return outcome(state.ep.put(Bytes(8), state.remote.at(0)));
     }) == errc::withdrawn);
   }
   CHECK(has_pattern(own.bytes(), 1));
 }
 
-WAY_TEST("a dropped put's failure reaches its own thread, whoever flushes first",
-         "[faults][threads]", .feature = "failure") {
+VARIANT_TEST("a dropped put's failure reaches its own thread, whoever flushes first",
+             "[faults][threads]", .feature = "failure") {
   constexpr int rounds = 50;
-  Pair pair(way);
+  Pair pair(variant);
   const RemoteSegment gone = pair.add("gone", 8);
   REQUIRE(pair.withdraw("gone") == ok);
   const Endpoint careless = pair.connect();
@@ -200,8 +201,8 @@ WAY_TEST("a dropped put's failure reaches its own thread, whoever flushes first"
   CHECK(undisturbed == rounds);
 }
 
-/// Has `post` send mail that nobody reads, and checks that it stops at the stated bounds: 8 MiB at
-/// the receiver and `queued` at the sender. Then `read` must find all of it.
+/// Calls `post` to send messages that nobody reads, and checks that it blocks at the documented
+/// limits: 8 MiB at the receiver and `queued` at the sender. Then `read` must find them all.
 template <class Read>
 void check_back_pressure(Pair& pair, std::size_t size, std::size_t queued,
                          const std::function<void(std::size_t)>& post, Read read) {
@@ -219,51 +220,52 @@ void check_back_pressure(Pair& pair, std::size_t size, std::size_t queued,
   const Usage growth = usage_of(pair.owner.process().pid()) - before;
   if (!sanitized) CHECK(growth.memory < std::int64_t{28} << 20);
 
-  Actor other(pair.options("other"));
+  NodeProcess other(pair.options("other"));
   other.open("owner");
   round_trip(other, 64, 1);
   pair.owner.run(read, total);
   CHECK(sender.get() == ok);
 }
 
-WAY_TEST("unread notifications are bounded, slow their sender, and are all there",
-         "[faults][threads]", .feature = "failure", .except = no_peer, .paths = "first") {
+VARIANT_TEST("unread notifications are bounded, slow their sender, and are not lost",
+             "[faults][threads]", .feature = "failure", .except = self_row, .paths = "first") {
   constexpr std::size_t size = 64 * KiB;
-  Pair pair(way);
+  Pair pair(variant);
   const auto post = [&](std::size_t number) {
     std::string payload = std::to_string(number);
     payload.resize(size, ' ');
     pair.ep.notify(payload);
   };
-  check_back_pressure(pair, size, 32 * MiB / size, post, [](Stage& stage, std::size_t total) {
-    for (std::size_t number = 0; number < total; ++number) {
-      const std::string payload = result(stage.node->next_notification()).payload;
-      ensure(payload.size() == size && std::stoull(payload) == number, "each comes in its turn");
-    }
-  });
+  check_back_pressure(
+      pair, size, 32 * MiB / size, post, [](ProcessState& state, std::size_t total) {
+        for (std::size_t number = 0; number < total; ++number) {
+          const std::string payload = result(state.node->next_notification()).payload;
+          ensure(payload.size() == size && std::stoull(payload) == number, "they arrive in order");
+        }
+      });
 }
 
-WAY_TEST("unread messages are bounded, slow their sender, and are all there", "[faults][threads]",
-         .feature = "failure", .rows = "shm,tcp", .paths = "first") {
+VARIANT_TEST("unread messages are bounded, slow their sender, and are not lost",
+             "[faults][threads]", .feature = "failure", .rows = "shm,tcp", .paths = "first") {
   const Bytes message = pattern(KiB, 1);
-  Pair pair(way);
+  Pair pair(variant);
   const auto post = [&](std::size_t number) { pair.ep.send(number, message); };
-  check_back_pressure(pair, KiB, 65'536, post, [](Stage& stage, std::size_t total) {
+  check_back_pressure(pair, KiB, 65'536, post, [](ProcessState& state, std::size_t total) {
     const Bytes expected = pattern(KiB, 1);
     Bytes into(KiB);
     for (std::size_t number = 0; number < total; ++number) {
-      const Message next = result(stage.node->recv(TagFilter{.mask = 0}, into));
-      ensure(next.tag == number && same(into, expected), "each comes in its turn");
+      const Message next = result(state.node->recv(TagFilter{.mask = 0}, into));
+      ensure(next.tag == number && same(into, expected), "they arrive in order");
     }
   });
 }
 
-WAY_TEST("a notification never overtakes a large batch", "[faults][threads]",
-         .feature = "failure") {
+VARIANT_TEST("a notification never overtakes a large batch", "[faults][threads]",
+             .feature = "failure") {
   constexpr std::size_t block = 4096;
   constexpr std::size_t size = 1024 * block;
   Bytes source(size);
-  Pair pair(way, size);
+  Pair pair(variant, size);
   // Backwards, so that no blocks merge and the owner looks first at what was sent last.
   Batch batch;
   for (std::size_t end = size; end > 0; end -= block) {
@@ -272,11 +274,12 @@ WAY_TEST("a notification never overtakes a large batch", "[faults][threads]",
   for (std::uint64_t round = 0; round < 8; ++round) {
     CAPTURE(round);
     fill_pattern(source, round);
-    pair.owner.run([](Stage& stage, std::uint64_t seed) { stage.buffers = {pattern(size, seed)}; },
-                   round);
-    auto arrived = pair.owner.start([](Stage& stage) {
-      result(stage.node->next_notification());
-      return same(stage.bytes(), stage.buffers.front());
+    pair.owner.run(
+        [](ProcessState& state, std::uint64_t seed) { state.buffers = {pattern(size, seed)}; },
+        round);
+    auto arrived = pair.owner.start([](ProcessState& state) {
+      result(state.node->next_notification());
+      return same(state.bytes(), state.buffers.front());
     });
     if (round % 2 == 0) {
       pair.ep.put(batch, {.notify = "with"});
@@ -289,12 +292,12 @@ WAY_TEST("a notification never overtakes a large batch", "[faults][threads]",
   }
 }
 
-WAY_TEST("an owner is served while it computes", "[faults][threads]", .feature = "failure",
-         .except = no_peer) {
-  Pair pair(way, MiB + 16);
+VARIANT_TEST("an owner is served while it computes", "[faults][threads]", .feature = "failure",
+             .except = self_row) {
+  Pair pair(variant, MiB + 16);
   const RemoteAddress computing = pair.data.at(MiB);
-  auto released = pair.owner.start([](Stage& stage) {
-    auto* const words = reinterpret_cast<std::uint64_t*>(&stage.bytes()[MiB]);
+  auto released = pair.owner.start([](ProcessState& state) {
+    auto* const words = reinterpret_cast<std::uint64_t*>(&state.bytes()[MiB]);
     std::atomic_ref(words[0]).store(1);
     const Deadline end = deadline_after(scaled(default_timeout));
     while (Clock::now() < end) {
@@ -309,24 +312,24 @@ WAY_TEST("an owner is served while it computes", "[faults][threads]", .feature =
   CHECK(released.get());
 }
 
-WAY_TEST("an idle owner uses under 1% of a core", "[faults]", .feature = "failure",
-         .except = no_peer, .paths = "first") {
+VARIANT_TEST("an idle owner uses under 1% of a core", "[faults]", .feature = "failure",
+             .except = self_row, .paths = "first") {
   constexpr Duration window = 1s;
-  Pair pair(way, MiB);
+  Pair pair(variant, MiB);
   round_trip(pair.ep, pair.data, MiB, 1);
   pair.owner.open("owner");
-  pair.owner.run([](Stage& stage) { result(stage.segments.at("data").publish()); });
+  pair.owner.run([](ProcessState& state) { result(state.segments.at("data").publish()); });
   const Usage before = usage_of(pair.owner.process().pid());
   std::this_thread::sleep_for(window);
   const Usage spent = usage_of(pair.owner.process().pid()) - before;
   CHECK(milliseconds(spent.cpu) < milliseconds(scaled(window / 100)));
 }
 
-WAY_TEST("a sleeping owner wakes promptly, and every time", "[faults][threads]",
-         .feature = "failure", .except = no_peer, .paths = "carried") {
-  const std::uint64_t wakeups = setting("FARPOINT_TEST_WAKEUPS", repeats(4000));
+VARIANT_TEST("a sleeping owner wakes promptly, and every time", "[faults][threads]",
+             .feature = "failure", .except = self_row, .paths = "carried") {
+  const std::uint64_t wakeups = env_number("FARPOINT_TEST_WAKEUPS", repeats(4000));
   allow(60s + wakeups * 5ms);
-  Pair pair(way);
+  Pair pair(variant);
   std::uint64_t count = 0;
   const auto wake = [&] {
     const Deadline began = Clock::now();
@@ -343,7 +346,7 @@ WAY_TEST("a sleeping owner wakes promptly, and every time", "[faults][threads]",
   std::ranges::sort(from_sleep);
   const Duration median = from_sleep[from_sleep.size() / 2];
   // An emulated NIC takes longer than that by itself.
-  if (!way.emulated()) CHECK(milliseconds(median) < milliseconds(scaled(1ms)));
+  if (!variant.emulated()) CHECK(milliseconds(median) < milliseconds(scaled(1ms)));
 
   // The pauses are spread over the moments at which the owner stops spinning and goes to sleep.
   std::mt19937 random(1);
@@ -353,10 +356,10 @@ WAY_TEST("a sleeping owner wakes promptly, and every time", "[faults][threads]",
     while (Clock::now() < until) std::this_thread::yield();
     slowest = std::max(slowest, wake());
   }
-  // One of the owner's timers would make up for a lost wake-up, but late.
+  // After a lost wake-up only one of the owner's timers would wake it, and that would be late.
   CHECK(milliseconds(slowest) < milliseconds(scaled(500ms)));
   std::printf("%s: %s wake-ups, the slowest in %.3f ms; from sleep, a median of %.3f ms\n",
-              way.row.name.c_str(), std::to_string(wakeups).c_str(), milliseconds(slowest),
+              variant.row.name.c_str(), std::to_string(wakeups).c_str(), milliseconds(slowest),
               milliseconds(median));
 }
 

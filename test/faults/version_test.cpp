@@ -10,8 +10,8 @@
 namespace farpoint::test {
 namespace {
 
-// A role, since an actor's calls are numbered for one executable.
-TEST_ROLE("faults.trader") {
+// This is a role because a NodeProcess must run the same executable as its test.
+TEST_ROLE("faults.other-version") {
   constexpr std::size_t size = 3 * MiB;
   const Pages pages(size + 8);
   const Bytes message = pattern(MiB, 2);
@@ -39,7 +39,7 @@ TEST_ROLE("faults.trader") {
     if (error.code() != errc::incompatible_peer) throw;
     parent.send(error.what());
   }
-  if (parent.receive() != "mail") return;
+  if (parent.receive() != "messages") return;
   Request<> sent = ep.send(7, message);
   result(node.recv(7, into));
   result(sent);
@@ -54,22 +54,23 @@ std::string other_build() { return environment("FARPOINT_TEST_OTHER_BUILD"); }
 
 /// Lets a node on each version of UCX use the other. Returns the versions, as `MAJOR.MINOR`, of the
 /// nodes that got `incompatible_peer`.
-std::set<std::string> refusals(const Way& way, const std::string& devices,
+std::set<std::string> refusals(const Variant& variant, const std::string& devices,
                                const std::array<Strings, 2>& prefixes) {
   const TempDir directory;
   const auto arguments = [&](const char* name, const char* peer) {
     return Strings{name,
                    peer,
                    directory.url(),
-                   way.row.transports,
+                   variant.row.transports,
                    devices,
-                   way.forced ? std::string(to_string(way.path)) : "auto",
-                   way.backing == Backing::heap ? "heap" : "allocated"};
+                   variant.forced ? std::string(to_string(variant.path)) : "auto",
+                   variant.backing == Backing::heap ? "heap" : "allocated"};
   };
-  std::array peers{Peer("faults.trader", {.args = arguments("a", "b"), .prefix = prefixes[0]}),
-                   Peer("faults.trader", {.args = arguments("b", "a"),
-                                          .prefix = prefixes[1],
-                                          .executable = other_build() + "/test/test_faults"})};
+  std::array peers{
+      Peer("faults.other-version", {.args = arguments("a", "b"), .prefix = prefixes[0]}),
+      Peer("faults.other-version", {.args = arguments("b", "a"),
+                                    .prefix = prefixes[1],
+                                    .executable = other_build() + "/test/test_faults"})};
   const std::array versions{peers[0].receive(), peers[1].receive()};
   REQUIRE(versions[0] != versions[1]);
   std::set<std::string> refused;
@@ -80,7 +81,7 @@ std::set<std::string> refusals(const Way& way, const std::string& devices,
     CHECK_THAT(answer, contains(versions[0]) && contains(versions[1]));
   }
   if (refused.empty()) {
-    for (Peer& peer : peers) peer.send("mail");
+    for (Peer& peer : peers) peer.send("messages");
     for (Peer& peer : peers) peer.expect("done");
   }
   for (Peer& peer : peers) peer.send("end");
@@ -88,18 +89,18 @@ std::set<std::string> refusals(const Way& way, const std::string& devices,
   return refused;
 }
 
-WAY_TEST("peers on different versions of UCX work together, or are told both versions", "[faults]",
-         .feature = "failure", .rows = "shm,tcp") {
+VARIANT_TEST("peers on different versions of UCX work together, or are told both versions",
+             "[faults]", .feature = "failure", .rows = "shm,tcp") {
   if (other_build().empty()) skip("FARPOINT_TEST_OTHER_BUILD names no build against another UCX");
-  const bool passes_through_ucx = way.family == "tcp" || way.path == Path::direct;
-  CHECK(refusals(way, "lo", {}).size() == (passes_through_ucx ? 2 : 0));
-  if (way.family != "tcp") return;
+  const bool passes_through_ucx = variant.family == "tcp" || variant.path == Path::direct;
+  CHECK(refusals(variant, "lo", {}).size() == (passes_through_ucx ? 2 : 0));
+  if (variant.family != "tcp") return;
 
   const TwoHosts hosts(Family::ipv4);
   // UCX 1.22 cannot unpack the remote keys of 1.13, which only the direct path needs.
   std::set<std::string> expected;
-  if (way.path == Path::direct) expected = {"1.22"};
-  CHECK(refusals(way, "eth0", {hosts.left.prefix(), hosts.right.prefix()}) == expected);
+  if (variant.path == Path::direct) expected = {"1.22"};
+  CHECK(refusals(variant, "eth0", {hosts.left.prefix(), hosts.right.prefix()}) == expected);
 }
 
 }  // namespace

@@ -7,13 +7,13 @@
 namespace farpoint::test {
 namespace {
 
-/// a, b and c live at members 1, 2 and 3. So do the others, which start and stop the readers.
+/// a, b and c live at members 1, 2 and 3. So do the flags that start and stop the readers.
 struct Abc {
   Cell a, b, c;
   Cell ready, stop_two, stop_three;
 };
 
-struct Sightings {
+struct Observations {
   std::uint64_t violations = 0;
   std::uint64_t last = 0;
 };
@@ -21,14 +21,14 @@ struct Sightings {
 enum class Fences { with, without };
 
 /// Members 2 and 3 watch while member 1 writes. Each counts its violations in `ready + 1`.
-Sightings run_fence_test(Trio& trio, Fences fences, std::uint64_t rounds) {
+Observations run_fence_test(Trio& trio, Fences fences, std::uint64_t rounds) {
   gl::Handle& h = trio.h;
   const Abc at{trio.cell(1), trio.cell(2), trio.cell(3), trio.cell(1), trio.cell(2), trio.cell(3)};
-  const auto watch = [](Stage& stage, const Abc& cells, Duration pause) {
-    gl::Handle& mine = seated(stage).h;
-    const bool second = seated(stage).space.self() == 2;
+  const auto watch = [](ProcessState& state, const Abc& cells, Duration pause) {
+    gl::Handle& mine = member_state(state).h;
+    const bool second = member_state(state).space.self() == 2;
     mine.fetch_add(cells.ready, 1);
-    Sightings seen;
+    Observations seen;
     for (bool last = false; !last;) {
       last = mine.read(second ? cells.stop_two : cells.stop_three) != 0;
       const std::uint64_t c = second ? mine.read(cells.c) : 0;
@@ -41,7 +41,8 @@ Sightings run_fence_test(Trio& trio, Fences fences, std::uint64_t rounds) {
     return seen;
   };
   // Readers that never rest would take the processors that carry the writer's messages.
-  const Duration rest = trio.way.path == Path::mapped ? 0ms : (trio.way.emulated() ? 50ms : 1ms);
+  const Duration rest =
+      trio.variant.path == Path::mapped ? 0ms : (trio.variant.emulated() ? 50ms : 1ms);
   auto second = trio.two.start(watch, at, rest);
   auto third = trio.three.start(watch, at, rest);
   std::uint64_t i = 0;
@@ -65,8 +66,8 @@ Sightings run_fence_test(Trio& trio, Fences fences, std::uint64_t rounds) {
   h.write(at.stop_two, 1);
   h.write(at.stop_three, 1);
   h.mfence();
-  const Sightings by_two = second.get();
-  const Sightings by_three = third.get();
+  const Observations by_two = second.get();
+  const Observations by_three = third.get();
   if (failure.code()) throw Error(failure);
   CHECK(read_back);
   CHECK(by_two.last == i);
@@ -79,8 +80,8 @@ void check_store_buffering(Trio& trio) {
   struct Side {
     Cell own, other, own_turn, other_turn;
   };
-  const auto play = [](Stage& stage, const Side& side, std::uint64_t rounds) {
-    gl::Handle& h = seated(stage).h;
+  const auto play = [](ProcessState& state, const Side& side, std::uint64_t rounds) {
+    gl::Handle& h = member_state(state).h;
     std::vector<char> missed;
     for (std::uint64_t i = 1; i <= rounds; ++i) {
       h.swap(side.other_turn, i);
@@ -92,7 +93,7 @@ void check_store_buffering(Trio& trio) {
     return missed;
   };
   const std::uint64_t rounds = std::min<std::uint64_t>(trio.rounds(2500), 1000);
-  // Each flag at its reader, where the write is slowest to arrive, and then at its writer.
+  // First each flag lives at its reader, where the write is slowest to arrive; then at its writer.
   for (const gl::Member home : {2, 1}) {
     const Side left{trio.cell(home), trio.cell(3 - home), trio.cell(1), trio.cell(2)};
     auto right =
@@ -114,8 +115,8 @@ void check_message_passing(Trio& trio) {
     const Cell flag = trio.cell(flag_home);
     const Cell taken = trio.cell(1);
     auto stale = trio.three.start(
-        [](Stage& stage, Cell from, Cell raised, Cell done, std::uint64_t count) {
-          gl::Handle& h = seated(stage).h;
+        [](ProcessState& state, Cell from, Cell raised, Cell done, std::uint64_t count) {
+          gl::Handle& h = member_state(state).h;
           std::vector<std::uint64_t> got(length);
           std::size_t wrong = 0;
           for (std::uint64_t i = 1; i <= count; ++i) {
@@ -138,13 +139,14 @@ void check_message_passing(Trio& trio) {
   }
 }
 
-WAY_TEST("three members keep the model and their locks and heap until one dies", "[global]",
-         .feature = "global", .except = "self",
-         .paths = "first,shm carried,shm direct,tcp direct") {
+VARIANT_TEST(
+    "the memory model, locks and the allocator hold for three members, and a death is reported",
+    "[global]", .feature = "global", .except = "self",
+    .paths = "first,shm carried,shm direct,tcp direct") {
   // On ud only UCX's timeout fails an access to a dead member.
   std::optional<ScopedEnv> impatient;
-  if (way.family == "ud") impatient.emplace("UCX_UD_TIMEOUT", "5s");
-  Trio trio(way);
+  if (variant.family == "ud") impatient.emplace("UCX_UD_TIMEOUT", "5s");
+  Trio trio(variant);
   check_own_writes(trio);
   check_fences(trio);
   check_litmus(trio);
@@ -153,9 +155,9 @@ WAY_TEST("three members keep the model and their locks and heap until one dies",
   check_death(trio);
 }
 
-WAY_TEST("the fence test fails without its fences when one link is slow", "[global]",
-         .feature = "global", .rows = "tcp", .paths = "carried") {
-  Trio trio(way);
+VARIANT_TEST("the fence test fails without its fences when one link is slow", "[global]",
+             .feature = "global", .rows = "tcp", .paths = "carried") {
+  Trio trio(variant);
   // Member 1's writes to member 2 queue behind these puts.
   const Bytes ballast(4 * MiB);
   trio.two.create("ballast", ballast.size());
@@ -173,7 +175,8 @@ WAY_TEST("the fence test fails without its fences when one link is slow", "[glob
   CHECK(run_fence_test(trio, Fences::with, 10).violations == 0);
 }
 
-TEST_CASE("a write does not wait for its home, and is read back without it", "[global]") {
+TEST_CASE("a write returns, and its handle reads it back, while the home member is stopped",
+          "[global]") {
   Trio trio(tcp_carried());
   const Cell cells = trio.h.allocate<std::uint64_t>(1000, {.home = 2});
   trio.two.stop();
@@ -237,13 +240,13 @@ void check_own_writes(Trio& trio) {
 void check_fences(Trio& trio) {
   INFO("the fence test");
   const std::uint64_t usual =
-      trio.way.path == Path::mapped ? 100'000 : (trio.way.emulated() ? 64 : 1024);
-  const std::uint64_t rounds = setting("FARPOINT_TEST_FENCE_ROUNDS", usual);
-  const Duration limit = 90s + rounds * (trio.way.emulated() ? 50ms : 5ms);
+      trio.variant.path == Path::mapped ? 100'000 : (trio.variant.emulated() ? 64 : 1024);
+  const std::uint64_t rounds = env_number("FARPOINT_TEST_FENCE_ROUNDS", usual);
+  const Duration limit = 90s + rounds * (trio.variant.emulated() ? 50ms : 5ms);
   allow(limit);
   trio.two.allow(limit);
   trio.three.allow(limit);
-  const Sightings seen = run_fence_test(trio, Fences::with, rounds);
+  const Observations seen = run_fence_test(trio, Fences::with, rounds);
   CHECK(seen.violations == 0);
   CHECK(seen.last == rounds);
 }

@@ -25,7 +25,7 @@ TEST_CASE("locks exclude by range and by mode", "[global]") {
   CHECK(mentions(late, "stayed locked for 20 ms"));
   CHECK(error_of([&] { (void)other.recover(lines + 1500, 1, {.timeout = 20ms}); }) ==
         errc::timed_out);
-  // What failed has left nothing behind.
+  // The failed attempts have left no part of the range locked.
   CHECK(solo.h.try_lock(lines, 1500));
   CHECK(solo.h.try_lock(lines + 1502, 1498));
 
@@ -43,7 +43,8 @@ TEST_CASE("locks exclude by range and by mode", "[global]") {
   CHECK(error_of([&] { (void)solo.h.lock(lines, SIZE_MAX); }) == errc::out_of_bounds);
 }
 
-TEST_CASE("overlapping ranges neither deadlock nor mix", "[global][threads]") {
+TEST_CASE("locks on overlapping ranges exclude each other and do not deadlock",
+          "[global][threads]") {
   Solo solo;
   constexpr std::size_t rounds = 200;
   const auto lines = solo.h.allocate<Line>(8);
@@ -88,20 +89,22 @@ TEST_CASE("a writer gets its turn among readers that never leave a gap", "[globa
   CHECK(solo.h.read(cell) == 1);
 }
 
-TEST_CASE("a stopped holder is not dead, and a dead waiter blocks nobody", "[global]") {
+TEST_CASE("a stopped holder keeps its lock, and a dead waiter blocks nobody", "[global]") {
   Trio trio(tcp_carried());
   const Cell cell = trio.cell(1);
-  trio.two.run([](Stage& stage, Cell at) { seated(stage).held = seated(stage).h.lock(at); }, cell);
-  auto waiter =
-      trio.three.start([](Stage& stage, Cell at) { (void)seated(stage).h.lock(at); }, cell);
+  trio.two.run([](ProcessState& state,
+                  Cell at) { member_state(state).held = member_state(state).h.lock(at); },
+               cell);
+  auto waiter = trio.three.start(
+      [](ProcessState& state, Cell at) { (void)member_state(state).h.lock(at); }, cell);
   trio.two.stop();
   CHECK(error_of([&] { (void)trio.h.recover(cell, 1, {.timeout = 400ms}); }) == errc::timed_out);
-  // This wait does not clear the highest mark, which the waiter renews meanwhile.
+  // A reader must not get past the stopped holder or the waiting writer either.
   CHECK(error_of([&] { (void)trio.h.lock_shared(cell, 1, {.timeout = 20ms}); }) == errc::timed_out);
   trio.three.kill();
   CHECK_THROWS(waiter.get());
   trio.two.resume();
-  trio.two.run([](Stage& stage) { seated(stage).held.unlock(); });
+  trio.two.run([](ProcessState& state) { member_state(state).held.unlock(); });
   CHECK(trio.h.lock_shared(cell));
   CHECK(trio.h.try_lock(cell));
 }
@@ -110,16 +113,17 @@ TEST_CASE("a stopped holder is not dead, and a dead waiter blocks nobody", "[glo
 
 void check_counter(Trio& trio) {
   INFO("a counter under a lock, from four threads of each member");
-  const auto count = [](Stage& stage, Cell guard, Cell counter, std::uint64_t rounds) {
+  const auto count = [](ProcessState& state, Cell guard, Cell counter, std::uint64_t rounds) {
     in_parallel(4, [&](std::size_t) {
-      gl::Handle h = seated(stage).space.handle();
+      gl::Handle h = member_state(state).space.handle();
       for (std::uint64_t i = 0; i < rounds; ++i) {
         const gl::Lock lock = h.lock(guard, 1, {.timeout = scaled(30s)});
         h.write(counter, h.read(counter) + 1);
       }
     });
   };
-  // At different members, so that only the fence of the unlock orders the write.
+  // The lock and the counter live at different members, so that only the fence of the unlock orders
+  // the write.
   const Cell guard = trio.cell(2);
   const Cell counter = trio.cell(3);
   const std::uint64_t rounds = trio.rounds(500);
@@ -138,8 +142,8 @@ void check_death(Trio& trio) {
   const Cell read = trio.cell(1);
   const Cell lost = trio.cell(3);
   trio.three.run(
-      [](Stage& stage, Cell exclusive, Cell shared) {
-        Seated& own = seated(stage);
+      [](ProcessState& state, Cell exclusive, Cell shared) {
+        MemberState& own = member_state(state);
         own.h.publish("survivor", exclusive);
         own.held = own.h.lock(exclusive);
         static const gl::Lock forever = own.h.lock_shared(shared);
@@ -148,8 +152,8 @@ void check_death(Trio& trio) {
   CHECK_FALSE(h.try_lock_shared(written));
 
   auto waiter = trio.two.start(
-      [](Stage& stage, Cell cell) {
-        return error_of([&] { (void)seated(stage).h.lock_shared(cell); });
+      [](ProcessState& state, Cell cell) {
+        return error_of([&] { (void)member_state(state).h.lock_shared(cell); });
       },
       written);
   trio.three.kill();
@@ -176,12 +180,12 @@ void check_death(Trio& trio) {
 
   h.write(h.find<std::uint64_t>("survivor"), 5);
   h.publish("later", written);
-  CHECK(trio.two.run([](Stage& stage) {
-    gl::Handle& own = seated(stage).h;
+  CHECK(trio.two.run([](ProcessState& state) {
+    gl::Handle& own = member_state(state).h;
     return own.read(own.find<std::uint64_t>("later"));
   }) == 5);
 
-  trio.two.run([](Stage& stage) { stage.kept.reset(); });
+  trio.two.run([](ProcessState& state) { state.kept.reset(); });
   CHECK(eventually([&] { return error_of([&] { h.read(written); }) == errc::peer_lost; }));
   CHECK(h.allocate<int>(1).member() == 1);
 }

@@ -84,7 +84,7 @@ TEST_CASE("joining is a request, and says why it failed", "[global][threads]") {
   CHECK(continued.get_future().get() == errc::invalid_argument);
 }
 
-TEST_CASE("a root has one address, and the table of roots a limit", "[global]") {
+TEST_CASE("a root can be published once, and the number of roots is limited", "[global]") {
   Solo solo;
   const auto link = solo.h.allocate<Link>(2);
   CHECK(error_of([&] { solo.h.find<Link>("list", {.timeout = 5ms}); }) == errc::not_found);
@@ -136,10 +136,10 @@ TEST_CASE("wild pointers and wrong calls damage nothing", "[global]") {
 
 TEST_CASE("members that allocate at once never share a line", "[global]") {
   Trio trio(shm_mapped());
-  const auto churn = [](Stage& stage) {
+  const auto churn = [](ProcessState& state) {
     in_parallel(2, [&](std::size_t thread) {
-      gl::Handle h = seated(stage).space.handle();
-      const std::uint64_t own = 2 * seated(stage).space.self() + thread;
+      gl::Handle h = member_state(state).space.handle();
+      const std::uint64_t own = 2 * member_state(state).space.self() + thread;
       for (std::size_t i = 0; i < 1500; ++i) {
         const std::vector<std::uint64_t> stamp(1 + i * 37 % 600, own);
         std::vector<std::uint64_t> back(stamp.size());
@@ -180,7 +180,7 @@ TEST_CASE("the benchmark of the global address space runs", "[global]") {
   CHECK_THAT(done.out, contains("tcp  lock_shared, unlock"));
 }
 
-/// Which lines of each member are taken.
+/// Tracks which cache lines of each member's heap are allocated.
 class HeapModel {
  public:
   bool has_room(gl::Member member, std::size_t bytes, std::size_t alignment) const {
@@ -191,7 +191,7 @@ class HeapModel {
     }
     return false;
   }
-  /// False if one of the lines was so already.
+  /// Returns false if one of the lines already had that state.
   bool set(gl::Address block, std::size_t bytes, char state) {
     std::string& lines = members_.at(block.member() - 1);
     bool changed = true;
@@ -212,12 +212,12 @@ class HeapModel {
 }  // namespace
 
 void check_allocator(Trio& trio) {
-  const std::uint64_t seed = setting("FARPOINT_TEST_SEED", 1);
+  const std::uint64_t seed = env_number("FARPOINT_TEST_SEED", 1);
   INFO("the allocator against a model, with FARPOINT_TEST_SEED=" << seed);
   // A second space on the same nodes, small and empty.
-  const auto join = [](Stage& stage) {
+  const auto join = [](ProcessState& state) {
     const gl::SpaceOptions small{.name = "small", .members = 3, .bytes = HeapModel::model_heap};
-    seated(stage).small = result(gl::Space::join(*stage.node, small)).handle();
+    member_state(state).small = result(gl::Space::join(*state.node, small)).handle();
   };
   auto second = trio.two.start(join);
   auto third = trio.three.start(join);
@@ -226,8 +226,8 @@ void check_allocator(Trio& trio) {
   third.get();
 
   using Block = gl::Ptr<std::byte>;
-  const auto allocate = [](Stage& stage, std::size_t size, const gl::Placement& placement) {
-    gl::Handle& h = seated(stage).small;
+  const auto allocate = [](ProcessState& state, std::size_t size, const gl::Placement& placement) {
+    gl::Handle& h = member_state(state).small;
     const Block block = h.allocate<std::byte>(size, placement);
     Bytes got(size, std::byte{1});
     h.read(block, got);
@@ -236,8 +236,8 @@ void check_allocator(Trio& trio) {
     h.mfence();
     return block;
   };
-  const auto free = [](Stage& stage, Block block, std::size_t size) {
-    gl::Handle& h = seated(stage).small;
+  const auto free = [](ProcessState& state, Block block, std::size_t size) {
+    gl::Handle& h = member_state(state).small;
     Bytes got(size);
     h.read(block, got);
     ensure(has_pattern(got, block.offset() + block.member()), "a block keeps its bytes");
@@ -252,12 +252,12 @@ void check_allocator(Trio& trio) {
   std::vector<std::pair<Block, std::size_t>> live;
   std::size_t spills = 0;
   std::size_t refusals = 0;
-  for (int step = 0; step < (trio.way.emulated() ? 30 : 200); ++step) {
+  for (int step = 0; step < (trio.variant.emulated() ? 30 : 200); ++step) {
     const gl::Member caller = 1 + random() % 3;
-    Actor& actor = caller == 1 ? trio.one : (caller == 2 ? trio.two : trio.three);
+    NodeProcess& process = caller == 1 ? trio.one : (caller == 2 ? trio.two : trio.three);
     if (!live.empty() && random() % 3 == 0) {
       std::swap(live[random() % live.size()], live.back());
-      actor.run(free, live.back().first, live.back().second);
+      process.run(free, live.back().first, live.back().second);
       model.set(live.back().first, live.back().second, HeapModel::free_line);
       live.pop_back();
       continue;
@@ -274,11 +274,11 @@ void check_allocator(Trio& trio) {
       if (model.has_room(member, size, placement.alignment)) expected = member;
     }
     if (expected == 0) {
-      REQUIRE(error_of([&] { actor.run(allocate, size, placement); }) == errc::resource_limit);
+      REQUIRE(error_of([&] { process.run(allocate, size, placement); }) == errc::resource_limit);
       ++refusals;
       continue;
     }
-    const Block block = actor.run(allocate, size, placement);
+    const Block block = process.run(allocate, size, placement);
     REQUIRE(block.member() == expected);
     REQUIRE(block.offset() % std::max<std::size_t>(placement.alignment, 64) == 0);
     REQUIRE(model.set(block, size, HeapModel::taken_line));

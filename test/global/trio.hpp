@@ -11,30 +11,31 @@ using Cell = gl::Ptr<std::uint64_t>;
 
 inline constexpr std::uint64_t heap_size = 256 * KiB;
 
-/// What each member keeps in its Stage.
-struct Seated {
+/// What each member's process keeps between calls.
+struct MemberState {
   gl::Space space;
   gl::Handle h;
   gl::Lock held{};
-  /// On a second space.
+  /// A handle on the second space, which the allocator's test joins.
   gl::Handle small{};
 };
 
-Seated& seated(Stage& stage);
+MemberState& member_state(ProcessState& state);
 
 struct Trio : Job {
-  /// Throws unless the others' heaps are reached on the way's transport and path.
-  explicit Trio(const Way& chosen);
+  /// Throws unless the others' heaps are reached on the variant's transport and path.
+  explicit Trio(const Variant& chosen);
 
-  /// Zeroed, in a line of its own.
+  /// Allocates a zeroed word in a cache line of its own.
   Cell cell(gl::Member home) { return h.allocate<std::uint64_t>(1, {.home = home}); }
-  /// `full`, or fewer where each takes a message, and fewer again in the guest.
+  /// Returns `full` on the mapped path, fewer where each round takes messages, and fewer again on
+  /// Soft-RoCE.
   std::uint64_t rounds(std::uint64_t full) const;
 
-  Actor two;
-  Actor three;
+  NodeProcess two;
+  NodeProcess three;
   Node node;
-  Actor one;
+  NodeProcess one;
   gl::Space space;
   gl::Handle h;
 };
@@ -56,7 +57,7 @@ void check_fences(Trio& trio);
 void check_litmus(Trio& trio);
 void check_counter(Trio& trio);
 void check_allocator(Trio& trio);
-/// Leaves member 1 alone.
+/// Must come last: it ends members 2 and 3.
 void check_death(Trio& trio);
 
 }  // namespace farpoint::test

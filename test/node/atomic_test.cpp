@@ -15,7 +15,7 @@ void check_atomics(Pair& pair, const RemoteSegment& segment, std::uint64_t offse
   pair.fill(1, segment.name());
   Bytes model = pattern(segment.size(), 1);
   T word = 0;
-  copy_to(room_in(word), 0, std::span(model).subspan(offset, sizeof(T)));
+  copy_to(writable_bytes_of(word), 0, std::span(model).subspan(offset, sizeof(T)));
   const auto step = [&](Request<T> request, T after) {
     CHECK(result(request) == word);
     word = after;
@@ -35,9 +35,9 @@ void check_atomics(Pair& pair, const RemoteSegment& segment, std::uint64_t offse
   step(ep.compare_swap(at, word, b), b);
 }
 
-WAY_TEST("each atomic gives the earlier value and changes its word alone", "[node][verbs]",
-         .feature = "atomics") {
-  Pair pair(way, 64);
+VARIANT_TEST("each atomic gives the earlier value and changes only its own word", "[node][verbs]",
+             .feature = "atomics") {
+  Pair pair(variant, 64);
   check_atomics<std::uint64_t>(pair, pair.data, 8);
   check_atomics<std::uint64_t>(pair, pair.data, 56);
   check_atomics<std::uint32_t>(pair, pair.data, 16);
@@ -53,7 +53,7 @@ std::vector<std::uint64_t> draw_tickets(const Endpoint& ep, const RemoteSegment&
     std::vector<Request<std::uint64_t>> requests(16);
     for (auto& request : requests) request = ep.fetch_add(segment.at(0), std::uint64_t{1});
     for (auto& request : requests) tickets.push_back(result(request));
-    // Each miss is another's success, so this ends.
+    // A swap fails only when the other process has made progress, so this loop ends.
     for (bool swapped = false; !swapped;) {
       const std::uint32_t found = result(ep.compare_swap(segment.at(8), guess, guess + 1));
       swapped = found == guess;
@@ -63,13 +63,13 @@ std::vector<std::uint64_t> draw_tickets(const Endpoint& ep, const RemoteSegment&
   return tickets;
 }
 
-/// Draws against a second process that opens `name` with `options`; no ticket is drawn twice.
+/// Draws tickets while a second node, made with `options`, does too. No ticket may be drawn twice.
 void check_contention(Pair& pair, const RemoteSegment& segment, const NodeOptions& options) {
   constexpr std::size_t bursts = 50;
-  Actor rival(options);
+  NodeProcess rival(options);
   rival.open(pair.owner_name, segment.name());
   auto theirs =
-      rival.start([](Stage& stage) { return draw_tickets(stage.ep, stage.remote, bursts); });
+      rival.start([](ProcessState& state) { return draw_tickets(state.ep, state.remote, bursts); });
 
   // Keeps drawing for as long as the rival does, however much faster this path is.
   std::vector<std::uint64_t> tickets;
@@ -87,19 +87,19 @@ void check_contention(Pair& pair, const RemoteSegment& segment, const NodeOption
   CHECK(pair.word(8, segment.name()) == tickets.size() / 16);
 }
 
-WAY_TEST("atomics from two processes on different paths lose no update", "[node]",
-         .feature = "atomics", .except = "self") {
-  Pair pair(way, 64);
+VARIANT_TEST("atomics from two processes on different paths lose no update", "[node]",
+             .feature = "atomics", .except = "self") {
+  Pair pair(variant, 64);
   NodeOptions options = pair.options("rival");
-  options.path = pair.way.path == Path::carried ? Path::direct : Path::carried;
+  options.path = pair.variant.path == Path::carried ? Path::direct : Path::carried;
   check_contention(pair, pair.data, options);
 }
 
-WAY_TEST("NIC atomics work on an RDMA rail, and are refused without one or on UCX 1.22",
-         "[node][verbs]", .feature = "NIC atomics", .except = "self") {
-  Pair pair(way, 64);
-  const bool has_rdma_rail =
-      way.family == "rc" || way.family == "dc" || way.family == "ugni" || way.row.name == "shm+ib";
+VARIANT_TEST("NIC atomics work on an RDMA rail, and are refused without one or on UCX 1.22",
+             "[node][verbs]", .feature = "NIC atomics", .except = "self") {
+  Pair pair(variant, 64);
+  const bool has_rdma_rail = variant.family == "rc" || variant.family == "dc" ||
+                             variant.family == "ugni" || variant.row.name == "shm+ib";
   if (!has_rdma_rail) {
     const Error refusal =
         thrown([&] { pair.owner.create("nic", 64, {.atomics = AtomicAgent::nic}); });

@@ -38,10 +38,10 @@ TEST_CASE("a batch merges the blocks that adjoin on both sides", "[node]") {
   CHECK(batch.bytes() == 256);
 }
 
-WAY_TEST("a batch can be changed, posted again or destroyed once posted", "[node]",
-         .feature = "batches") {
+VARIANT_TEST("a batch can be changed, posted again or destroyed once posted", "[node]",
+             .feature = "batches") {
   constexpr std::size_t page = 4096;
-  Pair pair(way, MiB);
+  Pair pair(variant, MiB);
   const RemoteSegment other = pair.add("other", MiB, {.backing = Backing::heap});
   Bytes pool = pattern(MiB, 1);
   Bytes back(MiB);
@@ -73,11 +73,11 @@ WAY_TEST("a batch can be changed, posted again or destroyed once posted", "[node
   CHECK(same(back, pool));
 }
 
-WAY_TEST("a batch moves 100,000 blocks", "[node]", .feature = "batches") {
+VARIANT_TEST("a batch moves 100,000 blocks", "[node]", .feature = "batches") {
   constexpr std::size_t blocks = 100'000;
   constexpr std::size_t size = 12;
   constexpr std::size_t stride = 16;
-  Pair pair(way, blocks * stride);
+  Pair pair(variant, blocks * stride);
   Bytes local = pattern(blocks * size, 1);
   Bytes model(blocks * stride);
   Batch batch;
@@ -96,9 +96,9 @@ WAY_TEST("a batch moves 100,000 blocks", "[node]", .feature = "batches") {
   CHECK(has_pattern(local, 1));
 }
 
-WAY_TEST("a bad block in the middle of a batch fails it before any byte moves", "[node]",
-         .feature = "batches") {
-  Pair pair(way, 4096);
+VARIANT_TEST("a bad block in the middle of a batch fails it before any byte moves", "[node]",
+             .feature = "batches") {
+  Pair pair(variant, 4096);
   const RemoteSegment fixed = pair.add("fixed", 4096, {.access = Access::read_only});
   Bytes local = pattern(4096, 1);
   const Memory memory = pair.node.register_memory(local);
@@ -176,12 +176,12 @@ std::vector<Block> random_blocks(std::mt19937_64& random, std::size_t limit) {
   return blocks;
 }
 
-WAY_TEST("random batches agree with a local model", "[node][verbs]", .feature = "batches") {
+VARIANT_TEST("random batches agree with a local model", "[node][verbs]", .feature = "batches") {
   constexpr std::size_t size = 256 * KiB;
-  const std::uint64_t seed = setting("FARPOINT_TEST_SEED", 1);
+  const std::uint64_t seed = env_number("FARPOINT_TEST_SEED", 1);
   CAPTURE(seed);
   std::mt19937_64 random(seed);
-  Pair pair(way, size);
+  Pair pair(variant, size);
   const std::array segments{pair.data, pair.add("other", size, {.backing = Backing::heap})};
   std::array models{Bytes(size), Bytes(size)};
 
@@ -209,13 +209,13 @@ WAY_TEST("random batches agree with a local model", "[node][verbs]", .feature = 
   }
 }
 
-WAY_TEST("a block of over 4 GiB is put and got whole", "[node][large]", .feature = "batches",
-         .rows = "shm,tcp", .paths = "first,shm direct") {
+VARIANT_TEST("a block of over 4 GiB is written and read back whole", "[node][large]",
+             .feature = "batches", .rows = "shm,tcp", .paths = "first,shm direct") {
   constexpr std::size_t window = 16 * MiB;
   constexpr std::size_t size = 4096 * MiB + window;
-  Pair pair(way, size);
+  Pair pair(variant, size);
 
-  // Between its two ends the local side is one window, mapped over and over, to spare memory.
+  // To save memory, all of the local buffer but its two ends is one window, mapped many times.
   const Pages pages(size);
   const std::span<std::byte> local = pages.bytes();
   const Fd file = checked_fd(memfd_create("window", MFD_CLOEXEC), "memfd_create");
@@ -243,11 +243,11 @@ WAY_TEST("a block of over 4 GiB is put and got whole", "[node][large]", .feature
   for (std::size_t i = 0; i < parts.size(); ++i) CHECK(has_pattern(parts.at(i), i + 1));
 }
 
-WAY_TEST("blocks that are lent and blocks that are copied mix in any order", "[node]",
-         .feature = "batches", .paths = "carried") {
+VARIANT_TEST("a batch may mix zero-copy blocks and copied blocks in any order", "[node]",
+             .feature = "batches", .paths = "carried") {
   constexpr std::array sizes{1UL,      4 * KiB,   32 * KiB - 1, 32 * KiB, 33 * KiB,
                              64 * KiB, 127 * KiB, 128 * KiB,    270 * KiB};
-  Pair pair(way, 16 * MiB);
+  Pair pair(variant, 16 * MiB);
   const Bytes source = pattern(16 * MiB, 5);
   Bytes expected(source.size());
   Bytes back(source.size());
@@ -264,7 +264,7 @@ WAY_TEST("blocks that are lent and blocks that are copied mix in any order", "[n
   }
   result(pair.ep.put(puts));
   CHECK(pair.holds(expected));
-  // Behind each other, so that they meet in the frames.
+  // Posted with no wait between them, so that they share frames.
   Request<> first = pair.ep.get(gets);
   Request<std::uint64_t> second = pair.ep.fetch_add(pair.data.at(15 * MiB), std::uint64_t{1});
   result(pair.ep.put(puts));

@@ -76,7 +76,7 @@ void in_parallel(std::size_t threads, const std::function<void(std::size_t)>& bo
   for (auto& thread : running) thread.get();
 }
 
-std::uint64_t setting(const char* name, std::uint64_t fallback) {
+std::uint64_t env_number(const char* name, std::uint64_t fallback) {
   const std::string text = environment(name);
   return text.empty() ? fallback : std::stoull(text);
 }

@@ -1,4 +1,5 @@
-// Bytes and outcomes. Free of Catch2, so any thread or process may use it; what fails throws.
+// Helpers that fill and compare buffers and wait for requests. They throw when a check fails and do
+// not use Catch2, so any thread or process may call them.
 #pragma once
 
 #include <cstddef>
@@ -35,8 +36,8 @@ inline constexpr std::size_t KiB = 1024;
 inline constexpr std::size_t MiB = 1024 * KiB;
 // NOLINTEND(readability-identifier-naming)
 
-/// Past every node's timeout: what has not ended by then hangs.
-inline constexpr Duration long_enough = 40s;
+/// Longer than the timeout of any node in the tests, so a request that takes this long has hung.
+inline constexpr Duration hang_limit = 40s;
 inline const std::error_code ok{};
 
 /// A pattern depends on its seed and not on its length, and does not repeat.
@@ -52,7 +53,7 @@ std::span<const std::byte> bytes_of(const T& value) {
   return std::as_bytes(std::span(&value, 1));
 }
 template <class T>
-std::span<std::byte> room_in(T& value) {
+std::span<std::byte> writable_bytes_of(T& value) {
   return std::as_writable_bytes(std::span(&value, 1));
 }
 
@@ -61,7 +62,7 @@ class Pages {
  public:
   explicit Pages(std::size_t size);
   std::span<std::byte> bytes() const { return {static_cast<std::byte*>(start_.get()), size_}; }
-  /// Unmaps it when the last copy goes, so that a late access is a crash.
+  /// The memory is unmapped when the last copy of this is destroyed, so a late access crashes.
   const std::shared_ptr<void>& keep_alive() const { return start_; }
 
  private:
@@ -70,16 +71,16 @@ class Pages {
 };
 
 void ensure(bool condition, const char* expectation);
-/// What `action` throws; its code is empty if it returns.
+/// Returns the Error that `action` throws, or one whose code is `ok` if it throws nothing.
 Error thrown(const std::function<void()>& action);
 
-/// Waits, and gives the request's status.
+/// Waits for the request, and returns its status.
 template <class R>
 std::error_code outcome(R&& request) {
-  ensure(request.wait_for(scaled(long_enough)), "the request ends");
+  ensure(request.wait_for(scaled(hang_limit)), "the request ends");
   return request.status();
 }
-/// Waits, and gives its value or throws its failure.
+/// Waits for the request, and returns its value or throws its error.
 template <class R>
 auto result(R&& request) {
   outcome(request);
@@ -93,8 +94,8 @@ Error failure(R&& request) {
 /// Runs `body(0)` to `body(threads - 1)` at once, and throws what the first of them throws.
 void in_parallel(std::size_t threads, const std::function<void(std::size_t)>& body);
 
-/// The number in an environment variable.
-std::uint64_t setting(const char* name, std::uint64_t fallback);
+/// Returns the number in an environment variable, or `fallback` if that is not set.
+std::uint64_t env_number(const char* name, std::uint64_t fallback);
 
 /// Collects this process's log for as long as it lives.
 class LogLines {
@@ -104,7 +105,7 @@ class LogLines {
   LogLines& operator=(const LogLines&) = delete;
   ~LogLines();
 
-  /// The lines that contain `text`.
+  /// Counts the lines that contain `text`.
   std::size_t count(std::string_view text) const;
 
  private:

@@ -7,12 +7,14 @@
 namespace farpoint::test {
 namespace {
 
-/// The first is what a node chooses for memory from `allocate`.
-std::vector<Way> ways_of(const Row& row) {
+/// The first variant has the path that a node chooses by default for memory from `allocate`.
+std::vector<Variant> variants_of(const Row& row) {
   const std::string family = row.transports.substr(0, row.transports.find_first_of("_,"));
-  const auto chosen = [&](Path path, Backing backing) { return Way{row, family, path, backing}; };
+  const auto chosen = [&](Path path, Backing backing) {
+    return Variant{row, family, path, backing};
+  };
   const auto forced = [&](Path path, Backing backing) {
-    return Way{row, family, path, backing, true};
+    return Variant{row, family, path, backing, true};
   };
   if (row.name == "shm+ib") return {chosen(Path::mapped, Backing::allocated)};
   if (family == "self" || family == "shm") {
@@ -27,24 +29,24 @@ std::vector<Way> ways_of(const Row& row) {
 
 }  // namespace
 
-Way shm_mapped() { return ways_of(row("shm")).front(); }
-Way tcp_carried() { return ways_of(row("tcp")).front(); }
+Variant shm_mapped() { return variants_of(row("shm")).front(); }
+Variant tcp_carried() { return variants_of(row("tcp")).front(); }
 
-void for_each_way(const Scope& scope, void (*body)(const Way&)) {
+void for_each_variant(const VariantFilter& scope, void (*body)(const Variant&)) {
   const Feature feature{.feature = scope.feature,
                         .rows = scope.rows,
                         .except = scope.except + ",cuda_copy,cuda_ipc,rocm"};
   const Strings paths = split_list(scope.paths);
   const auto listed = [&](const std::string& item) { return std::ranges::count(paths, item) > 0; };
   for_each_row(feature, [&](const Row& row) {
-    const std::vector<Way> ways = ways_of(row);
+    const std::vector<Variant> variants = variants_of(row);
     bool any = false;
-    for (const Way& way : ways) {
-      const std::string path(to_string(way.path));
+    for (const Variant& variant : variants) {
+      const std::string path(to_string(variant.path));
       if (paths.empty() || listed(path) || listed(row.name + " " + path) ||
-          (listed("first") && &way == ways.data())) {
+          (listed("first") && &variant == variants.data())) {
         any = true;
-        SECTION(path) { body(way); }
+        SECTION(path) { body(variant); }
       }
     }
     if (!any) skip("this row has none of the paths " + scope.paths);
@@ -59,9 +61,9 @@ bool mentions(const Error& error, const std::string& text) {
 NodeOptions Job::options(const std::string& name) const {
   return {.name = name,
           .rendezvous = directory.url(),
-          .transports = way.row.transports,
-          .devices = way.row.devices,
-          .path = way.forced ? std::optional(way.path) : std::nullopt,
+          .transports = variant.row.transports,
+          .devices = variant.row.devices,
+          .path = variant.forced ? std::optional(variant.path) : std::nullopt,
           .timeout = scaled(30s)};
 }
 
@@ -71,20 +73,21 @@ std::vector<Store::Entry> Job::records() const {
 
 const RemoteSegment& Job::checked(const RemoteSegment& segment) const {
   const Route route = segment.route();
-  if (segment.path() != way.path || route.path != way.path || route.transport != way.family) {
+  if (segment.path() != variant.path || route.path != variant.path ||
+      route.transport != variant.family) {
     throw std::runtime_error(join(
-        {"wanted", std::string(to_string(way.path)), "on", way.family, "but got",
+        {"wanted", std::string(to_string(variant.path)), "on", variant.family, "but got",
          std::string(to_string(segment.path())), "on", route.transport, "because", route.reason},
         " "));
   }
   return segment;
 }
 
-Pair::Pair(const Way& chosen, std::size_t size)
+Pair::Pair(const Variant& chosen, std::size_t size)
     : Job(chosen),
       node(options("user")),
-      owner_name(way.row.self() ? "user" : "owner"),
-      owner(way.row.self() ? Actor(node) : Actor(options("owner"))),
+      owner_name(variant.row.self() ? "user" : "owner"),
+      owner(variant.row.self() ? NodeProcess(node) : NodeProcess(options("owner"))),
       ep(connect()),
       data(add("data", size)) {}
 
@@ -93,25 +96,25 @@ void Pair::reconnect() {
   data = checked(result(ep.open("data")));
 }
 
-RemoteSegment Pair::add(const std::string& name, std::size_t size, Traits traits) {
-  if (!traits.backing) traits.backing = way.backing;
-  owner.create(name, size, traits);
+RemoteSegment Pair::add(const std::string& name, std::size_t size, SegmentKind kind) {
+  if (!kind.backing) kind.backing = variant.backing;
+  owner.create(name, size, kind);
   RemoteSegment segment = result(ep.open(name));
   ensure(segment.name() == name && segment.size() == size, "the segment is the one named");
-  if (traits.backing == way.backing && size > 0) checked(segment);
+  if (kind.backing == variant.backing && size > 0) checked(segment);
   return segment;
 }
 
 void Pair::fill(std::uint64_t seed, const std::string& segment) {
-  owner.run([](Stage& stage, const std::string& name,
-               std::uint64_t with) { fill_pattern(stage.bytes(name), with); },
+  owner.run([](ProcessState& state, const std::string& name,
+               std::uint64_t with) { fill_pattern(state.bytes(name), with); },
             segment, seed);
 }
 
 Bytes Pair::read(std::size_t offset, std::size_t size, const std::string& segment) {
   return owner.run(
-      [](Stage& stage, const std::string& name, std::size_t from, std::size_t count) {
-        const auto part = stage.bytes(name).subspan(from, count);
+      [](ProcessState& state, const std::string& name, std::size_t from, std::size_t count) {
+        const auto part = state.bytes(name).subspan(from, count);
         return Bytes(part.begin(), part.end());
       },
       segment, offset, size);
@@ -119,20 +122,21 @@ Bytes Pair::read(std::size_t offset, std::size_t size, const std::string& segmen
 
 std::uint64_t Pair::word(std::size_t offset, const std::string& segment) {
   std::uint64_t value = 0;
-  copy_to(room_in(value), 0, read(offset, sizeof value, segment));
+  copy_to(writable_bytes_of(value), 0, read(offset, sizeof value, segment));
   return value;
 }
 
 std::error_code Pair::withdraw(const std::string& segment) {
   return owner.run(
-      [](Stage& stage, const std::string& name) {
-        return outcome(stage.segments.at(name).withdraw());
+      [](ProcessState& state, const std::string& name) {
+        return outcome(state.segments.at(name).withdraw());
       },
       segment);
 }
 
 std::string Pair::next_notification() {
-  return owner.run([](Stage& stage) { return result(stage.node->next_notification()).payload; });
+  return owner.run(
+      [](ProcessState& state) { return result(state.node->next_notification()).payload; });
 }
 
 }  // namespace farpoint::test

@@ -1,5 +1,5 @@
-# The fault tests use these too.
-node_fixture = files('actor.cpp', 'checks.cpp', 'fixture.cpp')
+# test/faults and test/global use these too.
+node_fixture = files('checks.cpp', 'fixture.cpp', 'node_process.cpp')
 
 test_sources += node_fixture + files(
   'atomic_test.cpp', 'batch_test.cpp', 'message_test.cpp', 'node_test.cpp', 'request_test.cpp',

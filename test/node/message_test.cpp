@@ -8,23 +8,23 @@ namespace {
 /// Makes the owner send a pattern, seeded by its size, without waiting for the send to end.
 void owner_sends(Pair& pair, std::uint64_t tag, std::size_t size) {
   pair.owner.run(
-      [](Stage& stage, std::uint64_t message_tag, std::size_t message_size) {
-        if (stage.buffers.empty()) stage.ep = result(stage.node->connect("user"));
-        stage.buffers.push_back(pattern(message_size, message_size));
-        stage.requests.push_back(stage.ep.send(message_tag, stage.buffers.back()));
+      [](ProcessState& state, std::uint64_t message_tag, std::size_t message_size) {
+        if (state.buffers.empty()) state.ep = result(state.node->connect("user"));
+        state.buffers.push_back(pattern(message_size, message_size));
+        state.requests.push_back(state.ep.send(message_tag, state.buffers.back()));
       },
       tag, size);
 }
 
 void owner_finishes(Pair& pair) {
-  pair.owner.run([](Stage& stage) {
-    for (auto& request : stage.requests) result(request);
+  pair.owner.run([](ProcessState& state) {
+    for (auto& request : state.requests) result(request);
   });
 }
 
-WAY_TEST("notifications arrive once, in order, whole and with their sender", "[node][verbs]",
-         .feature = "notify") {
-  Pair pair(way, MiB);
+VARIANT_TEST("notifications arrive once, in order, whole and with their sender", "[node][verbs]",
+             .feature = "notify") {
+  Pair pair(variant, MiB);
   const std::string binary("a\0b\xff\n", 5);
   Bytes block = pattern(MiB, 1);
   pair.ep.notify("");
@@ -33,13 +33,14 @@ WAY_TEST("notifications arrive once, in order, whole and with their sender", "[n
   pair.ep.notify(std::string(limits::notification_size, 'x'));
   for (int i = 0; i < 200; ++i) pair.ep.notify(std::to_string(i));
 
-  CHECK(pair.owner.run(
-            [](Stage& stage) { return result(stage.node->next_notification()).sender; }) == "user");
+  CHECK(pair.owner.run([](ProcessState& state) {
+    return result(state.node->next_notification()).sender;
+  }) == "user");
   CHECK(pair.next_notification() == "put");
   CHECK(pair.holds(block));
   CHECK(pair.next_notification() == binary);
-  pair.owner.run([](Stage& stage) {
-    const auto next = [&] { return result(stage.node->next_notification()).payload; };
+  pair.owner.run([](ProcessState& state) {
+    const auto next = [&] { return result(state.node->next_notification()).payload; };
     ensure(next() == std::string(limits::notification_size, 'x'), "the longest is whole");
     for (int i = 0; i < 200; ++i) ensure(next() == std::to_string(i), "they are in order");
   });
@@ -53,9 +54,9 @@ WAY_TEST("notifications arrive once, in order, whole and with their sender", "[n
   CHECK(has_pattern(block, 1));
 }
 
-WAY_TEST("a message of any size arrives, before or after its receive", "[node][verbs]",
-         .feature = "tag", .paths = "first") {
-  Pair pair(way);
+VARIANT_TEST("a message of any size arrives, before or after its receive", "[node][verbs]",
+             .feature = "tag", .paths = "first") {
+  Pair pair(variant);
   for (const std::size_t size :
        std::initializer_list<std::size_t>{0, 1, 257, 64 * KiB, 64 * KiB + 1, 3 * MiB + 1}) {
     for (const bool expected : {true, false}) {
@@ -81,9 +82,9 @@ WAY_TEST("a message of any size arrives, before or after its receive", "[node][v
   owner_finishes(pair);
 }
 
-WAY_TEST("messages match by tag and mask, in the order sent", "[node]", .feature = "tag",
-         .paths = "first") {
-  Pair pair(way);
+VARIANT_TEST("messages match by tag and mask, in the order sent", "[node]", .feature = "tag",
+             .paths = "first") {
+  Pair pair(variant);
   owner_sends(pair, 0xA1, MiB);
   owner_sends(pair, 0xB1, 2);
   owner_sends(pair, 0xA2, 3);
@@ -101,9 +102,9 @@ WAY_TEST("messages match by tag and mask, in the order sent", "[node]", .feature
   CHECK(take({.mask = 0}) == 3);
 
   // Receives that wait are served in the order posted.
-  std::array<Bytes, 2> rooms{Bytes(8), Bytes(8)};
-  Request<Message> first = pair.node.recv(TagFilter{.mask = 0}, rooms[0]);
-  Request<Message> second = pair.node.recv(7, rooms[1]);
+  std::array<Bytes, 2> buffers{Bytes(8), Bytes(8)};
+  Request<Message> first = pair.node.recv(TagFilter{.mask = 0}, buffers[0]);
+  Request<Message> second = pair.node.recv(7, buffers[1]);
   owner_sends(pair, 7, 6);
   owner_sends(pair, 7, 7);
   CHECK(result(first).size == 6);
@@ -111,25 +112,25 @@ WAY_TEST("messages match by tag and mask, in the order sent", "[node]", .feature
   owner_finishes(pair);
 }
 
-WAY_TEST("a short send ends on arrival, and a long one when it is taken", "[node]",
-         .feature = "tag", .paths = "first") {
-  Pair pair(way);
+VARIANT_TEST("a short send ends on arrival, and a long one when a recv takes it", "[node]",
+             .feature = "tag", .paths = "first") {
+  Pair pair(variant);
   const Bytes message = pattern(64 * KiB + 1, 1);
   Request<> long_send = pair.ep.send(1, message);
   REQUIRE(outcome(pair.ep.send(2, std::span(message).first(64 * KiB))) == ok);
-  CHECK(pair.owner.run([](Stage& stage) { return stage.node->probe(2).has_value(); }));
+  CHECK(pair.owner.run([](ProcessState& state) { return state.node->probe(2).has_value(); }));
   CHECK_FALSE(long_send.done());
-  CHECK(pair.owner.run([](Stage& stage) {
+  CHECK(pair.owner.run([](ProcessState& state) {
     Bytes into(64 * KiB + 1);
-    result(stage.node->recv(1, into));
+    result(state.node->recv(1, into));
     return has_pattern(into, 1);
   }));
   CHECK(outcome(long_send) == ok);
 }
 
-WAY_TEST("a message that does not fit is refused and stays", "[node]", .feature = "tag",
-         .paths = "first") {
-  Pair pair(way);
+VARIANT_TEST("a message that does not fit gives truncated and stays queued", "[node]",
+             .feature = "tag", .paths = "first") {
+  Pair pair(variant);
   for (const std::size_t size : {std::size_t{100}, MiB}) {
     CAPTURE(size);
     Bytes into(size);
@@ -145,9 +146,9 @@ WAY_TEST("a message that does not fit is refused and stays", "[node]", .feature 
   owner_finishes(pair);
 }
 
-WAY_TEST("a dropped or cancelled receive consumes nothing", "[node]", .feature = "tag",
-         .paths = "first") {
-  Pair pair(way);
+VARIANT_TEST("a dropped or cancelled receive consumes nothing", "[node]", .feature = "tag",
+             .paths = "first") {
+  Pair pair(variant);
   Bytes abandoned(100);
   pair.node.recv(1, abandoned);
   pair.node.next_notification();
@@ -160,13 +161,13 @@ WAY_TEST("a dropped or cancelled receive consumes nothing", "[node]", .feature =
 
   owner_sends(pair, 1, 100);
   owner_finishes(pair);
-  pair.owner.run([](Stage& stage) {
-    result(stage.ep.notify("first"));
-    result(stage.ep.notify("second"));
+  pair.owner.run([](ProcessState& state) {
+    result(state.ep.notify("first"));
+    result(state.ep.notify("second"));
   });
   CHECK(same(abandoned, Bytes(100)));
 
-  // These two find something at once, and are dropped unread.
+  // These two complete at once, but are dropped before their results are read.
   pair.node.recv(1, abandoned);
   pair.node.next_notification();
 

@@ -9,23 +9,23 @@
 namespace farpoint::test {
 namespace {
 
-WAY_TEST("the user may start before the owner", "[node]", .feature = "connect", .except = "self",
-         .paths = "first") {
-  const Job job(way);
+VARIANT_TEST("the user may start before the owner", "[node]", .feature = "connect",
+             .except = "self", .paths = "first") {
+  const Job job(variant);
   const Node node(job.options("user"));
   Request<Endpoint> connecting = node.connect("owner");
   CHECK_FALSE(connecting.wait_for(20ms));
 
   NodeOptions options = job.options("owner");
   options.metadata = std::string("rank\0\xff", 6);
-  Actor owner(options);
+  NodeProcess owner(options);
   const Endpoint ep = result(connecting);
   CHECK(ep.peer().name == "owner");
   CHECK(ep.peer().pid == owner.process().pid());
   CHECK(ep.peer().host == node.self().host);
   CHECK(ep.peer().metadata == options.metadata);
   CHECK(ep.peer().incarnation ==
-        owner.run([](Stage& stage) { return stage.node->self().incarnation; }));
+        owner.run([](ProcessState& state) { return state.node->self().incarnation; }));
 
   Request<RemoteSegment> opening = ep.open("data");
   owner.create("data", 8);
@@ -34,7 +34,7 @@ WAY_TEST("the user may start before the owner", "[node]", .feature = "connect", 
   CHECK(owner.holds(pattern(8, 1)));
 }
 
-TEST_CASE("a missing peer's message names it and the store", "[node]") {
+TEST_CASE("the error for a missing peer names the peer and the store", "[node]") {
   const Job job;
   const Node node(job.options("user"));
   const Error error = failure(node.connect("decode", {.timeout = scaled(200ms)}));
@@ -89,13 +89,13 @@ TEST_CASE("a damaged record is refused", "[node]") {
 
   const Node second(job.options("second"));
   new_records();
-  Actor owner(job.options("owner"));
+  NodeProcess owner(job.options("owner"));
   const auto of_node = new_records();
   const Endpoint ep = result(node.connect("owner"));
   owner.create("data", 64);
-  owner.run([](Stage& stage) { result(stage.segments.at("data").publish()); });
+  owner.run([](ProcessState& state) { result(state.segments.at("data").publish()); });
 
-  owner.stop();  // It would repair them.
+  owner.stop();  // A running owner would repair its records.
   damage(new_records());
   CHECK(outcome(ep.open("data")) == errc::bad_record);
   damage(of_node);
@@ -139,7 +139,7 @@ TEST_CASE("input at a limit works, and past it is refused", "[node]") {
   CHECK(same(segment.bytes(), Bytes(8)));
 }
 
-TEST_CASE("a bad option is refused by name", "[node]") {
+TEST_CASE("a bad option is refused with an error that names it", "[node]") {
   const Job job(tcp_carried());
   const auto refusal = [&](auto member, const auto& value) {
     NodeOptions options = job.options("user");
@@ -167,9 +167,9 @@ TEST_CASE("a bad option is refused by name", "[node]") {
   }
 }
 
-TEST_CASE("the environment gives what the program leaves unset", "[node]") {
+TEST_CASE("environment variables supply the options that the program leaves unset", "[node]") {
   const Job job(tcp_carried());
-  Actor actor(
+  NodeProcess child(
       std::nullopt,
       {.env = {"FARPOINT_NAME=from-environment", "FARPOINT_RENDEZVOUS=" + job.directory.url(),
                "FARPOINT_TRANSPORTS=tcp", "FARPOINT_DEVICES=lo", "FARPOINT_PATH=direct",
@@ -179,25 +179,25 @@ TEST_CASE("the environment gives what the program leaves unset", "[node]") {
   both.transports = "shm,tcp";
   const Node node(both);
   const Segment segment = node.allocate("data", 8);
-  const auto describe = [](Stage& stage, const NodeOptions& options) {
-    stage.node.emplace(options);
+  const auto describe = [](ProcessState& state, const NodeOptions& options) {
+    state.node.emplace(options);
     const OperationOptions patient{.timeout = scaled(30s)};
     const Route route =
-        result(result(stage.node->connect("user", patient)).open("data", patient)).route();
-    return stage.node->self().name + " " + route.transport + " " +
+        result(result(state.node->connect("user", patient)).open("data", patient)).route();
+    return state.node->self().name + " " + route.transport + " " +
            std::string(to_string(route.path)) +
            (route.rails.empty() ? "" : " " + route.rails[0].local_device);
   };
 
-  CHECK(actor.run(describe, NodeOptions{}) == "from-environment tcp direct lo");
-  CHECK(actor.run([](Stage& stage) { return stage.node->connect("nobody").wait_for(20s); }));
-  CHECK_FALSE(actor.process().err().empty());
-  CHECK(actor.run(describe,
+  CHECK(child.run(describe, NodeOptions{}) == "from-environment tcp direct lo");
+  CHECK(child.run([](ProcessState& state) { return state.node->connect("nobody").wait_for(20s); }));
+  CHECK_FALSE(child.process().err().empty());
+  CHECK(child.run(describe,
                   NodeOptions{.name = "own", .transports = "shm", .path = Path::automatic}) ==
         "own shm mapped");
 }
 
-TEST_CASE("a bad environment variable is refused by name", "[node]") {
+TEST_CASE("a bad environment variable is refused with an error that names it", "[node]") {
   const Job job;
   for (const auto& [variable, value] : {std::pair{"FARPOINT_PATH", "fastest"},
                                         {"FARPOINT_TIMEOUT", "soon"},
@@ -224,8 +224,8 @@ std::shared_ptr<void> boxed(T handle) {
   return std::make_shared<T>(std::move(handle));
 }
 
-/// A new node's handles, one of each kind. Its put to `owner` is under way, and `owner` imports
-/// its segment.
+/// Returns one handle of each kind from a new node. The node has a put to `owner` in flight, and
+/// `owner` has opened its segment.
 std::array<std::shared_ptr<void>, 5> busy_handles(const NodeOptions& options, Pair& pair,
                                                   Bytes& block) {
   const Node node(options);
@@ -240,15 +240,16 @@ std::array<std::shared_ptr<void>, 5> busy_handles(const NodeOptions& options, Pa
           boxed(ep.put(batch, {.notify = options.name}))};
 }
 
-WAY_TEST("handles may be destroyed in any order, and posted work still arrives", "[node][threads]",
-         .feature = "lifetime", .rows = "shm,tcp", .paths = "first,tcp direct") {
-  Pair pair(way, 256 * KiB);
+VARIANT_TEST("handles may be destroyed in any order, and posted work still arrives",
+             "[node][threads]", .feature = "lifetime", .rows = "shm,tcp",
+             .paths = "first,tcp direct") {
+  Pair pair(variant, 256 * KiB);
   std::array<std::size_t, 5> order{0, 1, 2, 3, 4};
   constexpr std::size_t orders = 120;  // The rounds after these destroy all at once.
   for (std::size_t round = 1; round <= orders + 12; ++round) {
     std::ranges::next_permutation(order);
-    // A rail is slow to open, so with one only a sample of the orders runs.
-    if (round % (way.family == "tcp" ? 11 : 1) != 0) continue;
+    // A node with a tcp rail is slow to start, so on tcp only a sample of the orders runs.
+    if (round % (variant.family == "tcp" ? 11 : 1) != 0) continue;
     CAPTURE(round);
     Bytes block = pattern(256 * KiB, round);
     const std::string name = "brief" + std::to_string(round);
@@ -263,11 +264,11 @@ WAY_TEST("handles may be destroyed in any order, and posted work still arrives",
   }
 }
 
-TEST_CASE("a child keeps its node at work", "[node]") {
+TEST_CASE("a segment, request or endpoint keeps its node running", "[node]") {
   Pair pair(tcp_carried());
-  const Segment segment = Node(pair.options("keeper")).allocate("data", 8);
+  const Segment segment = Node(pair.options("holder")).allocate("data", 8);
   Request<Notification> next = Node(pair.options("listener")).next_notification();
-  const Endpoint ep = result(Node(pair.options("caller")).connect("keeper"));
+  const Endpoint ep = result(Node(pair.options("caller")).connect("holder"));
   CHECK(result(ep.swap(result(ep.open("data")).at(0), std::uint64_t{1})) == 0);
   CHECK(outcome(result(pair.node.connect("listener")).notify("hello")) == ok);
   CHECK(result(next).payload == "hello");

@@ -29,7 +29,7 @@ class Mailbox {
   }
   T take() const {
     auto future = promise_->get_future();
-    ensure(future.wait_for(scaled(long_enough)) == std::future_status::ready,
+    ensure(future.wait_for(scaled(hang_limit)) == std::future_status::ready,
            "the continuation runs");
     return future.get();
   }
@@ -38,7 +38,7 @@ class Mailbox {
   std::shared_ptr<std::promise<T>> promise_ = std::make_shared<std::promise<T>>();
 };
 
-TEST_CASE("a request says how it stands without changing it", "[node]") {
+TEST_CASE("asking for a request's status does not change the request", "[node]") {
   const Job job;
   const Loop loop(job.options("loop"));
   Request<Notification> next = loop.node.next_notification();
@@ -71,9 +71,9 @@ TEST_CASE("waiting for a message has no deadline", "[node]") {
   CHECK_FALSE(next.done());
 }
 
-WAY_TEST("a transfer finishes while nobody waits", "[node]", .feature = "requests",
-         .except = "self") {
-  Pair pair(way, 12 * MiB);
+VARIANT_TEST("a transfer finishes while nobody waits", "[node]", .feature = "requests",
+             .except = "self") {
+  Pair pair(variant, 12 * MiB);
   const Bytes block = pattern(12 * MiB, 1);
   pair.ep.put(block, pair.data.at(0), {.notify = "landed"});
   CHECK(pair.next_notification() == "landed");
@@ -81,9 +81,9 @@ WAY_TEST("a transfer finishes while nobody waits", "[node]", .feature = "request
   CHECK(outcome(pair.ep.flush()) == ok);
 }
 
-WAY_TEST("cancel stops a transfer and leaves its link alive", "[node]", .feature = "requests",
-         .except = "self,shm+ib", .paths = "carried,tcp direct") {
-  Pair pair(way, 128 * MiB);
+VARIANT_TEST("cancel stops a transfer and leaves its link alive", "[node]", .feature = "requests",
+             .except = "self,shm+ib", .paths = "carried,tcp direct") {
+  Pair pair(variant, 128 * MiB);
   const Pages source(128 * MiB);
   fill_pattern(source.bytes().last(MiB), 1);
   const std::uint64_t word = 1;
@@ -142,9 +142,9 @@ TEST_CASE("wait_all waits for every request, then throws the first failure", "[n
   CHECK(pair.holds(block));
 }
 
-WAY_TEST("continuations run in order on the callback thread, and may post and wait",
-         "[node][threads]", .feature = "requests", .rows = "shm,tcp", .paths = "first") {
-  Pair pair(way, 64);
+VARIANT_TEST("continuations run in order on the callback thread, and may post and wait",
+             "[node][threads]", .feature = "requests", .rows = "shm,tcp", .paths = "first") {
+  Pair pair(variant, 64);
   const Mailbox<std::thread::id> first;
   const Mailbox<std::uint64_t> second;
   const Mailbox<std::error_code> third;
@@ -182,7 +182,7 @@ TEST_CASE("a continuation that throws harms no other", "[node][threads]") {
   CHECK(log.count("the program's own bug") == 1);
 }
 
-TEST_CASE("an executor is handed the continuations", "[node][threads]") {
+TEST_CASE("continuations run on the executor when there is one", "[node][threads]") {
   const Mailbox<std::function<void()>> handed;
   const Job job;
   NodeOptions options = job.options("loop");
@@ -199,9 +199,9 @@ TEST_CASE("an executor is handed the continuations", "[node][threads]") {
   CHECK(payload == "hello");
 }
 
-WAY_TEST("a continuation may drop the last handle of its node", "[node][threads]",
-         .feature = "requests", .rows = "shm,tcp", .paths = "first") {
-  Pair pair(way, 64);
+VARIANT_TEST("a continuation may drop the last handle of its node", "[node][threads]",
+             .feature = "requests", .rows = "shm,tcp", .paths = "first") {
+  Pair pair(variant, 64);
   const Mailbox<bool> dropped;
   {
     auto node = std::make_shared<Node>(pair.options("brief"));
@@ -214,7 +214,7 @@ WAY_TEST("a continuation may drop the last handle of its node", "[node][threads]
   }
   const Endpoint ep = result(pair.node.connect("brief"));
   const RemoteSegment data = result(ep.open("data"));
-  // The node may end before it has acknowledged the notification. It has received it either way.
+  // The node may end before it has acknowledged the notification. It has received it by then.
   const std::error_code notified = outcome(ep.notify("go"));
   CHECK((notified == ok || notified == errc::peer_lost));
   CHECK(dropped.take());
@@ -232,8 +232,8 @@ struct Detached {
   };
 };
 
-Detached copy_and_overreach(const Pair* pair, const Bytes* block, Bytes* back,
-                            Mailbox<std::error_code> end) {
+Detached copy_then_read_out_of_bounds(const Pair* pair, const Bytes* block, Bytes* back,
+                                      Mailbox<std::error_code> end) {
   std::error_code code;
   try {
     co_await pair->node.next_notification();
@@ -251,22 +251,23 @@ Detached copy_and_overreach(const Pair* pair, const Bytes* block, Bytes* back,
   end.post([code] { return code; });
 }
 
-WAY_TEST("co_await gives a request's value or throws its failure", "[node][threads]",
-         .feature = "requests", .rows = "shm,tcp", .paths = "first") {
-  Pair pair(way, MiB);
+VARIANT_TEST("co_await gives a request's value or throws its failure", "[node][threads]",
+             .feature = "requests", .rows = "shm,tcp", .paths = "first") {
+  Pair pair(variant, MiB);
   const Bytes block = pattern(MiB, 1);
   Bytes back(MiB);
   const Mailbox<std::error_code> end;
-  copy_and_overreach(&pair, &block, &back, end);
-  pair.owner.run([](Stage& stage) { result(result(stage.node->connect("user")).notify("go")); });
+  copy_then_read_out_of_bounds(&pair, &block, &back, end);
+  pair.owner.run(
+      [](ProcessState& state) { result(result(state.node->connect("user")).notify("go")); });
   CHECK(end.take() == errc::out_of_bounds);
   CHECK(same(back, block));
   CHECK(pair.next_notification() == "request 42");
 }
 
-WAY_TEST("close reports a dropped failure and ends that endpoint alone", "[node]",
-         .feature = "requests", .rows = "shm,tcp", .paths = "first") {
-  Pair pair(way, 64);
+VARIANT_TEST("close reports a dropped failure and ends only that endpoint", "[node]",
+             .feature = "requests", .rows = "shm,tcp", .paths = "first") {
+  Pair pair(variant, 64);
   const Endpoint closing = pair.connect();
   const std::uint64_t word = 9;
   closing.put(bytes_of(word), pair.data.at(0));

@@ -7,9 +7,9 @@
 namespace farpoint::test {
 namespace {
 
-WAY_TEST("open waits for a segment, and names one that never comes", "[node]",
-         .feature = "segments", .paths = "first") {
-  Pair pair(way);
+VARIANT_TEST("open waits for a segment, and its error names a segment that never appears", "[node]",
+             .feature = "segments", .paths = "first") {
+  Pair pair(variant);
   Request<RemoteSegment> early = pair.ep.open("late");
   const Error error = failure(pair.ep.open("absent", {.timeout = scaled(200ms)}));
   CHECK(error.code() == errc::not_found);
@@ -20,9 +20,9 @@ WAY_TEST("open waits for a segment, and names one that never comes", "[node]",
   CHECK(result(early).size() == 100);
 }
 
-WAY_TEST("a withdrawn segment refuses old handles, even once its name is used again",
-         "[node][verbs]", .feature = "segments") {
-  Pair pair(way, 4096);
+VARIANT_TEST("a withdrawn segment refuses old handles, even once its name is used again",
+             "[node][verbs]", .feature = "segments") {
+  Pair pair(variant, 4096);
   Bytes local = pattern(4096, 1);
   REQUIRE(pair.withdraw() == ok);
   CHECK(pair.withdraw() == ok);
@@ -46,21 +46,22 @@ TEST_CASE("dropping a segment withdraws it and releases its keep-alive", "[node]
   Pair pair(shm_mapped());
   auto memory = std::make_shared<Bytes>(4096);
   const std::weak_ptr<Bytes> watch = memory;
-  Segment segment = pair.node.expose("lent", *memory, {.keep_alive = memory});
-  CHECK(segment.name() == "lent");
+  Segment segment = pair.node.expose("exposed", *memory, {.keep_alive = memory});
+  CHECK(segment.name() == "exposed");
   CHECK(segment.bytes().data() == memory->data());
   memory.reset();
-  pair.owner.open("user", "lent");
+  pair.owner.open("user", "exposed");
   CHECK_FALSE(watch.expired());
 
   segment = {};
   REQUIRE(eventually([&] { return watch.expired(); }));
-  CHECK(pair.owner.run([](Stage& stage) {
-    return outcome(stage.ep.put(Bytes(8), stage.remote.at(0)));
+  CHECK(pair.owner.run([](ProcessState& state) {
+    return outcome(state.ep.put(Bytes(8), state.remote.at(0)));
   }) == errc::withdrawn);
   CHECK(thrown([&] {
-          pair.owner.run(
-              [](Stage& stage) { result(stage.ep.open("lent", {.timeout = scaled(200ms)})); });
+          pair.owner.run([](ProcessState& state) {
+            result(state.ep.open("exposed", {.timeout = scaled(200ms)}));
+          });
         }).code() == errc::not_found);
 }
 
@@ -81,11 +82,11 @@ TEST_CASE("allocated memory is zeroed and page-aligned, also when it is reused",
 TEST_CASE("a hidden segment opens once published, and an unlisted one is not in the store",
           "[node]") {
   Pair pair(tcp_carried());
-  pair.owner.run([](Stage& stage) { result(stage.segments.at("data").publish()); });
+  pair.owner.run([](ProcessState& state) { result(state.segments.at("data").publish()); });
   const std::size_t records = pair.records().size();
-  pair.owner.run([](Stage& stage) {
-    stage.segments["hidden"] = stage.node->allocate("hidden", 8, {.hidden = true});
-    stage.segments["unlisted"] = stage.node->allocate("unlisted", 16, {.unlisted = true});
+  pair.owner.run([](ProcessState& state) {
+    state.segments["hidden"] = state.node->allocate("hidden", 8, {.hidden = true});
+    state.segments["unlisted"] = state.node->allocate("unlisted", 16, {.unlisted = true});
   });
   Request<RemoteSegment> hidden = pair.ep.open("hidden");
   CHECK(outcome(pair.ep.open("hidden", {.timeout = scaled(200ms)})) == errc::not_found);
@@ -97,25 +98,25 @@ TEST_CASE("a hidden segment opens once published, and an unlisted one is not in 
   CHECK(pair.holds(pattern(16, 1), "unlisted"));
   CHECK(pair.records().size() == records);
 
-  pair.owner.run([](Stage& stage) { result(stage.segments.at("hidden").publish()); });
+  pair.owner.run([](ProcessState& state) { result(state.segments.at("hidden").publish()); });
   CHECK(pair.records().size() == records + 1);
   CHECK(result(hidden).size() == 8);
   CHECK(pair.withdraw("hidden") == ok);
   CHECK(eventually([&] { return pair.records().size() == records; }));
 }
 
-WAY_TEST("peers read and change an exposed file", "[node][verbs]", .feature = "segments",
-         .paths = "first") {
-  Pair pair(way);
+VARIANT_TEST("peers read and change an exposed file", "[node][verbs]", .feature = "segments",
+             .paths = "first") {
+  Pair pair(variant);
   const TempDir files;
   write_file(files / "text", "farpoint");
   write_file(files / "empty", "");
   pair.owner.run(
-      [](Stage& stage, const std::string& folder) {
-        stage.segments["text"] = stage.node->expose_file("text", folder + "/text");
-        stage.segments["empty"] = stage.node->expose_file("empty", folder + "/empty");
-        stage.segments["fixed"] =
-            stage.node->expose_file("fixed", folder + "/text", {.access = Access::read_only});
+      [](ProcessState& state, const std::string& folder) {
+        state.segments["text"] = state.node->expose_file("text", folder + "/text");
+        state.segments["empty"] = state.node->expose_file("empty", folder + "/empty");
+        state.segments["fixed"] =
+            state.node->expose_file("fixed", folder + "/text", {.access = Access::read_only});
       },
       files.path());
   const RemoteSegment text = result(pair.ep.open("text"));
@@ -159,7 +160,7 @@ TEST_CASE("a segment that cannot be made says why, and leaves its name free", "[
   CHECK(node.register_memory(placed.bytes()).location() == "cpu:0");
 }
 
-TEST_CASE("mapping is refused where it is forced and cannot be done", "[node]") {
+TEST_CASE("forcing the mapped path fails for a segment that cannot be mapped", "[node]") {
   const bool over_tcp = GENERATE(false, true);
   Pair pair(over_tcp ? tcp_carried() : shm_mapped());
   pair.owner.create("unmappable", 8, {.backing = over_tcp ? Backing::allocated : Backing::heap});
@@ -184,15 +185,15 @@ TEST_CASE("device memory without CUDA is an error that says so", "[node]") {
   }
 }
 
-MATRIX_TEST("bytes go to, between and from devices", "[node]", .feature = "rma",
+MATRIX_TEST("puts and gets move bytes to, between and from GPUs", "[node]", .feature = "rma",
             .rows = "cuda_copy,cuda_ipc,rocm") {
-  Way way = tcp_carried();
-  way.row = row;
-  Pair pair(way);
+  Variant variant = tcp_carried();
+  variant.row = row;
+  Pair pair(variant);
   const std::string location = row.memory + ":0";
   pair.owner.run(
-      [](Stage& stage, const std::string& where) {
-        stage.segments["device"] = stage.node->allocate("device", 2 * MiB, {.location = where});
+      [](ProcessState& state, const std::string& where) {
+        state.segments["device"] = state.node->allocate("device", 2 * MiB, {.location = where});
       },
       location);
   const RemoteSegment remote = result(pair.ep.open("device"));

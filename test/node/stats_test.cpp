@@ -5,7 +5,7 @@
 namespace farpoint::test {
 namespace {
 
-/// Over all of a peer's rails.
+/// Sums the traffic with `peer` over all rails.
 Traffic traffic_of(const Stats& stats, const std::string& peer, Traffic::Direction direction) {
   Traffic sum;
   for (const Traffic& each : stats.traffic) {
@@ -23,9 +23,9 @@ Traffic sent_by(const Pair& pair) {
   return traffic_of(pair.node.stats(), pair.owner_name, Traffic::Direction::outgoing);
 }
 
-WAY_TEST("statistics count every byte and operation on the path that took it", "[node][verbs]",
-         .feature = "stats") {
-  Pair pair(way, 4 * MiB);
+VARIANT_TEST("statistics count every byte and operation on the path that took it", "[node][verbs]",
+             .feature = "stats") {
+  Pair pair(variant, 4 * MiB);
   Bytes bytes = pattern(3 * MiB, 1);
   const std::span<std::byte> all(bytes);
   Batch batch;
@@ -43,18 +43,19 @@ WAY_TEST("statistics count every byte and operation on the path that took it", "
   CHECK(sum.operations == 5);
   CHECK(sum.in_flight + sum.errors == 0);
   const Traffic first = pair.node.stats().traffic.at(0);
-  CHECK(first.path == way.path);
-  CHECK(first.transport == way.family);
+  CHECK(first.path == variant.path);
+  CHECK(first.transport == variant.family);
   CHECK_FALSE(pair.data.route().reason.empty());
   CHECK_THAT(first.reason, contains(pair.data.route().reason.substr(0, 15)));
 
   const Traffic served = traffic_of(result(detail::peer_stats(pair.ep)), pair.node.self().name,
                                     Traffic::Direction::incoming);
-  CHECK(served.bytes_received == (way.path == Path::carried ? sum.bytes_sent : 0));
-  CHECK(served.bytes_sent == (way.path == Path::carried ? sum.bytes_received : 0));
+  CHECK(served.bytes_received == (variant.path == Path::carried ? sum.bytes_sent : 0));
+  CHECK(served.bytes_sent == (variant.path == Path::carried ? sum.bytes_received : 0));
 }
 
-TEST_CASE("statistics show work in flight and errors, and go on across links", "[node]") {
+TEST_CASE("statistics show work in flight and errors, and keep counting after a reconnection",
+          "[node]") {
   Pair pair(tcp_carried());
   const Bytes word(8);
   REQUIRE(outcome(pair.ep.put(word, pair.data.at(60))) == errc::out_of_bounds);

@@ -24,9 +24,9 @@ void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(me
 namespace farpoint::test {
 namespace {
 
-WAY_TEST("a flushed put changes its bytes alone, and a get brings them back", "[node][verbs]",
-         .feature = "rma") {
-  Pair pair(way, 6 * MiB);
+VARIANT_TEST("a flushed put changes only its own bytes, and a get brings them back",
+             "[node][verbs]", .feature = "rma") {
+  Pair pair(variant, 6 * MiB);
   Bytes model(pair.data.size());
   CHECK(pair.holds(model));
 
@@ -52,9 +52,9 @@ WAY_TEST("a flushed put changes its bytes alone, and a get brings them back", "[
   CHECK(has_pattern(model, 7));
 }
 
-WAY_TEST("a source is free once its put has ended, and a small one at once", "[node]",
-         .feature = "rma") {
-  Pair pair(way, MiB);
+VARIANT_TEST("a put's source may be reused once the put has ended, or at once if it is small",
+             "[node]", .feature = "rma") {
+  Pair pair(variant, MiB);
   Bytes source = pattern(MiB, 1);
   Bytes model = source;
   Request<> large = pair.ep.put(source, pair.data.at(0));
@@ -75,9 +75,9 @@ WAY_TEST("a source is free once its put has ended, and a small one at once", "[n
   CHECK(pair.holds(model));
 }
 
-WAY_TEST("one flush covers every segment, and a node's flush every endpoint", "[node]",
-         .feature = "rma") {
-  Pair pair(way, MiB);
+VARIANT_TEST("one flush covers every segment, and a node's flush every endpoint", "[node]",
+             .feature = "rma") {
+  Pair pair(variant, MiB);
   const RemoteSegment heap = pair.add("heap", MiB, {.backing = Backing::heap});
   const RemoteSegment allocated = pair.add("allocated", MiB, {.backing = Backing::allocated});
 
@@ -97,8 +97,9 @@ WAY_TEST("one flush covers every segment, and a node's flush every endpoint", "[
   CHECK(pair.holds(second, "allocated"));
 }
 
-WAY_TEST("a fence orders a small access behind a large one", "[node][verbs]", .feature = "rma") {
-  Pair pair(way, MiB);
+VARIANT_TEST("a fence orders a small access behind a large one", "[node][verbs]",
+             .feature = "rma") {
+  Pair pair(variant, MiB);
   const RemoteAddress last_word = pair.data.at(MiB - 8);
   for (std::uint64_t round = 1; round <= 8; ++round) {
     const Bytes block = pattern(MiB, round);
@@ -112,7 +113,7 @@ WAY_TEST("a fence orders a small access behind a large one", "[node][verbs]", .f
     pair.ep.fence();
     Request<std::uint64_t> added = pair.ep.fetch_add(last_word, std::uint64_t{100});
     pair.ep.fence();
-    pair.ep.get(room_in(after), last_word);
+    pair.ep.get(writable_bytes_of(after), last_word);
     REQUIRE(outcome(pair.ep.flush()) == ok);
     CHECK(same(before, block));
     CHECK(result(added) == round);
@@ -120,8 +121,8 @@ WAY_TEST("a fence orders a small access behind a large one", "[node][verbs]", .f
   }
 }
 
-WAY_TEST("a bad access gives its own error and changes no byte", "[node]", .feature = "rma") {
-  Pair pair(way, 4096);
+VARIANT_TEST("a bad access gives its own error and changes no byte", "[node]", .feature = "rma") {
+  Pair pair(variant, 4096);
   const RemoteSegment fixed = pair.add("fixed", 4096, {.access = Access::read_only});
   pair.fill(1);
   pair.fill(2, "fixed");
@@ -154,9 +155,9 @@ WAY_TEST("a bad access gives its own error and changes no byte", "[node]", .feat
   CHECK(has_pattern(local, 2));
 }
 
-WAY_TEST("a failure that nobody saw stops what is ordered behind it, and is reported once",
-         "[node]", .feature = "rma") {
-  Pair pair(way, 4096);
+VARIANT_TEST("a failure that nobody saw stops what is ordered behind it, and is reported once",
+             "[node]", .feature = "rma") {
+  Pair pair(variant, 4096);
   const std::uint64_t word = 1;
   pair.ep.put(bytes_of(word), pair.data.at(4096));
   CHECK(outcome(pair.ep.notify("after the failure")) == errc::out_of_bounds);
@@ -173,8 +174,9 @@ WAY_TEST("a failure that nobody saw stops what is ordered behind it, and is repo
   CHECK(pair.next_notification() == "after the flush");
 }
 
-WAY_TEST("an empty segment opens, and takes empty transfers alone", "[node]", .feature = "rma") {
-  Pair pair(way, 4096);
+VARIANT_TEST("an empty segment opens, and accepts only empty transfers", "[node]",
+             .feature = "rma") {
+  Pair pair(variant, 4096);
   const RemoteSegment empty = pair.add("empty", 0);
   CHECK(empty.size() == 0);
   Bytes none;
@@ -195,9 +197,9 @@ bool is_whole(T word) {
 template <Word T>
 void check_untorn(Pair& pair, std::size_t base) {
   auto torn_at_owner = pair.owner.start(
-      [](Stage& stage, std::size_t first) {
-        T* const words = reinterpret_cast<T*>(&stage.bytes()[first]);
-        const Deadline deadline = deadline_after(scaled(long_enough));
+      [](ProcessState& state, std::size_t first) {
+        T* const words = reinterpret_cast<T*>(&state.bytes()[first]);
+        const Deadline deadline = deadline_after(scaled(hang_limit));
         std::size_t torn = 0;
         while (std::atomic_ref(words[2]).load() == 0) {
           for (int i = 0; i < 1001; ++i) {
@@ -216,12 +218,12 @@ void check_untorn(Pair& pair, std::size_t base) {
   T written = 0;
   T seen = 0;
   const Deadline enough = deadline_after(100ms);
-  const Deadline deadline = deadline_after(scaled(long_enough));
+  const Deadline deadline = deadline_after(scaled(hang_limit));
   while ((changes < 2 || Clock::now() < enough) && Clock::now() < deadline) {
     const T previous = seen;
     written = ~written;
     pair.ep.put(bytes_of(written), pair.data.at(base));
-    result(pair.ep.get(room_in(seen), pair.data.at(base + sizeof(T))));
+    result(pair.ep.get(writable_bytes_of(seen), pair.data.at(base + sizeof(T))));
     torn += is_whole(seen) ? 0 : 1;
     changes += seen == previous ? 0 : 1;
   }
@@ -232,16 +234,16 @@ void check_untorn(Pair& pair, std::size_t base) {
   CHECK(torn_at_owner.get() == 0);
 }
 
-WAY_TEST("aligned words are never torn", "[node]", .feature = "rma") {
-  Pair pair(way, 4096);
+VARIANT_TEST("aligned words are never torn", "[node]", .feature = "rma") {
+  Pair pair(variant, 4096);
   check_untorn<std::uint64_t>(pair, 0);
   check_untorn<std::uint32_t>(pair, 68);
 }
 
-WAY_TEST("threads share one node and one endpoint", "[node][threads]", .feature = "rma") {
+VARIANT_TEST("threads share one node and one endpoint", "[node][threads]", .feature = "rma") {
   constexpr std::size_t threads = 4;
   constexpr std::size_t part = 16 * KiB;
-  Pair pair(way, threads * part);
+  Pair pair(variant, threads * part);
   in_parallel(threads, [&](std::size_t thread) {
     const Endpoint ep = thread % 2 == 0 ? pair.ep : pair.connect();
     const RemoteSegment data = result(ep.open("data"));
@@ -274,7 +276,7 @@ TEST_CASE("a mapped put and flush allocate nothing", "[node]") {
   const std::size_t after = allocations;
   CHECK(after == before);
   CHECK(pair.word(8) == 1000);
-  CHECK(allocations > after);  // So the count does count.
+  CHECK(allocations > after);  // Shows that the counter sees allocations.
 }
 
 }  // namespace

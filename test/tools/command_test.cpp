@@ -48,7 +48,7 @@ class Piped {
     process.emplace(Job::command(arguments), options);
   }
 
-  /// Feeds or drains `size` bytes, and gives how many of them passed before the pipe's end.
+  /// Writes or reads `size` bytes, and returns how many passed before the pipe was closed.
   std::size_t pump(std::size_t size) const {
     std::string buffer(mib, 'x');
     std::size_t done = 0;
@@ -189,7 +189,7 @@ TEST_CASE("a failed get leaves no partial file, and keeps the old one", "[comman
   REQUIRE(count_files(job.files) == 1);
 }
 
-TEST_CASE("get replaces a file through its link, and keeps its rights", "[command]") {
+TEST_CASE("get replaces a file through a symbolic link, and keeps its permissions", "[command]") {
   const Job job;
   const auto owner = job.expose({"a/b", "--size", "3"});
   write_file(job.files / "secret", "old");
@@ -202,7 +202,7 @@ TEST_CASE("get replaces a file through its link, and keeps its rights", "[comman
           (fs::perms::owner_read | fs::perms::owner_write));
 }
 
-TEST_CASE("get fails, and names the owner, when that dies midway", "[command]") {
+TEST_CASE("get fails, and names the owner, when the owner dies midway", "[command]") {
   const std::string transport = GENERATE("shm", "tcp");
   const Job job;
   const auto owner = job.expose({"decode/kv", "--size", "64MiB", "--transports", transport});

@@ -25,7 +25,7 @@ struct Job {
     return run(command(arguments), with_input);
   }
 
-  /// Its stdout. It must succeed and leave stderr empty.
+  /// Runs the command and returns its stdout. It must succeed and leave stderr empty.
   std::string ok(const Strings& arguments, const std::string& input = "") const {
     const Output done = farpoint(arguments, input);
     CAPTURE(arguments);
@@ -42,7 +42,7 @@ struct Job {
     CHECK(done.out == "");
   }
 
-  /// `farpoint expose`, once it is ready.
+  /// Starts `farpoint expose`, and returns once it is ready.
   std::unique_ptr<Process> expose(Strings arguments) const {
     arguments.insert(arguments.begin(), "expose");
     auto owner = std::make_unique<Process>(command(arguments), options());

@@ -16,7 +16,8 @@ std::string problems_of(const tools::MachineFacts& facts) {
   return text;
 }
 
-TEST_CASE("each fault of a machine is named with its cure, and a sound one has none", "[info]") {
+TEST_CASE("info names each fault of a machine and its fix, and finds none in a healthy machine",
+          "[info]") {
   tools::MachineFacts facts;
   facts.resources = {{"rc_mlx5", "mlx5_0:1"}};
   facts.ports = {{.device = "mlx5_0", .gids = {Gid()}}};
@@ -76,7 +77,7 @@ TEST_CASE("stat shows a node's traffic as a table, as JSON and for Prometheus, w
   CHECK_THAT(table, contains(R"(a\"\\\n\x1b[2J  outgoing   tcp        lo>lo    carried)"));
   CHECK_THAT(table, contains("UCX would emulate RMA") && !contains("\x1b"));
   const auto served = nlohmann::json::parse(job.ok({"stat", odd, "--json"}))["traffic"];
-  REQUIRE(served.size() == 1);  // Asking leaves no trace.
+  REQUIRE(served.size() == 1);  // The link that stat itself made is not listed.
   CHECK(served[0]["peer"] == "user");
   CHECK(served[0]["bytes_received"] == 3000);
   CHECK(nlohmann::json::parse(job.ok({"stat", "user", "--json"}))["traffic"][0]["peer"] == odd);
@@ -90,7 +91,7 @@ TEST_CASE("stat shows a node's traffic as a table, as JSON and for Prometheus, w
   CHECK(run({"promtool", "check", "metrics"}, {.input = metrics + odd}).status != 0);
 }
 
-TEST_CASE("stat takes an answer of several frames, and ends when there is none", "[stat]") {
+TEST_CASE("stat reads an answer of several frames, and times out when no answer comes", "[stat]") {
   const Job job;
   const auto owner = job.expose({"a/kv", "--size", "8"});
   constexpr int visitors = 170;

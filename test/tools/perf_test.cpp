@@ -1,4 +1,4 @@
-// perf must run and move the right bytes; how fast is for the benchmark to say.
+// perf must run and move the right bytes. Its speed is not checked here.
 
 #include <filesystem>
 #include <nlohmann/json.hpp>
@@ -37,10 +37,10 @@ std::vector<Json> results(const Job& job, const std::string& arguments) {
 }
 
 /// A batch file with a line for each of ucx_perftest's tests, or for those that send messages.
-std::size_t write_batch(const Job& job, bool messages_alone = false) {
+std::size_t write_batch(const Job& job, bool only_messages = false) {
   std::string batch;
   for (const auto& test : tools::perf::tests()) {
-    if (test.shape == tools::perf::Test::Shape::node || (messages_alone && !test.is_message()))
+    if (test.shape == tools::perf::Test::Shape::node || (only_messages && !test.is_message()))
       continue;
     batch += fmt::format("{0} -t {0}{1}\n", test.name, test.is_atomic() ? " -s 8" : "");
   }
@@ -145,7 +145,7 @@ TEST_CASE("perf prints ucx_perftest's columns and CSV header", "[perf]") {
   }
 }
 
-TEST_CASE("perf does not take lines that end with CR alone for one line", "[perf]") {
+TEST_CASE("perf refuses a batch file whose lines end with CR alone", "[perf]") {
   const Job job;
   write_file(job.files / "batch", "a -t put\r# a comment\rb -t get\r");
   job.fails(2, "CR alone", words_of("perf -l -b batch"));
@@ -155,7 +155,7 @@ TEST_CASE("a perf client meets its server by address or by name", "[perf]") {
   const Job job;
   write_file(job.files / "batch", "a -t tag_bw\nb -t put\n");
   const std::string run = " -b batch -n 10 -w 1 --transports tcp";
-  SECTION("IPv4, with a store that the server brings") {
+  SECTION("IPv4, with a store that the server runs itself") {
     const ProcessOptions bare{.env = {"FARPOINT_DEVICES=lo"}, .directory = job.files.path()};
     Process server(Job::command(words_of("perf -p 0 --listen 127.0.0.1")), bare);
     const std::string port = words_of(server.wait_for_line("ready")).back();
@@ -197,20 +197,22 @@ TEST_CASE("a bad argument or a vanished peer ends both sides of perf with a mess
   }
   SECTION("a death or a stop") {
     const std::string name = GENERATE("tag_lat", "ucp_put_bw", "put", "tag_bw --transports tcp");
-    const int fate = GENERATE(0, 1, 2);
+    enum Fault { server_dies, client_dies, server_stops };
+    const Fault fault = GENERATE(server_dies, client_dies, server_stops);
     Process runner(Job::command(words_of(client + " --timeout 3s -n 100000000000 -t " + name)),
                    job.options());
     server.process.wait_for_line(", 1 x 8 B");
-    if (name == "tag_lat" && fate == 0) runner.wait_for_line("[running]");
-    fate == 2 ? server.process.stop() : (fate == 0 ? server.process : runner).kill();
-    Process& survivor = fate == 1 ? server.process : runner;
-    CAPTURE(name, fate);
+    if (name == "tag_lat" && fault == server_dies) runner.wait_for_line("[running]");
+    fault == server_stops ? server.process.stop()
+                          : (fault == server_dies ? server.process : runner).kill();
+    Process& survivor = fault == client_dies ? server.process : runner;
+    CAPTURE(name, fault);
     CHECK(survivor.wait() == 1);
     CHECK_THAT(survivor.err(), contains("peer") || contains("owner"));
   }
 }
 
-TEST_CASE("perf sweeps sizes into a page that needs nothing else, with names as text", "[perf]") {
+TEST_CASE("perf sweeps sizes into a self-contained HTML page, with names escaped", "[perf]") {
   const Job job;
   write_file(job.files / "batch", "<b>&,\" -t tag_lat\n=1+1 -t put\n");
   const Strings csv = lines_of(

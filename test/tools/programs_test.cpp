@@ -1,5 +1,5 @@
-// The demo, the benchmark and the examples. They must run and move the right bytes; how fast is
-// for the benchmark to say.
+// The demo, the benchmark and the examples. They must run and move the right bytes. Their speed
+// is not checked here.
 
 #include "tools/job.hpp"
 
@@ -12,7 +12,7 @@ std::size_t occurrences(std::string_view text, std::string_view part) {
   return count;
 }
 
-TEST_CASE("the demo moves its cargo over shared memory and tcp, beside plain UCP", "[perf]") {
+TEST_CASE("the demo moves its data over shared memory and tcp, beside plain UCP", "[perf]") {
   const Output done = run({build_path("bench/demo")});
   CAPTURE(done.out);
   REQUIRE(done.err == "");
@@ -23,7 +23,7 @@ TEST_CASE("the demo moves its cargo over shared memory and tcp, beside plain UCP
   REQUIRE_THAT(done.out, contains("Every byte was checked"));
 }
 
-TEST_CASE("the benchmark runs every kind of operation and yardstick", "[perf]") {
+TEST_CASE("the benchmark runs every kind of operation and baseline", "[perf]") {
   const std::string rows =
       "shm get 256,shm ping-pong,two threads,shm build+post 100000 x,tcp get 8 B,tcp stream,thin "
       "shm";

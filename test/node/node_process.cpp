@@ -1,4 +1,4 @@
-#include "node/actor.hpp"
+#include "node/node_process.hpp"
 
 namespace farpoint::test {
 namespace {
@@ -10,19 +10,19 @@ std::vector<call::Function>& functions() {
   return all;
 }
 
-/// Calls are ordered with a node's own threads through another process, which a thread sanitizer
-/// cannot see. Passing through the node's lock shows it that order.
-void synchronise(const Stage& stage) {
-  if (stage.node) stage.node->probe(0);
+/// The test's process orders these calls with the work of the node's threads, but ThreadSanitizer
+/// cannot see into another process. `probe` takes the node's lock, which shows it that order.
+void synchronise(const ProcessState& state) {
+  if (state.node) state.node->probe(0);
 }
 
-std::string answer(Stage& stage, std::string_view message) {
+std::string answer(ProcessState& state, std::string_view message) {
   std::size_t number = 0;
   call::read(message, number);
   std::string reply;
-  synchronise(stage);
+  synchronise(state);
   try {
-    const std::string value = functions().at(number)(stage, message);
+    const std::string value = functions().at(number)(state, message);
     call::write(reply, Reply::value);
     reply += value;
   } catch (const Error& error) {
@@ -33,7 +33,7 @@ std::string answer(Stage& stage, std::string_view message) {
     call::write(reply, Reply::other_error);
     reply += error.what();
   }
-  synchronise(stage);
+  synchronise(state);
   return reply;
 }
 
@@ -43,16 +43,16 @@ auto fields(Options& o) {
                   o.lease, o.metadata);
 }
 
-TEST_ROLE("actor") {
-  Stage stage;
-  while (const auto message = parent.next()) parent.send(answer(stage, *message));
+TEST_ROLE("node.process") {
+  ProcessState state;
+  while (const auto message = parent.next()) parent.send(answer(state, *message));
 }
 
 }  // namespace
 
 namespace call {
 
-std::size_t enrol(Function function) noexcept {
+std::size_t register_function(Function function) noexcept {
   functions().push_back(function);
   return functions().size() - 1;
 }
@@ -91,61 +91,64 @@ void read(std::string_view& in, NodeOptions& options) {
 
 }  // namespace call
 
-Actor::Actor(const std::optional<NodeOptions>& node, const PeerOptions& process)
-    : process_(std::make_unique<Peer>("actor", process)) {
+NodeProcess::NodeProcess(const std::optional<NodeOptions>& node, const PeerOptions& process)
+    : process_(std::make_unique<Peer>("node.process", process)) {
   if (!node) return;
-  run([](Stage& stage, const NodeOptions& options) { stage.node.emplace(options); }, *node);
+  run([](ProcessState& state, const NodeOptions& options) { state.node.emplace(options); }, *node);
 }
 
-Actor::Actor(const Node& node) { local_.node = node; }
+NodeProcess::NodeProcess(const Node& node) { local_.node = node; }
 
-Actor::~Actor() {
+NodeProcess::~NodeProcess() {
   if (!process_ || std::uncaught_exceptions() > 0 || !process_->running()) return;
   resume();
   const std::string failure = message_of([&] { finish(); });
   if (!failure.empty()) check_failed(__FILE__, __LINE__, failure.c_str());
 }
 
-std::string Actor::exchange(const std::string& message) {
+std::string NodeProcess::exchange(const std::string& message) {
   if (process_) process_->send(message);
   const std::string reply = process_ ? process_->receive(limit_) : answer(local_, message);
   std::string_view in = reply;
   Reply kind{};
   call::read(in, kind);
   if (kind == Reply::value) return std::string(in);
-  if (kind == Reply::other_error) throw std::runtime_error("in the actor: " + std::string(in));
+  if (kind == Reply::other_error)
+    throw std::runtime_error("in the peer process: " + std::string(in));
   std::error_code code;
   call::read(in, code);
   throw Error(code, std::string(in));
 }
 
-void Actor::create(const std::string& name, std::size_t size, const Traits& traits) {
+void NodeProcess::create(const std::string& name, std::size_t size, const SegmentKind& kind) {
   run(
-      [](Stage& stage, const std::string& key, std::size_t bytes, const Traits& wanted) {
+      [](ProcessState& state, const std::string& key, std::size_t bytes,
+         const SegmentKind& wanted) {
         SegmentOptions options{.access = wanted.access, .atomics = wanted.atomics};
         if (wanted.backing == Backing::heap) {
           const Pages pages(bytes);
           options.keep_alive = pages.keep_alive();
-          stage.segments[key] = stage.node->expose(key, pages.bytes(), options);
+          state.segments[key] = state.node->expose(key, pages.bytes(), options);
         } else {
-          stage.segments[key] = stage.node->allocate(key, bytes, options);
+          state.segments[key] = state.node->allocate(key, bytes, options);
         }
       },
-      name, size, traits);
+      name, size, kind);
 }
 
-void Actor::open(const std::string& peer, const std::string& segment) {
+void NodeProcess::open(const std::string& peer, const std::string& segment) {
   run(
-      [](Stage& stage, const std::string& node, const std::string& name) {
-        stage.ep = result(stage.node->connect(node));
-        stage.remote = result(stage.ep.open(name));
+      [](ProcessState& state, const std::string& node, const std::string& name) {
+        state.ep = result(state.node->connect(node));
+        state.remote = result(state.ep.open(name));
       },
       peer, segment);
 }
 
-bool Actor::holds(std::span<const std::byte> expected, const std::string& segment) {
+bool NodeProcess::holds(std::span<const std::byte> expected, const std::string& segment) {
   return checksum(expected) ==
-         run([](Stage& stage, const std::string& name) { return checksum(stage.bytes(name)); },
+         run([](ProcessState& state,
+                const std::string& name) { return checksum(state.bytes(name)); },
              segment);
 }
 

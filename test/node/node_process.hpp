@@ -1,12 +1,12 @@
-// A peer process whose script stands in the test that uses it:
+// A second process, usually with a Node, that runs the lambdas which a test gives it:
 //
-//   Actor owner(job.options("owner"));
-//   auto size = owner.run([](Stage& stage, const std::string& name) {
-//     return stage.bytes(name).size();
+//   NodeProcess owner(job.options("owner"));
+//   auto size = owner.run([](ProcessState& state, const std::string& name) {
+//     return state.bytes(name).size();
 //   }, "data");
 //
-// The process is this executable again, so a function that captures nothing is already there.
-// Arguments, the result and what it throws are copied across.
+// The process runs this same executable, so it already has the code of any lambda that captures
+// nothing. The arguments, the result and any exception are copied between the processes.
 #pragma once
 
 #include <cstring>
@@ -20,23 +20,24 @@
 
 namespace farpoint::test {
 
+/// Whether a segment is made by `allocate`, or by `expose` from private memory.
 enum class Backing { allocated, heap };
 
-struct Traits {
+struct SegmentKind {
   std::optional<Backing> backing{};
   Access access = Access::read_write;
   AtomicAgent atomics = AtomicAgent::cpu;
 };
 
-/// What an actor keeps between calls.
-struct Stage {
+/// What a NodeProcess keeps between calls.
+struct ProcessState {
   std::deque<Bytes> buffers;  // First, so that it outlives whatever borrows from it.
   std::optional<Node> node;
   std::map<std::string, Segment> segments;
   Endpoint ep;
   RemoteSegment remote;
   std::vector<Request<>> requests;
-  std::shared_ptr<void> kept;
+  std::shared_ptr<void> kept;  // Anything else that a test needs to keep alive there.
 
   std::span<std::byte> bytes(const std::string& name = "data") const {
     return segments.at(name).bytes();
@@ -78,18 +79,18 @@ void read(std::string_view& in, std::vector<T>& values) {
 
 template <class T>
 using Copied = std::conditional_t<std::is_convertible_v<T, std::string_view>, std::string, T>;
-using Function = std::string (*)(Stage&, std::string_view arguments);
-std::size_t enrol(Function function) noexcept;
+using Function = std::string (*)(ProcessState&, std::string_view arguments);
+std::size_t register_function(Function function) noexcept;
 
 template <class F, class... Args>
-std::string perform(Stage& stage, [[maybe_unused]] std::string_view in) {
+std::string perform(ProcessState& state, [[maybe_unused]] std::string_view in) {
   std::tuple<Args...> arguments;
   const auto invoke = [&](Args&... each) {
     (read(in, each), ...);
-    return F{}(stage, each...);
+    return F{}(state, each...);
   };
   std::string out;
-  if constexpr (std::is_void_v<std::invoke_result_t<F, Stage&, Args&...>>) {
+  if constexpr (std::is_void_v<std::invoke_result_t<F, ProcessState&, Args&...>>) {
     std::apply(invoke, arguments);
   } else {
     write(out, std::apply(invoke, arguments));
@@ -97,24 +98,24 @@ std::string perform(Stage& stage, [[maybe_unused]] std::string_view in) {
   return out;
 }
 
-/// Given out before `main`, and so the same in every run of one executable.
+/// Identifies a lambda. The numbers are assigned before `main`, so both processes agree on them.
 template <class F, class... Args>
-inline const std::size_t number = enrol(&perform<F, Args...>);
+inline const std::size_t number = register_function(&perform<F, Args...>);
 
 }  // namespace call
 
-class Actor {
+class NodeProcess {
  public:
-  /// A process, with a node if there are options for one.
-  explicit Actor(const std::optional<NodeOptions>& node, const PeerOptions& process = {});
-  /// No process: calls run here, on this node.
-  explicit Actor(const Node& node);
-  Actor(const Actor&) = delete;
-  Actor& operator=(const Actor&) = delete;
-  /// Unless it was killed, it must end well.
-  ~Actor();
+  /// Starts the process, and a node in it if `node` is given.
+  explicit NodeProcess(const std::optional<NodeOptions>& node, const PeerOptions& process = {});
+  /// Starts no process: calls run in the test's own, on `node`.
+  explicit NodeProcess(const Node& node);
+  NodeProcess(const NodeProcess&) = delete;
+  NodeProcess& operator=(const NodeProcess&) = delete;
+  /// Fails the test unless the process was killed or exits with status 0.
+  ~NodeProcess();
 
-  /// Calls `function(stage, arguments...)` there.
+  /// Calls `function(state, arguments...)` in the process, and returns its result.
   template <class F, class... Args>
     requires std::is_empty_v<F>
   auto run(F /*function*/, const Args&... arguments) {
@@ -122,7 +123,7 @@ class Actor {
     call::write(message, call::number<F, call::Copied<Args>...>);
     (call::write(message, call::Copied<Args>(arguments)), ...);
     const std::string reply = exchange(message);
-    using Value = std::invoke_result_t<F, Stage&, call::Copied<Args>&...>;
+    using Value = std::invoke_result_t<F, ProcessState&, call::Copied<Args>&...>;
     if constexpr (!std::is_void_v<Value>) {
       std::string_view in = reply;
       Value value{};
@@ -131,14 +132,14 @@ class Actor {
     }
   }
 
-  /// `run` on a thread of its own. Get the future before the next call.
+  /// Calls `run` on a new thread. Get the future before the next call.
   template <class F, class... Args>
   auto start(F function, const Args&... arguments) {
     return std::async(std::launch::async, [=, this] { return run(function, arguments...); });
   }
 
-  void create(const std::string& name, std::size_t size, const Traits& traits = {});
-  /// Sets the stage's `ep` and `remote`.
+  void create(const std::string& name, std::size_t size, const SegmentKind& kind = {});
+  /// Connects to `peer` and opens its segment, as the state's `ep` and `remote`.
   void open(const std::string& peer, const std::string& segment = "data");
   /// Whether the whole segment equals `expected`.
   bool holds(std::span<const std::byte> expected, const std::string& segment = "data");
@@ -148,16 +149,16 @@ class Actor {
   void stop() { process_->stop(); }
   void resume() { process_->resume(); }
   /// Ends its node gracefully, and then the process.
-  void finish() { process_->finish(long_enough); }
-  /// Lets each call take this long.
+  void finish() { process_->finish(hang_limit); }
+  /// Sets how long each later call may take.
   void allow(Duration limit) { limit_ = limit; }
 
  private:
   std::string exchange(const std::string& message);
 
   std::unique_ptr<Peer> process_;
-  Stage local_;
-  Duration limit_ = long_enough + 5s;
+  ProcessState local_;
+  Duration limit_ = hang_limit + 5s;
 };
 
 }  // namespace farpoint::test
