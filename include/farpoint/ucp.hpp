@@ -1,11 +1,11 @@
 #pragma once
 
 /// The thin layer: UCP with ownership and types, and no protocol of its own.
-///
-/// Context, Worker, Endpoint, Listener, Memory and RemoteKey are handles. Copies share one object,
-/// which ends with its last handle and keeps its parents alive, so every order of destruction is
-/// safe. A default-constructed handle is empty, and using it gives `errc::closed`. Set-up throws
-/// `farpoint::Error`; an operation reports through its Request or Status.
+/// Context, Worker, Endpoint, Listener, Memory and RemoteKey are handles. Copies of a handle share
+/// one object, which is destroyed with the last copy. An object keeps its parents alive, so handles
+/// may be destroyed in any order. A default-constructed handle is empty, and using it gives
+/// `errc::closed`. Set-up calls throw `farpoint::Error`. An operation reports errors through its
+/// Request or Status.
 
 #include "farpoint/ucp/context.hpp"
 #include "farpoint/ucp/endpoint.hpp"

@@ -3,19 +3,12 @@
 #include "ucp/post.hpp"
 
 namespace farpoint::ucp {
+using namespace detail;
 namespace {
-
-using detail::Access;
-using detail::ActiveSlot;
-using detail::EndpointState;
-using detail::Operation;
-using detail::Pin;
-using detail::Sink;
-using detail::WorkerState;
 
 constexpr unsigned max_id = 0xffff;
 
-struct Outgoing {
+struct OutgoingMessage {
   unsigned id;
   std::span<const std::byte> header;
   const ConstBuffer& payload;
@@ -29,20 +22,20 @@ std::uint32_t send_flags(ActiveOptions options) {
   return flags;
 }
 
-/// Under a Pin, since the handler runs inside the call when a worker sends to itself.
+/// The caller holds a CallbackLock: when a worker sends to itself, the handler runs in the call.
 [[gnu::always_inline]] inline Status send_on(WorkerState& worker, ucp_ep_h native,
-                                             EndpointState* endpoint, const Outgoing& message,
-                                             Sink sink) {
-  const Status admitted =
-      admit(worker, &Features::active_messages, Access::type(message.payload), sink);
-  if (!admitted.ok()) return admitted;
-  if (message.id > max_id) return sink.refuse(errc::invalid_argument, "ids go up to 65535");
+                                             EndpointState* endpoint,
+                                             const OutgoingMessage& message, Waiter waiter) {
+  const Status usable =
+      check_usable(worker, &Features::active_messages, Access::type(message.payload), waiter);
+  if (!usable.ok()) return usable;
+  if (message.id > max_id) return waiter.end_now(errc::invalid_argument, "ids go up to 65535");
   if (message.header.size() > worker.max_active_header) {
-    return sink.refuse(errc::too_large, "the header is longer than `max_active_header()`");
+    return waiter.end_now(errc::too_large, "the header is longer than `max_active_header()`");
   }
-  return post(worker, {.endpoint = endpoint}, sink, [&](ucp_request_param_t& param, Operation&) {
-    detail::describe(param, message.payload);
-    detail::set_flags(param, send_flags(message.options));
+  return post(worker, {.endpoint = endpoint}, waiter, [&](ucp_request_param_t& param, Operation&) {
+    describe(param, message.payload);
+    set_flags(param, send_flags(message.options));
     return enter_ucx(worker, [&] {
       return ucp_am_send_nbx(native, message.id, message.header.data(), message.header.size(),
                              Access::data(message.payload), Access::count(message.payload), &param);
@@ -50,11 +43,11 @@ std::uint32_t send_flags(ActiveOptions options) {
   });
 }
 
-[[gnu::always_inline]] inline Status send_to(EndpointState& endpoint, const Outgoing& message,
-                                             Sink sink) {
-  const Pin pin(*endpoint.worker);
-  if (!endpoint.status.ok()) return sink.refuse(endpoint.status, nullptr);
-  return send_on(*endpoint.worker, endpoint.native, &endpoint, message, sink);
+[[gnu::always_inline]] inline Status send_to(EndpointState& endpoint,
+                                             const OutgoingMessage& message, Waiter waiter) {
+  const CallbackLock lock(*endpoint.worker);
+  if (!endpoint.status.ok()) return waiter.end_now(endpoint.status);
+  return send_on(*endpoint.worker, endpoint.native, &endpoint, message, waiter);
 }
 
 std::size_t capacity(const Buffer& buffer) {
@@ -69,7 +62,7 @@ std::size_t capacity(const Buffer& buffer) {
 
 ucs_status_t Access::deliver(void* slot, const void* header, std::size_t header_size, void* data,
                              std::size_t size, const ucp_am_recv_param_t* param) {
-  const ActiveSlot& receiver = *static_cast<const ActiveSlot*>(slot);
+  const HandlerSlot& receiver = *static_cast<const HandlerSlot*>(slot);
   if (!receiver.handler) return UCS_OK;
   ActiveMessage message;
   message.worker_ = receiver.worker;
@@ -92,14 +85,14 @@ ucs_status_t Access::deliver(void* slot, const void* header, std::size_t header_
 void Worker::on_active_message(unsigned id, ActiveHandler handler) const {
   WorkerState& worker = require(state_, "Worker");
   if (!worker.features.active_messages) {
-    throw make_error(errc::unsupported, "cannot handle active messages: {}", detail::feature_off);
+    throw make_error(errc::unsupported, "cannot handle active messages: {}", feature_off);
   }
   if (id > max_id) {
     throw make_error(errc::invalid_argument, "active message ids go up to 65535, not {}", id);
   }
   // A removed handler stays registered as an empty one: UCX does not check for a missing callback
   // on every path.
-  auto slot = std::make_shared<ActiveSlot>(ActiveSlot{&worker, std::move(handler)});
+  auto slot = std::make_shared<HandlerSlot>(HandlerSlot{&worker, std::move(handler)});
   ucp_am_handler_param_t param{};
   param.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
@@ -108,21 +101,21 @@ void Worker::on_active_message(unsigned id, ActiveHandler handler) const {
   param.cb = Access::deliver;
   param.arg = slot.get();
 
-  const detail::Lock lock(worker);
-  const detail::Complaints replacing(detail::Complaints::Warnings::hide);
+  const Lock lock(worker);
+  LogCapture log(LogCapture::hide_warnings);
   const ucs_status_t status = ucp_worker_set_am_recv_handler(worker.native, &param);
-  if (status != UCS_OK) throw detail::ucx_error(status, "cannot set a handler", replacing.text());
+  if (status != UCS_OK) throw detail::ucx_error(status, "cannot set a handler", log.text);
   slot.swap(worker.handlers[id]);
-  // The old handler may be the caller.
+  // The old handler may be the one that is running now, so it is destroyed later.
   if (slot && worker.inside_ucx != 0) worker.defer([retired = std::move(slot)] {});
 }
 
 Request<> Endpoint::send_active(unsigned id, std::span<const std::byte> header,
                                 const ConstBuffer& payload, ActiveOptions options) const {
-  // A copy, since a handler that the send runs may drop this handle.
+  // `state_` is copied because the send can run a handler that drops this handle.
   return as_request<void>("an active message", std::shared_ptr(state_),
-                          [&](EndpointState& endpoint, Sink sink) {
-                            send_to(endpoint, {id, header, payload, options}, sink);
+                          [&](EndpointState& endpoint, Waiter waiter) {
+                            send_to(endpoint, {id, header, payload, options}, waiter);
                           });
 }
 
@@ -135,12 +128,12 @@ Status Endpoint::send_active(unsigned id, std::span<const std::byte> header,
 
 Request<> ActiveMessage::reply(unsigned id, std::span<const std::byte> header,
                                const ConstBuffer& payload, ActiveOptions options) {
-  return as_request<void>("a reply", worker_->self.lock(), [&](WorkerState& worker, Sink sink) {
+  return as_request<void>("a reply", worker_->self.lock(), [&](WorkerState& worker, Waiter waiter) {
     if (sender_ == nullptr) {
-      sink.refuse(errc::invalid_argument,
-                  "the message is a kept one, or was sent without `allow_reply`");
+      waiter.end_now(errc::invalid_argument,
+                     "the message is a kept one, or was sent without `allow_reply`");
     } else {
-      send_on(worker, sender_, nullptr, {id, header, payload, options}, sink);
+      send_on(worker, sender_, nullptr, {id, header, payload, options}, waiter);
     }
   });
 }
@@ -148,8 +141,8 @@ Request<> ActiveMessage::reply(unsigned id, std::span<const std::byte> header,
 std::unique_ptr<ActiveMessage> ActiveMessage::keep() {
   if (taken_) throw Error(errc::invalid_argument, "the payload was already received or kept");
   std::unique_ptr<ActiveMessage> copy(new ActiveMessage);
-  copy->keeper_ = worker_->self.lock();
-  if (!copy->keeper_) throw Error(errc::closed, "the worker has been dropped");
+  copy->worker_owner_ = worker_->self.lock();
+  if (!copy->worker_owner_) throw Error(errc::closed, "the worker has been dropped");
   copy->worker_ = worker_;
   copy->bytes_.assign(header_.begin(), header_.end());
   copy->bytes_.insert(copy->bytes_.end(), payload_.begin(), payload_.end());
@@ -162,30 +155,32 @@ std::unique_ptr<ActiveMessage> ActiveMessage::keep() {
 }
 
 ActiveMessage::~ActiveMessage() {
-  if (!keeper_ || !rendezvous() || taken_) return;
-  const detail::Lock lock(*worker_);
+  if (!worker_owner_ || !rendezvous() || taken_) return;
+  const Lock lock(*worker_);
   const auto release = [worker = worker_, descriptor = descriptor_] {
-    const detail::Lock again(*worker);
+    const Lock again(*worker);
     if (worker->native != nullptr) ucp_am_data_release(worker->native, descriptor);
   };
-  // Inside its handler UCX has not yet let go of it.
+  // UCX owns the descriptor until the handler has returned, so the release must wait for that.
   worker_->inside_ucx != 0 ? worker_->defer(release) : release();
 }
 
 Request<std::size_t> ActiveMessage::recv(const Buffer& buffer) {
-  const auto start = [&](WorkerState& worker, Sink sink) {
-    const detail::Lock lock(worker);
+  const auto start = [&](WorkerState& worker, Waiter waiter) {
+    const Lock lock(worker);
     if (!rendezvous()) {
-      return sink.refuse(errc::invalid_argument, "an eager message is already in `payload()`");
+      return waiter.end_now(errc::invalid_argument, "an eager message is already in `payload()`");
     }
-    if (taken_) return sink.refuse(errc::invalid_argument, "the payload was already received");
-    if (capacity(buffer) < size_) return sink.refuse(errc::truncated, nullptr);  // UCX overruns it.
-    const Status admitted = admit(worker, &Features::active_messages, Access::type(buffer), sink);
-    if (!admitted.ok()) return admitted;
+    if (taken_) return waiter.end_now(errc::invalid_argument, "the payload was already received");
+    // UCX would write past the end of a short buffer.
+    if (capacity(buffer) < size_) return waiter.end_now(errc::truncated);
+    const Status usable =
+        check_usable(worker, &Features::active_messages, Access::type(buffer), waiter);
+    if (!usable.ok()) return usable;
     taken_ = true;
-    return post(worker, {}, sink, [&](ucp_request_param_t& param, Operation& operation) {
-      detail::describe(param, buffer);
-      param.cb.recv_am = detail::on_bytes;
+    return post(worker, {}, waiter, [&](ucp_request_param_t& param, Operation& operation) {
+      describe(param, buffer);
+      param.cb.recv_am = on_bytes;
       operation.outcome.value = size_;
       return ucp_am_recv_data_nbx(worker.native, descriptor_, Access::data(buffer),
                                   Access::count(buffer), &param);

@@ -10,8 +10,9 @@ struct Block {
   std::uint64_t length = 0;
 };
 
-/// `put_implicit` and `get_implicit` for many blocks, at offsets in the key's range. The caller has
-/// checked their bounds on both sides, and none is empty. They stop at the first failure.
+/// These do `put_implicit` or `get_implicit` for each block, and stop at the first failure. Offsets
+/// count from the start of the key's range. The caller has checked the bounds on both sides, and no
+/// block is empty.
 Status put_blocks(const Endpoint& endpoint, std::span<const Block> blocks, const RemoteKey& key,
                   Local local);
 Status get_blocks(const Endpoint& endpoint, std::span<const Block> blocks, const RemoteKey& key,

@@ -1,10 +1,13 @@
 #include "farpoint/ucp/context.hpp"
 
-#include "ucp/resources.hpp"
-#include "ucp/settings.hpp"
+#include "base/text.hpp"
+#include "ucp/compat/config_tables.hpp"
+#include "ucp/compat/stand_ins.hpp"
+#include "ucp/compat/workarounds.hpp"
 #include "ucp/state.hpp"
 
 namespace farpoint::ucp {
+using namespace detail;
 namespace {
 
 std::uint64_t feature_bits(const Features& features) {
@@ -29,42 +32,58 @@ ucp_params_t context_params(const ContextOptions& options) {
   return params;
 }
 
+/// Applies the options' defaults and overrides to `config`, and returns those that it applied.
+Config apply_settings(ucp_config_t& config, const ContextOptions& options) {
+  load_transports();
+  Config applied;
+  const auto apply = [&](const std::string& name, const std::string& value) {
+    if (!compat::modify_setting(config, name, value)) {
+      throw make_error(errc::invalid_argument,
+                       "UCX does not take {} for its setting {}; `ucx_info -cf` explains each one",
+                       quote(value), name);
+    }
+    applied[name] = value;
+  };
+  Config defaults = options.defaults;
+  defaults.emplace("CM_REUSEADDR", "y");  // A closed listener's port can be used again at once.
+  for (const auto& [name, value] : defaults) {
+    if (options.overrides.contains(name)) continue;
+    if (compat::setting_exists(name) && !compat::set_in_environment(name)) apply(name, value);
+  }
+  for (const auto& [name, value] : options.overrides) {
+    if (!compat::setting_exists(name)) {
+      throw make_error(errc::invalid_argument,
+                       "UCX {} has no setting {}; `ucx_info -c` lists them (leave out UCX_)",
+                       version(), quote(name));
+    }
+    apply(name, value);
+  }
+  return applied;
+}
+
 }  // namespace
 
 std::string version() { return ucp_get_version_string(); }
 
 detail::ContextState::~ContextState() {
   if (native == nullptr) return;
-  if (!has_abandoned_operations) {
-    ucp_cleanup(native);
-    return;
-  }
-  // UCX never gives up what they registered, and 1.13 aborts if a NIC is closed while it is in use.
-  // The context stays until the process ends, where a leak checker can see it.
-  struct Kept {
-    ucp_context_h native;
-    const Kept* earlier;
-  };
-  static std::atomic<const Kept*> last = nullptr;
-  auto* const kept = new Kept{native, nullptr};
-  kept->earlier = last.exchange(kept);
+  has_abandoned_operations ? compat::keep_context_until_exit(native) : ucp_cleanup(native);
 }
 
-Context::Context(const ContextOptions& options) : state_(std::make_shared<detail::ContextState>()) {
+Context::Context(const ContextOptions& options) : state_(std::make_shared<ContextState>()) {
   const ucp_params_t params = context_params(options);
   if (params.features == 0) {
     throw Error(errc::invalid_argument, "a context needs at least one feature");
   }
+  link_stand_ins();
   ucp_config_t* config = nullptr;
-  detail::set_up("cannot read UCX's settings from the UCX_ environment variables",
-                 [&] { return ucp_config_read(nullptr, nullptr, &config); });
+  call_or_throw("cannot read UCX's settings from the UCX_ environment variables",
+                [&] { return ucp_config_read(nullptr, nullptr, &config); });
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(config, ucp_config_release);
-  detail::TcpSettings tcp = detail::read_tcp_settings(detail::apply_settings(*config, options));
-  state_->tcp_segments = tcp.segments;
-  state_->tcp_families = std::move(tcp.families);
-  state_->atomics_with_error_handling = detail::has_atomics_with_error_handling(*config);
+  state_->tcp = read_tcp_settings(apply_settings(*config, options));
+  state_->atomics_with_error_handling = compat::has_atomics_with_error_handling(*config);
   state_->features = options.features;
-  detail::set_up("cannot start UCX", [&] { return ucp_init(&params, config, &state_->native); });
+  call_or_throw("cannot start UCX", [&] { return ucp_init(&params, config, &state_->native); });
 
   ucp_context_attr_t attributes{};
   attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES | UCP_ATTR_FIELD_REQUEST_SIZE;
@@ -75,7 +94,7 @@ Context::Context(const ContextOptions& options) : state_(std::make_shared<detail
 
 bool Context::supports(MemoryType type) const { return require(state_, "Context").supports(type); }
 
-TcpSegments Context::tcp_segments() const { return require(state_, "Context").tcp_segments; }
+TcpSegments Context::tcp_segments() const { return require(state_, "Context").tcp.segments; }
 
 ucp_context* Context::native() const { return state_ ? state_->native : nullptr; }
 

@@ -6,21 +6,15 @@
 #include "ucp/post.hpp"
 
 namespace farpoint::ucp {
+using namespace detail;
 namespace {
-
-using detail::EndpointState;
-using detail::Lock;
-using detail::Operation;
-using detail::Pin;
-using detail::Sink;
-using detail::WorkerState;
 
 void on_failure(void* argument, ucp_ep_h /*native*/, ucs_status_t status) {
   auto* endpoint = static_cast<EndpointState*>(argument);
   if (!endpoint->status.ok()) return;
   log::debug("an endpoint failed: {}", ucs_status_string(status));
-  const errc code = detail::to_errc(status);
-  // For a connection that broke, tcp and verbs may give no better than an I/O error.
+  const errc code = to_errc(status);
+  // tcp and verbs may report a broken connection as a mere I/O error or timeout.
   endpoint->status = code == errc::io_error || code == errc::timed_out ? errc::peer_lost : code;
   ++endpoint->users;
   const Status failure = endpoint->status;
@@ -36,25 +30,25 @@ void on_failure(void* argument, ucp_ep_h /*native*/, ucs_status_t status) {
   endpoint->worker->end_atomics(*endpoint, failure);
 }
 
-/// Under a Pin, outside UCX.
+/// The caller holds a CallbackLock, and is not inside a callback from UCX.
 void* close_native(EndpointState& endpoint, ucp_request_param_t& param) {
-  detail::set_flags(param, endpoint.forced ? UCP_EP_CLOSE_FLAG_FORCE : 0);
+  set_flags(param, endpoint.closed_by_force ? UCP_EP_CLOSE_FLAG_FORCE : 0);
   return enter_ucx(*endpoint.worker, [&] {
     void* const request = ucp_ep_close_nbx(std::exchange(endpoint.native, nullptr), &param);
-    if (endpoint.forced) endpoint.worker->end_atomics(endpoint, errc::cancelled);
+    if (endpoint.closed_by_force) endpoint.worker->end_atomics(endpoint, errc::cancelled);
     return request;
   });
 }
 
-/// A transport may still be using the endpoint from which it called back.
-Status close_later(EndpointState& endpoint, Sink sink) {
+/// Defers a close that was requested inside a callback from UCX, which may still use the endpoint.
+Status close_later(EndpointState& endpoint, Waiter waiter) {
   WorkerState& worker = *endpoint.worker;
   Operation& closing = worker.acquire();
   closing.outcome.status = Status::in_progress();
-  track(closing, {}, sink);
+  track(closing, {}, waiter);
   ++endpoint.users;
   worker.defer([&worker, &endpoint, &closing] {
-    const Pin pin(worker);
+    const CallbackLock lock(worker);
     Status status = errc::cancelled;
     if (worker.native != nullptr) {
       status = submit(closing, [&](ucp_request_param_t& param, Operation&) {
@@ -71,22 +65,23 @@ Status close_later(EndpointState& endpoint, Sink sink) {
   return Status::in_progress();
 }
 
-Status close_endpoint(EndpointState& endpoint, CloseMode mode, Sink sink) {
-  std::function<void(std::error_code)> handler;  // What it captured is dropped after the lock.
+Status close_endpoint(EndpointState& endpoint, CloseMode mode, Waiter waiter) {
+  std::function<void(std::error_code)> handler;  // Its captures are destroyed after unlocking.
   WorkerState& worker = *endpoint.worker;
-  const Pin pin(worker);
+  const CallbackLock lock(worker);
   const Status before = endpoint.status;
-  if (before == errc::closed) return sink.refuse({}, nullptr);
+  if (before == errc::closed) return waiter.end_now({});
   if (mode == CloseMode::force && !endpoint.handles_errors) {
-    return sink.refuse(errc::unsupported, "UCX forces a close only with ErrorHandling::peer");
+    return waiter.end_now(errc::unsupported, "UCX forces a close only with ErrorHandling::peer");
   }
   handler.swap(endpoint.on_error);
   endpoint.status = errc::closed;
-  endpoint.forced = endpoint.handles_errors && (mode == CloseMode::force || before.failed());
+  endpoint.closed_by_force =
+      endpoint.handles_errors && (mode == CloseMode::force || before.failed());
 
-  // A failed endpoint is released all the same, but it cannot deliver what was posted.
+  // A graceful close of a failed endpoint releases it, but reports the failure.
   const bool undelivered = mode == CloseMode::graceful && before.failed();
-  const Sink told = undelivered ? Sink{} : sink;
+  const Waiter told = undelivered ? Waiter{} : waiter;
   Status status;
   if (worker.inside_ucx != 0) {
     status = close_later(endpoint, told);
@@ -99,13 +94,13 @@ Status close_endpoint(EndpointState& endpoint, CloseMode mode, Sink sink) {
     });
     worker.wake();
   }
-  return undelivered ? sink.refuse(before, nullptr) : status;
+  return undelivered ? waiter.end_now(before) : status;
 }
 
-Status flush_endpoint(EndpointState& endpoint, Sink sink) {
+Status flush_endpoint(EndpointState& endpoint, Waiter waiter) {
   const Lock lock(*endpoint.worker);
-  if (!endpoint.status.ok()) return sink.refuse(endpoint.status, nullptr);
-  return post(*endpoint.worker, {.endpoint = &endpoint}, sink,
+  if (!endpoint.status.ok()) return waiter.end_now(endpoint.status);
+  return post(*endpoint.worker, {.endpoint = &endpoint}, waiter,
               [&](ucp_request_param_t& param, Operation&) {
                 return ucp_ep_flush_nbx(endpoint.native, &param);
               });
@@ -120,7 +115,7 @@ Endpoint detail::make_endpoint(const std::shared_ptr<WorkerState>& worker, ucp_e
   endpoint->handles_errors = options.error_handling == ErrorHandling::peer;
   endpoint->on_error = std::move(options.on_error);
 
-  // Even without error handling there must be a handler, or a failure of CMA aborts.
+  // The handler is set even without error handling, or a failure in UCX's CMA transport aborts.
   params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
   params.err_mode =
       endpoint->handles_errors ? UCP_ERR_HANDLING_MODE_PEER : UCP_ERR_HANDLING_MODE_NONE;
@@ -133,7 +128,7 @@ Endpoint detail::make_endpoint(const std::shared_ptr<WorkerState>& worker, ucp_e
   if (!options.name.empty()) params.field_mask |= UCP_EP_PARAM_FIELD_NAME;
   {
     const Lock lock(*worker);
-    set_up(what, [&] { return ucp_ep_create(worker->native, &params, &endpoint->native); });
+    call_or_throw(what, [&] { return ucp_ep_create(worker->native, &params, &endpoint->native); });
     worker->wake();
   }
 
@@ -152,7 +147,7 @@ Endpoint::Endpoint(const Worker& worker, std::span<const std::byte> address,
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
   params.address = reinterpret_cast<const ucp_address_t*>(address.data());
-  *this = make_endpoint(detail::Access::state(worker), params, std::move(options),
+  *this = make_endpoint(Access::state(worker), params, std::move(options),
                         "cannot connect to a worker");
 }
 
@@ -175,10 +170,10 @@ Status Endpoint::flush(Completion& completion) const noexcept {
 }
 
 Request<> Endpoint::close(CloseMode mode) const {
-  // A copy, since a Completion that the close runs may drop this handle.
-  return as_request<void>("a close", std::shared_ptr(state_), [&](EndpointState& state, Sink sink) {
-    close_endpoint(state, mode, sink);
-  });
+  // `state_` is copied because the close can run a Completion that drops this handle.
+  return as_request<void>(
+      "a close", std::shared_ptr(state_),
+      [&](EndpointState& state, Waiter waiter) { close_endpoint(state, mode, waiter); });
 }
 
 Status Endpoint::close(CloseMode mode, Completion& completion) const noexcept {

@@ -45,11 +45,9 @@ errc to_errc(ucs_status_t status) {
   }
 }
 
-Error ucx_error(ucs_status_t status, std::string_view what, std::string_view complaints) {
-  // UCX reports both limits as I/O errors, and tells them apart only in its log.
-  const auto mentions = [&](const char* text) {
-    return complaints.find(text) != std::string_view::npos;
-  };
+Error ucx_error(ucs_status_t status, std::string_view what, std::string_view logged) {
+  // UCX returns an I/O error when descriptors or locked memory run out. Only its log says which.
+  const auto mentions = [&](const char* text) { return logged.find(text) != std::string::npos; };
   if (mentions("Too many open files")) return system_error(what, EMFILE);
   rlimit locked{};
   getrlimit(RLIMIT_MEMLOCK, &locked);
@@ -59,17 +57,15 @@ Error ucx_error(ucs_status_t status, std::string_view what, std::string_view com
                       "`ulimit -l unlimited`, or `--ulimit memlock=-1` for a container",
                       what, format_size(locked.rlim_cur));
   }
-  if (complaints.empty()) {
-    return make_error(to_errc(status), "{}: {}", what, ucs_status_string(status));
-  }
-  const char* cure = "";
+  if (logged.empty()) return make_error(to_errc(status), "{}: {}", what, ucs_status_string(status));
+  const char* advice = "";
   if (mentions("no peer failure handler")) {
-    cure = "; allow another transport, or use ErrorHandling::none";
+    advice = "; allow another transport, or use ErrorHandling::none";
   } else if (mentions("no send completion event")) {
-    cure = "; allow another transport, or turn the wakeup feature off";
+    advice = "; allow another transport, or turn the wakeup feature off";
   }
   return make_error(to_errc(status), "{}: {} (UCX says: {}){}", what, ucs_status_string(status),
-                    complaints, cure);
+                    logged, advice);
 }
 
 }  // namespace farpoint::ucp::detail

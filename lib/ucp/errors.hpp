@@ -6,7 +6,7 @@
 
 #include "base/system.hpp"
 #include "farpoint/ucp/types.hpp"
-#include "ucp/guest.hpp"
+#include "ucp/ucx_log.hpp"
 
 namespace farpoint::ucp::detail {
 
@@ -16,16 +16,16 @@ inline Status to_status(ucs_status_t status) {
   return status == UCS_OK ? Status() : Status(to_errc(status));
 }
 
-/// "`what`: why", with the cure if a limit was hit.
-Error ucx_error(ucs_status_t status, std::string_view what, std::string_view complaints = {});
+/// Builds the message "`what`: reason", and adds advice if UCX's log shows a known cause.
+Error ucx_error(ucs_status_t status, std::string_view what, std::string_view logged = {});
 
-/// Makes a UCX call that sets something up, and throws if it fails.
+/// Makes a set-up call to UCX, and throws if it fails.
 template <class Call>
-void set_up(std::string_view what, Call call) {
-  const SignalBlock block;  // The call may start UCX's thread.
-  const Complaints complaints;
+void call_or_throw(std::string_view what, Call call) {
+  const SignalBlock block;  // The call may start UCX's async thread, which inherits this mask.
+  LogCapture log;
   const ucs_status_t status = call();
-  if (status != UCS_OK) throw ucx_error(status, what, complaints.text());
+  if (status != UCS_OK) throw ucx_error(status, what, log.text);
 }
 
 }  // namespace farpoint::ucp::detail

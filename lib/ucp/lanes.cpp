@@ -1,6 +1,4 @@
-// UCP tells what each lane is for only in print, on every version.
-
-#include "ucp/lanes.hpp"
+// Parses the output of ucp_ep_print_info, because no version of UCP has a query for lane roles.
 
 #include <algorithm>
 #include <optional>
@@ -10,12 +8,10 @@
 #include "ucp/state.hpp"
 
 namespace farpoint::ucp {
+using namespace detail;
 namespace {
 
-std::istringstream description(ucp_ep_h endpoint) {
-  return std::istringstream(detail::printed([&](FILE* out) { ucp_ep_print_info(endpoint, out); }));
-}
-
+// Parses a line such as this one:
 // "#  lane[0]:  2:rc_verbs/rxe0:1.0 md[1]  -> md[1]/ib/sysdev[255] rma_bw#0 am am_bw#0 wireup"
 std::optional<Lane> parse_lane(const std::string& line) {
   std::istringstream words(line);
@@ -39,21 +35,12 @@ std::optional<Lane> parse_lane(const std::string& line) {
 
 }  // namespace
 
-std::string detail::atomic_transport(ucp_ep_h endpoint) {
-  std::istringstream lines = description(endpoint);
-  for (std::string line; std::getline(lines, line);) {
-    const auto lane = parse_lane(line);
-    if (lane && line.find(" amo#0") != std::string::npos) return lane->transport;
-  }
-  return "";
-}
-
 std::vector<Lane> Endpoint::lanes() const {
-  const detail::EndpointState& endpoint = require(state_, "Endpoint");
-  const detail::Lock lock(*endpoint.worker);
+  const EndpointState& endpoint = require(state_, "Endpoint");
+  const Lock lock(*endpoint.worker);
   std::vector<Lane> found;
   if (!endpoint.status.ok()) return found;
-  std::istringstream lines = description(endpoint.native);
+  std::istringstream lines(printed([&](FILE* out) { ucp_ep_print_info(endpoint.native, out); }));
   for (std::string line; std::getline(lines, line);) {
     if (auto lane = parse_lane(line)) found.push_back(std::move(*lane));
   }
@@ -63,9 +50,8 @@ std::vector<Lane> Endpoint::lanes() const {
 std::vector<std::string> Endpoint::transports() const {
   std::vector<std::string> names;
   for (const Lane& lane : lanes()) {
-    if (lane.carries_data() && std::ranges::count(names, lane.transport) == 0) {
+    if (lane.carries_data() && std::ranges::count(names, lane.transport) == 0)
       names.push_back(lane.transport);
-    }
   }
   return names;
 }

@@ -1,51 +1,29 @@
-// Both ends of a connection by socket address.
+// Connections by socket address: the listener, and the endpoints on both sides.
 
 #include "farpoint/ucp/listener.hpp"
 
-#include <ifaddrs.h>
-#include <netdb.h>
-
-#include <array>
 #include <set>
 
-#include "base/system.hpp"
 #include "base/text.hpp"
-#include "ucp/printed.hpp"
+#include "ucp/compat/workarounds.hpp"
 #include "ucp/state.hpp"
 
 namespace farpoint::ucp {
+using namespace detail;
 namespace {
 
-using Resolved = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
-
-bool uses_tcp(const detail::ContextState& context) {
-  const auto print = [&](FILE* out) { ucp_context_print_info(context.native, out); };
-  return detail::printed(print).find(" tcp/") != std::string::npos;
+std::vector<IpAddress> look_up(const SocketAddress& address, int family = AF_UNSPEC) {
+  const std::string what = "cannot look up the host " + quote(address.host);
+  if (address.host.empty()) throw make_error(errc::not_found, "{}: the name is empty", what);
+  return resolve(address.host, address.port, what, family);
 }
 
-Resolved look_up(const SocketAddress& address, int family) {
-  addrinfo hints{};
-  hints.ai_family = family;
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* found = nullptr;
-  const int error =
-      getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found);
-  if (error != 0) {
-    throw make_error(errc::not_found, "cannot look up the host {}: {}", quote(address.host),
-                     gai_strerror(error));
-  }
-  return {found, freeaddrinfo};
-}
-
-// A tcp transport that may be on IPv4 writes an IPv6 peer's address past the end of its endpoint.
-Resolved resolve(const Worker& worker, const SocketAddress& address) {
-  const detail::ContextState& context = *require(detail::Access::state(worker), "Worker").context;
-  Resolved found = look_up(address, AF_UNSPEC);
-  if (!uses_tcp(context)) return found;
-  const int family = context.tcp_families == "inet6" ? AF_INET6 : AF_INET;
-  for (const addrinfo* each = found.get(); each != nullptr; each = each->ai_next) {
-    if (each->ai_family == family)
-      return each == found.get() ? std::move(found) : look_up(address, family);
+/// Returns the first of the host's addresses that the worker can use.
+IpAddress usable_address(const Worker& worker, const SocketAddress& address) {
+  const ContextState& context = *require(Access::state(worker), "Worker").context;
+  const int family = compat::safe_address_family(context.native, context.tcp.families);
+  for (const IpAddress& each : look_up(address)) {
+    if (family == AF_UNSPEC || each.family() == family) return each;
   }
   throw make_error(errc::unsupported,
                    "{} has no {} address, and a context's tcp transport serves one family; set "
@@ -54,36 +32,9 @@ Resolved resolve(const Worker& worker, const SocketAddress& address) {
                    family == AF_INET ? "inet6" : "inet");
 }
 
-SocketAddress from_native(const sockaddr* address) {
-  std::array<char, NI_MAXHOST> host{};
-  std::array<char, NI_MAXSERV> port{};
-  const socklen_t size = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-  if (getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
-                  NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
-    return {};
-  }
-  return {host.data(), static_cast<std::uint16_t>(std::stoul(port.data()))};
-}
-
-SocketAddress from_native(const sockaddr_storage& address) {
-  return from_native(reinterpret_cast<const sockaddr*>(&address));
-}
-
-// The kernel also binds to addresses that no interface lists, such as 127.0.0.2. UCX then drops the
-// connection and tells nobody.
-Resolved resolve_local(const SocketAddress& address, int family) {
-  Resolved found = look_up(address, family);
-  const std::string host = from_native(found->ai_addr).host;
-  if (host == "0.0.0.0" || host == "::") return found;
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) throw system_error("cannot list this host's addresses");
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owned(first, freeifaddrs);
-  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-    const sockaddr* const own = each->ifa_addr;
-    if (own != nullptr && own->sa_family == family && from_native(own).host == host) return found;
-  }
-  throw make_error(errc::not_found, "cannot connect from {}: no interface has that address",
-                   quote(address.host));
+SocketAddress from_native(const sockaddr_storage& native) {
+  const IpAddress address(reinterpret_cast<const sockaddr*>(&native));
+  return {address.host(), address.port()};
 }
 
 }  // namespace
@@ -130,32 +81,35 @@ struct detail::ListenerState : std::enable_shared_from_this<ListenerState> {
   ucp_listener_h native = nullptr;
   SocketAddress address;
   std::function<void(ConnectionRequest)> on_request;
-  std::set<ucp_conn_request_h> waiting;  // Neither accepted nor rejected.
+  std::set<ucp_conn_request_h> waiting;  // Requests that are not yet accepted or rejected.
 };
 
 Endpoint::Endpoint(const Worker& worker, const SocketAddress& address, EndpointOptions options) {
-  const Resolved resolved = resolve(worker, address);
+  const IpAddress resolved = usable_address(worker, address);
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_FLAGS;
   params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
   if (options.send_client_id) params.flags |= UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID;
-  params.sockaddr = {.addr = resolved->ai_addr, .addrlen = resolved->ai_addrlen};
-  const Resolved local = options.local_address
-                             ? resolve_local(*options.local_address, resolved->ai_family)
-                             : Resolved(nullptr, freeaddrinfo);
-  if (local) {
+  params.sockaddr = {.addr = resolved.get(), .addrlen = resolved.size()};
+  std::optional<IpAddress> local;
+  if (options.local_address) {
+    local = look_up(*options.local_address, resolved.family()).front();
+    if (!compat::can_connect_from(*local)) {
+      throw make_error(errc::not_found, "cannot connect from {}: no interface has that address",
+                       quote(options.local_address->host));
+    }
     params.field_mask |= UCP_EP_PARAM_FIELD_LOCAL_SOCK_ADDR;
-    params.local_sockaddr = {.addr = local->ai_addr, .addrlen = local->ai_addrlen};
+    params.local_sockaddr = {.addr = local->get(), .addrlen = local->size()};
   }
   *this =
-      make_endpoint(detail::Access::state(worker), params, std::move(options),
+      make_endpoint(Access::state(worker), params, std::move(options),
                     fmt::format("cannot connect to {} port {}", quote(address.host), address.port));
 }
 
 std::optional<SocketAddresses> Endpoint::socket_addresses() const {
-  const detail::EndpointState& endpoint = require(state_, "Endpoint");
-  const detail::Lock lock(*endpoint.worker);
-  const detail::Complaints quiet(detail::Complaints::Warnings::hide);
+  const EndpointState& endpoint = require(state_, "Endpoint");
+  const Lock lock(*endpoint.worker);
+  LogCapture log(LogCapture::hide_warnings);
   ucp_ep_attr_t attributes{};
   attributes.field_mask = UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR;
   if (!endpoint.status.ok() || ucp_ep_query(endpoint.native, &attributes) != UCS_OK)
@@ -166,25 +120,25 @@ std::optional<SocketAddresses> Endpoint::socket_addresses() const {
 
 Listener::Listener(const Worker& worker, const SocketAddress& address,
                    std::function<void(ConnectionRequest)> on_request) {
-  const detail::WorkerState& parent = require(detail::Access::state(worker), "Worker");
+  const WorkerState& parent = require(Access::state(worker), "Worker");
   if (!on_request) throw Error(errc::invalid_argument, "a listener needs a handler");
-  const Resolved resolved = resolve(worker, address);
-  state_ = std::make_shared<detail::ListenerState>();
-  state_->worker = detail::Access::state(worker);
+  const IpAddress resolved = usable_address(worker, address);
+  state_ = std::make_shared<ListenerState>();
+  state_->worker = Access::state(worker);
   state_->on_request = std::move(on_request);
 
   ucp_listener_params_t params{};
   params.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER;
-  params.sockaddr = {.addr = resolved->ai_addr, .addrlen = resolved->ai_addrlen};
-  params.conn_handler = {.cb = detail::ListenerState::on_connection, .arg = state_.get()};
-  const detail::Lock lock(parent);
-  detail::set_up(fmt::format("cannot listen on {} port {}", quote(address.host), address.port),
-                 [&] { return ucp_listener_create(parent.native, &params, &state_->native); });
+  params.sockaddr = {.addr = resolved.get(), .addrlen = resolved.size()};
+  params.conn_handler = {.cb = ListenerState::on_connection, .arg = state_.get()};
+  const Lock lock(parent);
+  call_or_throw(fmt::format("cannot listen on {} port {}", quote(address.host), address.port),
+                [&] { return ucp_listener_create(parent.native, &params, &state_->native); });
 
   ucp_listener_attr_t attributes{};
   attributes.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR;
-  detail::set_up("cannot read a listener's port",
-                 [&] { return ucp_listener_query(state_->native, &attributes); });
+  call_or_throw("cannot read a listener's port",
+                [&] { return ucp_listener_query(state_->native, &attributes); });
   state_->address = from_native(attributes.sockaddr);
 }
 
@@ -196,7 +150,7 @@ void Listener::close() const {
 
 ucp_listener* Listener::native() const {
   if (!state_) return nullptr;
-  const detail::Lock lock(*state_->worker);
+  const Lock lock(*state_->worker);
   return state_->native;
 }
 
@@ -213,7 +167,7 @@ ConnectionRequest& ConnectionRequest::operator=(ConnectionRequest&& other) noexc
 Endpoint ConnectionRequest::accept(EndpointOptions options) {
   const auto listener = std::move(listener_);
   if (!listener) throw Error(errc::closed, "this connection request has been answered");
-  const detail::Lock lock(*listener->worker);
+  const Lock lock(*listener->worker);
   if (listener->waiting.erase(request_) == 0) {
     throw Error(errc::closed, "cannot accept a client of a listener that was closed");
   }
@@ -227,7 +181,7 @@ Endpoint ConnectionRequest::accept(EndpointOptions options) {
 void ConnectionRequest::reject() noexcept {
   const auto listener = std::move(listener_);
   if (!listener) return;
-  const detail::Lock lock(*listener->worker);
+  const Lock lock(*listener->worker);
   if (listener->waiting.erase(request_) != 0) ucp_listener_reject(listener->native, request_);
 }
 

@@ -6,28 +6,14 @@
 #include "ucp/state.hpp"
 
 namespace farpoint::ucp {
+using namespace detail;
 namespace {
 
-using detail::Access;
-using detail::MemoryState;
-
-struct TypeName {
-  std::string_view name;
-  ucs_memory_type_t native;
-};
-
-// In the order of MemoryType.
-constexpr std::array<TypeName, 6> types{{{"detect", UCS_MEMORY_TYPE_UNKNOWN},
-                                         {"host", UCS_MEMORY_TYPE_HOST},
-                                         {"cuda", UCS_MEMORY_TYPE_CUDA},
-                                         {"cuda_managed", UCS_MEMORY_TYPE_CUDA_MANAGED},
-                                         {"rocm", UCS_MEMORY_TYPE_ROCM},
-                                         {"rocm_managed", UCS_MEMORY_TYPE_ROCM_MANAGED}}};
+// These are in the order of MemoryType.
+constexpr std::array type_names{"detect", "host", "cuda", "cuda_managed", "rocm", "rocm_managed"};
 
 MemoryType from_native(ucs_memory_type_t native) {
-  for (std::size_t i = 1; i < types.size(); ++i) {
-    if (types[i].native == native) return static_cast<MemoryType>(i);
-  }
+  if (native <= UCS_MEMORY_TYPE_ROCM_MANAGED) return static_cast<MemoryType>(native + 1);
   throw make_error(errc::unsupported, "UCX found {} memory, which Farpoint does not know",
                    ucs_memory_type_names[native]);
 }
@@ -49,7 +35,7 @@ ucp_mem_map_params_t map_params(void* data, std::size_t size, const MemoryOption
   }
   if (options.type != MemoryType::detect) {
     params.field_mask |= UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
-    params.memory_type = detail::to_native(options.type);
+    params.memory_type = to_native(options.type);
   }
   return params;
 }
@@ -69,17 +55,17 @@ std::shared_ptr<MemoryState> map(const Context& context, std::byte* data, std::s
   auto state = std::make_shared<MemoryState>();
   state->context = Access::state(context);
   const ucp_mem_map_params_t params = map_params(data, size, options, source);
-  const detail::Complaints complaints;
+  LogCapture log;
   ucp_mem_h mapped = nullptr;
   const ucs_status_t status = ucp_mem_map(context.native(), &params, &mapped);
   if (source == Source::read_only && status != UCS_OK &&
-      complaints.text().find("Bad address") != std::string::npos) {
+      log.text.find("Bad address") != std::string::npos) {
     throw make_error(errc::unsupported,
                      "{}: UCX {} asks the NIC for write access even to read-only memory; map the "
                      "file with MAP_PRIVATE and PROT_WRITE",
                      what, version());
   }
-  if (status != UCS_OK) throw detail::ucx_error(status, what, complaints.text());
+  if (status != UCS_OK) throw detail::ucx_error(status, what, log.text);
   state->native = mapped;
 
   ucp_mem_attr_t attributes{};
@@ -99,11 +85,7 @@ std::shared_ptr<MemoryState> map(const Context& context, std::byte* data, std::s
 }  // namespace
 
 std::string_view to_string(MemoryType type) {
-  return types.at(static_cast<std::size_t>(type)).name;
-}
-
-ucs_memory_type_t detail::to_native(MemoryType type) {
-  return types[static_cast<std::size_t>(type)].native;
+  return type_names.at(static_cast<std::size_t>(type));
 }
 
 MemoryState::~MemoryState() {
@@ -139,9 +121,8 @@ std::vector<std::byte> Memory::pack() const {
   const MemoryState& state = require(state_, "Memory");
   void* packed = nullptr;
   std::size_t size = 0;
-  detail::set_up("cannot pack a remote key", [&] {
-    return ucp_rkey_pack(state.context->native, state.native, &packed, &size);
-  });
+  call_or_throw("cannot pack a remote key",
+                [&] { return ucp_rkey_pack(state.context->native, state.native, &packed, &size); });
   const std::unique_ptr<void, void (*)(void*)> owner(packed, ucp_rkey_buffer_release);
   const auto* first = static_cast<const std::byte*>(packed);
   return {first, first + size};
@@ -151,21 +132,21 @@ ucp_mem* Memory::native() const { return state_ ? state_->native : nullptr; }
 
 RemoteKey Endpoint::unpack(std::span<const std::byte> packed, RemoteRange range) const {
   constexpr const char* what = "cannot unpack a remote key";
-  detail::EndpointState& endpoint = require(state_, "Endpoint");
+  EndpointState& endpoint = require(state_, "Endpoint");
   if (packed.empty()) throw make_error(errc::invalid_argument, "{}: it is empty", what);
-  const detail::Lock lock(*endpoint.worker);
+  const Lock lock(*endpoint.worker);
   if (!endpoint.status.ok()) {
     throw make_error(endpoint.status.error(), "{}: the endpoint has ended ({})", what,
                      endpoint.status.error().message());
   }
-  auto key = std::make_unique<detail::KeyState>();
+  auto key = std::make_unique<KeyState>();
   key->endpoint = &endpoint;
   key->range = {range.address, std::min(range.size, ~range.address)};
-  detail::set_up(what,
-                 [&] { return ucp_ep_rkey_unpack(endpoint.native, packed.data(), &key->native); });
+  call_or_throw(what,
+                [&] { return ucp_ep_rkey_unpack(endpoint.native, packed.data(), &key->native); });
   RemoteKey handle;
-  Access::state(handle).reset(key.release(), [parent = state_](detail::KeyState* dropped) {
-    const detail::Lock dropping(*parent->worker);
+  Access::state(handle).reset(key.release(), [parent = state_](KeyState* dropped) {
+    const Lock dropping(*parent->worker);
     dropped->release();
   });
   return handle;
@@ -174,7 +155,7 @@ RemoteKey Endpoint::unpack(std::span<const std::byte> packed, RemoteRange range)
 RemoteRange RemoteKey::range() const { return require(state_, "RemoteKey").range; }
 
 std::byte* RemoteKey::local_pointer(std::uint64_t address) const {
-  const detail::KeyState& key = require(state_, "RemoteKey");
+  const KeyState& key = require(state_, "RemoteKey");
   void* local = nullptr;
   if (address - key.range.address >= key.range.size ||
       ucp_rkey_ptr(key.native, address, &local) != UCS_OK) {

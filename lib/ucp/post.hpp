@@ -1,7 +1,7 @@
 #pragma once
 
-// How every operation is started. All of it is inlined, so that one that UCX finishes at once costs
-// little more than the UCP call.
+// The steps that start every operation. They are all inlined, so that an operation which completes
+// immediately costs little more than its UCP call.
 
 #include <cstddef>
 
@@ -9,20 +9,21 @@
 
 namespace farpoint::ucp::detail {
 
-/// Who hears of an operation's end: a Request, a Completion or nobody.
-struct Sink {
+/// Who is told when an operation completes: a Request, a Completion or nobody.
+struct Waiter {
   RequestBase* request = nullptr;
   Completion* completion = nullptr;
-  std::uint64_t* previous = nullptr;
+  std::uint64_t* previous = nullptr;  // Receives what an atomic fetched.
 
-  Status refuse(Status status, const char* why) const {
-    if (request != nullptr) Access::settle(*request, {.status = status}, why);
+  /// Completes the operation without calling UCX. `why` goes into the error message.
+  Status end_now(Status status, const char* why = nullptr) const {
+    if (request != nullptr) Access::set_outcome(*request, {.status = status}, why);
     return status;
   }
 };
 
-/// What must outlive an operation.
-struct Uses {
+/// The objects that an operation keeps alive while it is pending.
+struct Dependencies {
   EndpointState* endpoint = nullptr;
   KeyState* key = nullptr;
   const std::shared_ptr<MemoryState>* memory = nullptr;
@@ -45,7 +46,7 @@ inline void set_flags(ucp_request_param_t& param, std::uint32_t flags) {
 inline void describe(ucp_request_param_t& param, MemoryType type) {
   if (type == MemoryType::detect) return;
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
-  param.memory_type = type == MemoryType::host ? UCS_MEMORY_TYPE_HOST : to_native(type);
+  param.memory_type = to_native(type);
 }
 
 template <class Byte>
@@ -53,47 +54,44 @@ void describe(ucp_request_param_t& param, const BasicBuffer<Byte>& buffer) {
   static_assert(sizeof(iovec) == sizeof(ucp_dt_iov_t) &&
                 offsetof(iovec, iov_len) == offsetof(ucp_dt_iov_t, length));
   describe(param, Access::type(buffer));
-  // An empty list is sent as no bytes: UCX reads a list's first entry regardless.
+  // UCX reads the first entry even of an empty list, so that is passed as zero contiguous bytes.
   if (!Access::is_iov(buffer) || Access::count(buffer) == 0) return;
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
   param.datatype = ucp_dt_make_iov();
 }
 
-/// Ok if the worker can do this. UCX built without parameter checks would crash instead.
-inline Status admit(const WorkerState& worker, bool Features::*feature, MemoryType type,
-                    Sink sink) {
-  if (!(worker.features.*feature)) [[unlikely]] {
-    return sink.refuse(errc::unsupported, feature_off);
-  }
-  if (type > MemoryType::host && !worker.context->supports(type)) [[unlikely]] {
-    return sink.refuse(errc::unsupported, no_device_support);
-  }
+/// Checks the feature and the memory type. A UCX built without parameter checks would crash.
+inline Status check_usable(const WorkerState& worker, bool Features::*feature, MemoryType type,
+                           Waiter waiter) {
+  if (!(worker.features.*feature)) [[unlikely]]
+    return waiter.end_now(errc::unsupported, feature_off);
+  if (type > MemoryType::host && !worker.context->supports(type)) [[unlikely]]
+    return waiter.end_now(errc::unsupported, no_device_support);
   return {};
 }
 
-inline Status admit(const EndpointState& endpoint, bool Features::*feature, MemoryType type,
-                    Sink sink) {
-  if (!endpoint.status.ok()) [[unlikely]] {
-    return sink.refuse(endpoint.status, nullptr);
-  }
-  return admit(*endpoint.worker, feature, type, sink);
+inline Status check_usable(const EndpointState& endpoint, bool Features::*feature, MemoryType type,
+                           Waiter waiter) {
+  if (!endpoint.status.ok()) [[unlikely]]
+    return waiter.end_now(endpoint.status);
+  return check_usable(*endpoint.worker, feature, type, waiter);
 }
 
-/// Makes a pending operation hold what it uses, and remember who waits for it.
-inline void track(Operation& operation, Uses uses, Sink sink) {
-  operation.endpoint = uses.endpoint;
-  operation.key = uses.key;
-  if (uses.endpoint != nullptr) ++uses.endpoint->users;
-  if (uses.key != nullptr) ++uses.key->users;
-  if (uses.memory != nullptr) operation.memory = *uses.memory;
-  operation.completion = sink.completion;
-  operation.previous = sink.previous;
-  operation.held = sink.request != nullptr;
-  if (sink.request != nullptr) Access::follow(*sink.request, operation);
+/// Makes a pending operation hold its dependencies and remember its waiter.
+inline void track(Operation& operation, Dependencies needs, Waiter waiter) {
+  operation.endpoint = needs.endpoint;
+  operation.key = needs.key;
+  if (needs.endpoint != nullptr) ++needs.endpoint->users;
+  if (needs.key != nullptr) ++needs.key->users;
+  if (needs.memory != nullptr) operation.memory = *needs.memory;
+  operation.completion = waiter.completion;
+  operation.previous = waiter.previous;
+  operation.has_handle = waiter.request != nullptr;
+  if (waiter.request != nullptr) Access::set_pending(*waiter.request, operation);
   operation.worker->wake();
 }
 
-/// For what a UCP call has returned. Gives pending if UCX will call back later.
+/// Converts the result of a UCP call. The Status is pending if UCX will call back later.
 [[gnu::always_inline]] inline Status outcome_of(void* request, Operation& operation) {
   if (request == nullptr) return {};
   if (UCS_PTR_IS_ERR(request)) return to_errc(UCS_PTR_RAW_STATUS(request));
@@ -105,7 +103,7 @@ inline void track(Operation& operation, Uses uses, Sink sink) {
   return Status::in_progress();
 }
 
-/// Runs `call(param, operation)`.
+/// Runs `call(param, operation)`, which makes the UCP call, with the default callback in `param`.
 template <class Call>
 [[gnu::always_inline]] inline Status submit(Operation& operation, Call call) {
   operation.outcome.status = Status::in_progress();
@@ -116,36 +114,37 @@ template <class Call>
   return outcome_of(call(param, operation), operation);
 }
 
-/// Starts an operation, under the worker's lock.
+/// Starts an operation. The caller holds the worker's lock.
 template <class Call>
-[[gnu::always_inline]] inline Status post(WorkerState& worker, Uses uses, Sink sink, Call call) {
+[[gnu::always_inline]] inline Status post(WorkerState& worker, Dependencies needs, Waiter waiter,
+                                          Call call) {
   Operation& operation = worker.acquire();
   const Status status = submit(operation, call);
   if (status.pending()) {
-    track(operation, uses, sink);
+    track(operation, needs, waiter);
     return status;
   }
-  if (sink.previous != nullptr && status.ok()) *sink.previous = operation.outcome.value;
-  if (sink.request != nullptr) {
-    Access::settle(*sink.request, {status, operation.outcome.tag, operation.outcome.value});
+  if (waiter.previous != nullptr && status.ok()) *waiter.previous = operation.outcome.value;
+  if (waiter.request != nullptr) {
+    Access::set_outcome(*waiter.request, {status, operation.outcome.tag, operation.outcome.value});
   }
   worker.recycle(operation);
   return status;
 }
 
-/// The Request form of `start(state, sink)`.
+/// Calls `start(*state, waiter)` with a new Request as the waiter, and returns that Request.
 template <class T, class State, class Start>
 [[gnu::always_inline]] inline Request<T> as_request(const char* what,
                                                     const std::shared_ptr<State>& state,
                                                     Start start) {
   Request<T> request;
   Access::name(request, what);
-  const Sink sink{.request = &request};
+  const Waiter waiter{.request = &request};
   if (state) [[likely]] {
-    start(*state, sink);
+    start(*state, waiter);
     Access::keep_alive(request, state);
   } else {
-    sink.refuse(errc::closed, empty_handle);
+    waiter.end_now(errc::closed, empty_handle);
   }
   return request;
 }

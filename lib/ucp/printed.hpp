@@ -9,7 +9,7 @@
 
 namespace farpoint::ucp::detail {
 
-/// What `print(FILE*)` writes. UCP tells some things in no other way.
+/// Returns what `print(FILE*)` writes. UCP has no query for some of the facts that it prints.
 template <class Print>
 std::string printed(Print print) {
   char* text = nullptr;

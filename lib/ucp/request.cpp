@@ -1,5 +1,6 @@
 #include "farpoint/ucp/request.hpp"
 
+#include "base/backoff.hpp"
 #include "ucp/post.hpp"
 
 namespace farpoint::ucp::detail {
@@ -24,33 +25,12 @@ const char* reason(std::error_code code) {
   }
 }
 
-/// Spins first, since most waits are short; then leaves the core to the peer.
-class Backoff {
- public:
-  void reset() { idle_ = 0; }
-  /// True when it is worth reading the clock.
-  bool pause() {
-    ++idle_;
-    if (idle_ > yields) {
-      std::this_thread::sleep_for(std::chrono::microseconds(50));
-    } else if (idle_ > spins) {
-      std::this_thread::yield();
-    }
-    return idle_ > spins;
-  }
-
- private:
-  static constexpr std::uint64_t spins = 200;
-  static constexpr std::uint64_t yields = 400;
-  std::uint64_t idle_ = 0;
-};
-
 }  // namespace
 
 void on_sent(void* request, ucs_status_t status, void* operation) {
   Operation& ended = *static_cast<Operation*>(operation);
   if (ended.request == nullptr) {
-    ended.outcome.status = to_status(status);  // `submit` picks this up.
+    ended.outcome.status = to_status(status);  // Still inside the call, so `submit` reads it.
     return;
   }
   ucp_request_free(request);
@@ -86,7 +66,7 @@ void RequestBase::release() noexcept {
     Operation& operation = *std::exchange(operation_, nullptr);
     WorkerState& worker = *operation.worker;
     const Lock lock(worker);
-    operation.held = false;
+    operation.has_handle = false;
     if (!operation.callback) {
       if (!operation.outcome.status.pending()) {
         worker.recycle(operation);
@@ -105,15 +85,21 @@ bool RequestBase::wait_until(Deadline deadline) {
     throw make_error(errc::invalid_argument,
                      "cannot wait for {} inside a handler or Completion; use `then`", what_);
   }
-  Backoff backoff;
-  for (unsigned round = 1;; ++round) {
-    const bool busy = worker.progress() != 0;
+  // Most waits are short, so spin first. Then yield, and then sleep, to leave the core to the peer.
+  constexpr unsigned spin_rounds = 200;
+  constexpr unsigned yield_rounds = 200;
+  Backoff sleep(std::chrono::microseconds(25), std::chrono::microseconds(50));
+  for (std::uint64_t round = 1, idle = 0;; ++round) {
+    idle = worker.progress() == 0 ? idle + 1 : 0;
     if (done()) return true;
-    if (busy) backoff.reset();
-    const bool slow = !busy && backoff.pause();
-    if ((slow || round % 64 == 0) && deadline != Deadline::max() && Clock::now() >= deadline) {
-      return done();
+    if (idle > spin_rounds + yield_rounds) {
+      std::this_thread::sleep_for(sleep.next());
+    } else if (idle > spin_rounds) {
+      sleep.reset();
+      std::this_thread::yield();
     }
+    const bool read_clock = deadline != Deadline::max() && (idle > spin_rounds || round % 64 == 0);
+    if (read_clock && Clock::now() >= deadline) return done();
   }
 }
 
@@ -148,9 +134,8 @@ bool RequestBase::attach(Callback& callback) {
 void RequestBase::cancel() {
   if (operation_ == nullptr) return;
   const Lock lock(*operation_->worker);
-  if (operation_->request != nullptr) {
+  if (operation_->request != nullptr)
     ucp_request_cancel(operation_->worker->native, operation_->request);
-  }
 }
 
 void* RequestBase::native() const {

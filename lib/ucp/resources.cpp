@@ -1,4 +1,4 @@
-// What UCP does not tell is asked of UCT, the layer below it.
+// Asks UCT, the layer below UCP, for the devices and settings that UCP does not report.
 
 #include "ucp/resources.hpp"
 
@@ -13,9 +13,10 @@
 #include "ucp/errors.hpp"
 
 namespace farpoint::ucp {
+using namespace detail;
 namespace {
 
-struct Domain {
+struct MemoryDomain {
   uct_component_h component;
   std::string name;
 };
@@ -23,16 +24,16 @@ struct Domain {
 std::vector<uct_component_h> list_components() {
   uct_component_h* list = nullptr;
   unsigned count = 0;
-  detail::set_up("cannot load UCX's transports",
-                 [&] { return uct_query_components(&list, &count); });
+  call_or_throw("cannot load UCX's transports",
+                [&] { return uct_query_components(&list, &count); });
   const std::unique_ptr<uct_component_h, void (*)(uct_component_h*)> owner(
       list, uct_release_component_list);
   return {list, list + count};
 }
 
-std::vector<Domain> list_domains() {
+std::vector<MemoryDomain> list_domains() {
   const SignalBlock block;
-  std::vector<Domain> domains;
+  std::vector<MemoryDomain> domains;
   for (uct_component_h component : list_components()) {
     uct_component_attr_t attributes{};
     attributes.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT;
@@ -46,32 +47,30 @@ std::vector<Domain> list_domains() {
   return domains;
 }
 
-const std::vector<Domain>& first_domains() {
-  static const std::vector<Domain>& domains = *new std::vector(list_domains());
+const std::vector<MemoryDomain>& cached_domains() {
+  static const std::vector<MemoryDomain>& domains = *new std::vector(list_domains());
   return domains;
 }
 
 using OpenDomain = std::unique_ptr<uct_md, void (*)(uct_md_h)>;
 
-/// Null if it cannot be opened, in which case UCP passes over it too.
-OpenDomain open(const Domain& domain) {
+/// Returns null if the domain cannot be opened. UCP skips such a domain too.
+OpenDomain open(const MemoryDomain& domain) {
   const SignalBlock block;
-  const detail::Complaints quiet(detail::Complaints::Warnings::hide);
+  LogCapture log(LogCapture::hide_warnings);
   uct_md_config_t* config = nullptr;
   uct_md_h opened = nullptr;
   if (uct_md_config_read(domain.component, nullptr, nullptr, &config) == UCS_OK) {
-    if (uct_md_open(domain.component, domain.name.c_str(), config, &opened) != UCS_OK) {
+    if (uct_md_open(domain.component, domain.name.c_str(), config, &opened) != UCS_OK)
       opened = nullptr;
-    }
     uct_config_release(config);
   }
   return {opened, uct_md_close};
 }
 
-std::vector<Resource> survey() {
-  detail::load_transports();
+std::vector<Resource> query_resources() {
   std::vector<Resource> all;
-  for (const Domain& domain : list_domains()) {
+  for (const MemoryDomain& domain : list_domains()) {
     const OpenDomain opened = open(domain);
     uct_tl_resource_desc_t* list = nullptr;
     unsigned count = 0;
@@ -82,15 +81,15 @@ std::vector<Resource> survey() {
   return all;
 }
 
-struct LastSurvey {
+struct ResourceCache {
   std::mutex mutex;
   std::optional<std::vector<Resource>> resources;
 };
 
-// Never destroyed: a node may still be rebuilding a rail during exit.
-LastSurvey& last_survey() {
-  static LastSurvey& last = *new LastSurvey;
-  return last;
+// The cache is never destroyed, because a node may still be rebuilding a rail during exit.
+ResourceCache& resource_cache() {
+  static ResourceCache& cache = *new ResourceCache;
+  return cache;
 }
 
 std::string tcp_setting(uct_iface_config_t* config, const Config& applied, const char* name) {
@@ -110,16 +109,16 @@ std::size_t parse_memunits(const std::string& text) {
 }  // namespace
 
 std::vector<Resource> resources() {
-  LastSurvey& last = last_survey();
-  const std::lock_guard lock(last.mutex);
-  if (!last.resources) last.resources = survey();
-  return *last.resources;
+  ResourceCache& cache = resource_cache();
+  const std::lock_guard lock(cache.mutex);
+  if (!cache.resources) cache.resources = query_resources();
+  return *cache.resources;
 }
 
 std::vector<Resource> refresh_resources() {
-  LastSurvey& last = last_survey();
-  const std::lock_guard lock(last.mutex);
-  return last.resources.emplace(survey());
+  ResourceCache& cache = resource_cache();
+  const std::lock_guard lock(cache.mutex);
+  return cache.resources.emplace(query_resources());
 }
 
 bool detail::has_verbs() {
@@ -131,15 +130,15 @@ bool detail::has_verbs() {
   });
 }
 
-void detail::load_transports() { first_domains(); }
+void detail::load_transports() { cached_domains(); }
 
 detail::TcpSettings detail::read_tcp_settings(const Config& applied) {
-  for (const Domain& domain : first_domains()) {
+  for (const MemoryDomain& domain : cached_domains()) {
     if (domain.name != "tcp") continue;
     const OpenDomain opened = open(domain);
     if (!opened) continue;
     uct_iface_config_t* config = nullptr;
-    set_up("cannot read UCX's tcp settings", [&] {
+    call_or_throw("cannot read UCX's tcp settings", [&] {
       return uct_md_iface_config_read(opened.get(), "tcp", nullptr, nullptr, &config);
     });
     const std::unique_ptr<uct_iface_config_t, void (*)(void*)> owner(config, uct_config_release);

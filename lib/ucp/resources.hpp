@@ -4,18 +4,18 @@
 
 namespace farpoint::ucp::detail {
 
-/// Loads UCX's transport modules, which brings their settings into its tables.
+/// Loads UCX's transport modules. UCX knows a transport's settings only after that.
 void load_transports();
 
-/// Whether its module for verbs is there and loads, with or without a device.
+/// Whether UCX's verbs module is installed and loads, with or without a device.
 bool has_verbs();
 
 struct TcpSettings {
   TcpSegments segments;
-  std::string families;  ///< TCP_AF_PRIO.
+  std::string families;  ///< The value of TCP_AF_PRIO.
 };
 
-/// What a tcp interface would use if it were opened now with `applied` on top of the environment.
+/// Returns the tcp transport's settings, where `applied` takes precedence over the environment.
 TcpSettings read_tcp_settings(const Config& applied);
 
 }  // namespace farpoint::ucp::detail

@@ -1,7 +1,8 @@
 #pragma once
 
-// What the handles point to. Nothing that a worker owns holds a handle to it, so a pending
-// operation never keeps its worker alive; it counts as a user of its endpoint and key instead.
+// The objects behind the public handles. Nothing that a worker owns holds a handle to the worker,
+// so a pending operation never keeps it alive. An operation keeps its endpoint and its key alive
+// through their `users` counts.
 
 #include <ucp/api/ucp.h>
 
@@ -16,16 +17,19 @@
 
 #include "base/format.hpp"
 #include "farpoint/ucp/endpoint.hpp"
+#include "ucp/compat/atomics.hpp"
 #include "ucp/errors.hpp"
+#include "ucp/resources.hpp"
 
 namespace farpoint::ucp::detail {
 
-ucs_memory_type_t to_native(MemoryType type);
+/// `type` must not be `detect`, because the value of UCS_MEMORY_TYPE_UNKNOWN varies by version.
+constexpr ucs_memory_type_t to_native(MemoryType type) {
+  return static_cast<ucs_memory_type_t>(static_cast<int>(type) - 1);
+}
+static_assert(to_native(MemoryType::rocm_managed) == UCS_MEMORY_TYPE_ROCM_MANAGED);
 
 struct ContextState {
-  ContextState() = default;
-  ContextState(const ContextState&) = delete;
-  ContextState& operator=(const ContextState&) = delete;
   ~ContextState();
 
   bool supports(MemoryType type) const {
@@ -36,8 +40,7 @@ struct ContextState {
   Features features;
   std::uint64_t memory_types = 0;
   std::size_t request_size = 0;
-  TcpSegments tcp_segments;
-  std::string tcp_families;
+  TcpSettings tcp;
   bool atomics_with_error_handling = true;
   std::atomic<bool> has_abandoned_operations = false;
 };
@@ -54,11 +57,11 @@ struct MemoryState {
   MemoryType type = MemoryType::host;
 };
 
-/// An operation that UCX has not finished, or a callback that waits its turn. Workers reuse them.
+/// An operation that UCX has not completed, or a queued callback. Each worker has a pool of them.
 struct Operation {
   WorkerState* worker = nullptr;
-  Operation* next = nullptr;  // In the free list or the callback queue.
-  void* request = nullptr;    // Null until the UCP call has returned, and again at the end.
+  Operation* next = nullptr;  // Links the free list or the callback queue.
+  void* request = nullptr;    // UCX's request, from the UCP call's return until completion.
   Outcome outcome;
 
   EndpointState* endpoint = nullptr;
@@ -68,71 +71,54 @@ struct Operation {
   Completion* completion = nullptr;
   std::uint64_t* previous = nullptr;
   Callback callback;
-  bool held = false;  // By a Request.
+  bool has_handle = false;  // A Request refers to it, and will recycle it.
 };
 
-/// All that UCX touches of an atomic. UCX 1.13 reads fields of its request that it has not set, so
-/// that is ours to zero. It also never ends an atomic that was queued when the endpoint ended, so
-/// the Operation must be able to end without it.
-struct AtomicSlot {
-  WorkerState* worker = nullptr;
-  AtomicSlot* next = nullptr;      // In the free list.
-  Operation* operation = nullptr;  // Only while it waits for this.
-  bool posting = false;
-  unsigned clean_for = 0;  // The form of atomic that can use `request` as it is, if any.
-  ucs_status_t status = UCS_OK;
-  std::uint64_t operand = 0;
-  std::uint64_t reply = 0;
-  std::vector<std::byte> request;
-};
-
-struct ActiveSlot {
+struct HandlerSlot {
   WorkerState* worker;
   ActiveHandler handler;
 };
 
 struct WorkerState {
   Operation& acquire() {
-    if (free == nullptr) [[unlikely]] {
+    if (free == nullptr) [[unlikely]]
       grow();
-    }
     return *std::exchange(free, free->next);
   }
   void recycle(Operation& operation) { operation.next = std::exchange(free, &operation); }
   void grow();
 
-  /// Reports the end of a pending operation to whoever waits for it.
+  /// Releases a pending operation's dependencies, and reports `status` to its waiter.
   void finish(Operation& operation, Status status);
-  /// Ends the pending atomics of an endpoint that has failed or was closed by force.
+  /// Completes the pending atomics of a failed or force-closed endpoint; see compat::AtomicSlot.
   void end_atomics(const EndpointState& endpoint, Status status);
   /// Runs `task` at the end of a `progress`, outside UCX and the lock.
   void defer(std::function<void()> task);
   void enqueue(Operation& operation);
   unsigned progress() noexcept;
-  /// There is new work that no event will announce.
+  /// Wakes a sleeping thread, for new work that causes no event by itself.
   void wake() const {
-    if (sleeping) [[unlikely]] {
+    if (sleeping) [[unlikely]]
       ucp_worker_signal(native);
-    }
   }
-  /// Ends what is pending, and deletes this.
+  /// Cancels all pending operations, and deletes this object.
   void destroy() noexcept;
 
   ucp_worker_h native = nullptr;
-  std::unique_ptr<std::recursive_mutex> mutex;  // Only in `multi` mode. It guards all below.
+  std::unique_ptr<std::recursive_mutex> mutex;  // Guards the members below in `multi` mode.
   Features features;
   Operation* free = nullptr;
-  Operation* first_ready = nullptr;
-  Operation* last_ready = nullptr;
-  std::size_t ready = 0;
-  unsigned inside_ucx = 0;  // Depth of UCP calls that may call the user back.
-  unsigned pins = 0;
-  bool dropped = false;
+  Operation* first_queued = nullptr;
+  Operation* last_queued = nullptr;
+  std::size_t queued = 0;   // The length of the callback queue.
+  unsigned inside_ucx = 0;  // How many UCP calls that can run user code are on the stack.
+  unsigned callback_locks = 0;
+  bool dropped = false;  // The last handle is gone.
   bool sleeping = false;
   std::deque<Operation> operations;
-  std::deque<AtomicSlot> atomics;
-  AtomicSlot* free_atomic = nullptr;
-  std::map<unsigned, std::shared_ptr<ActiveSlot>> handlers;
+  std::deque<compat::AtomicSlot> atomics;
+  compat::AtomicSlot* free_atomic = nullptr;
+  std::map<unsigned, std::shared_ptr<HandlerSlot>> handlers;
 
   std::shared_ptr<ContextState> context;
   std::weak_ptr<WorkerState> self;
@@ -160,22 +146,21 @@ class Lock {
   std::recursive_mutex* mutex_;
 };
 
-/// A lock for calls that run the user's code, which may drop the worker's last handle. The worker
-/// then ends with the last Pin.
-class Pin {
+/// The lock for calls that run user code, which may drop the worker's last handle. It delays the
+/// worker's destruction until the last CallbackLock is gone.
+class CallbackLock {
  public:
-  explicit Pin(WorkerState& worker) : worker_(worker) {
+  explicit CallbackLock(WorkerState& worker) : worker_(worker) {
     lock();
-    ++worker_.pins;
+    ++worker_.callback_locks;
   }
-  Pin(const Pin&) = delete;
-  Pin& operator=(const Pin&) = delete;
-  ~Pin() {
-    const bool last = --worker_.pins == 0 && worker_.dropped;
+  CallbackLock(const CallbackLock&) = delete;
+  CallbackLock& operator=(const CallbackLock&) = delete;
+  ~CallbackLock() {
+    const bool last = --worker_.callback_locks == 0 && worker_.dropped;
     unlock();
-    if (last) [[unlikely]] {
+    if (last) [[unlikely]]
       worker_.destroy();
-    }
   }
 
   void lock() const {
@@ -189,7 +174,7 @@ class Pin {
   WorkerState& worker_;
 };
 
-/// Makes a UCP call from which handlers and Completions may run. It needs a Pin.
+/// Makes a UCP call that can run handlers and Completions. The caller holds a CallbackLock.
 template <class Call>
 auto enter_ucx(WorkerState& worker, Call call) {
   ++worker.inside_ucx;
@@ -197,8 +182,6 @@ auto enter_ucx(WorkerState& worker, Call call) {
   --worker.inside_ucx;
   return result;
 }
-
-enum class AtomicLane { self, shared_memory, other };
 
 struct EndpointState {
   void release() {
@@ -208,10 +191,10 @@ struct EndpointState {
   WorkerState* worker = nullptr;
   ucp_ep_h native = nullptr;
   Status status;
-  unsigned users = 1;  // The handles together, and each pending operation or task.
+  unsigned users = 1;  // One for all handles, plus one for each pending operation or task.
   bool handles_errors = false;
-  bool forced = false;
-  std::optional<AtomicLane> atomic_lane;  // Looked up when first needed.
+  bool closed_by_force = false;
+  std::optional<compat::AtomicLane> atomic_lane;  // Looked up when first needed.
   std::function<void(std::error_code)> on_error;
 };
 
@@ -228,37 +211,26 @@ struct KeyState {
   unsigned users = 1;
 };
 
-/// The library's way into the public classes.
+/// Gives the library access to the private members of the public classes.
 struct Access {
   template <class Handle>
   static auto& state(Handle& handle) {
     return handle.state_;
   }
 
-  template <class Byte>
-  static MemoryType type(const BasicBuffer<Byte>& buffer) {
-    return buffer.type_;
-  }
-  template <class Byte>
-  static void* data(const BasicBuffer<Byte>& buffer) {
-    return const_cast<void*>(buffer.data_);  // UCP has one iov type for both directions.
-  }
-  /// Bytes, or iov entries.
-  template <class Byte>
-  static std::size_t count(const BasicBuffer<Byte>& buffer) {
-    return buffer.count_;
-  }
-  template <class Byte>
-  static bool is_iov(const BasicBuffer<Byte>& buffer) {
-    return buffer.iov_;
-  }
+  static MemoryType type(const auto& buffer) { return buffer.type_; }
+  /// The result is not const, since UCP has one iov type for both directions.
+  static void* data(const auto& buffer) { return const_cast<void*>(buffer.data_); }
+  /// The number of bytes, or of iov entries.
+  static std::size_t count(const auto& buffer) { return buffer.count_; }
+  static bool is_iov(const auto& buffer) { return buffer.iov_; }
 
   static void name(RequestBase& request, const char* what) { request.what_ = what; }
-  static void settle(RequestBase& request, const Outcome& outcome, const char* why = nullptr) {
+  static void set_outcome(RequestBase& request, const Outcome& outcome, const char* why = nullptr) {
     request.outcome_ = outcome;
     request.why_ = why;
   }
-  static void follow(RequestBase& request, Operation& operation) {
+  static void set_pending(RequestBase& request, Operation& operation) {
     request.operation_ = &operation;
     request.outcome_.status = Status::in_progress();
   }
@@ -271,18 +243,18 @@ struct Access {
                               std::size_t size, const ucp_am_recv_param_t* param);
 };
 
-/// For set-up calls, which throw when given an empty handle.
+/// Returns the state behind a handle, or throws `closed` if the handle is empty.
 template <class State>
 State& require(const std::shared_ptr<State>& state, const char* kind) {
   if (!state) throw make_error(errc::closed, "this {} is empty: moved from, or never made", kind);
   return *state;
 }
 
-/// Completes `params` from `options`, and connects.
+/// Adds `options` to `params`, and creates the endpoint.
 Endpoint make_endpoint(const std::shared_ptr<WorkerState>& worker, ucp_ep_params_t params,
                        EndpointOptions options, std::string_view what);
 
-/// Logs the exception in flight, which came from the user's `source` and has nowhere to go.
+/// Logs the current exception, which user code (`source`) threw where no caller can catch it.
 void report_exception(const char* source) noexcept;
 
 }  // namespace farpoint::ucp::detail

@@ -8,12 +8,8 @@
 #include "ucp/post.hpp"
 
 namespace farpoint::ucp {
+using namespace detail;
 namespace {
-
-using detail::Lock;
-using detail::Pin;
-using detail::Sink;
-using detail::WorkerState;
 
 unsigned event_bits(const WakeEvents& events) {
   const auto bit = [](bool wanted, unsigned value) { return wanted ? value : 0; };
@@ -49,7 +45,7 @@ ucp_worker_params_t worker_params(const WorkerOptions& options, ThreadMode mode)
   return params;
 }
 
-WorkerState& wakeable(const std::shared_ptr<WorkerState>& state) {
+WorkerState& require_wakeup(const std::shared_ptr<WorkerState>& state) {
   WorkerState& worker = require(state, "Worker");
   if (!worker.features.wakeup) {
     throw Error(errc::unsupported, "a worker can sleep only if its context has the wakeup feature");
@@ -57,12 +53,9 @@ WorkerState& wakeable(const std::shared_ptr<WorkerState>& state) {
   return worker;
 }
 
-/// UCS_OK, UCS_ERR_BUSY or a failure. Under the lock.
-ucs_status_t try_arm(const WorkerState& worker) {
-  return worker.ready != 0 ? UCS_ERR_BUSY : ucp_worker_arm(worker.native);
-}
-
-bool armed(ucs_status_t status) {
+/// Returns false if the worker has events or callbacks to handle first. The caller holds its lock.
+bool try_arm(const WorkerState& worker) {
+  const ucs_status_t status = worker.queued != 0 ? UCS_ERR_BUSY : ucp_worker_arm(worker.native);
   if (status == UCS_OK || status == UCS_ERR_BUSY) return status == UCS_OK;
   throw detail::ucx_error(status, "cannot arm a worker");
 }
@@ -70,12 +63,12 @@ bool armed(ucs_status_t status) {
 bool sleep(WorkerState& worker, Duration timeout) {
   {
     const Lock lock(worker);
-    if (!armed(try_arm(worker))) return true;
+    if (!try_arm(worker)) return true;
     worker.sleeping = true;
   }
-  // Verbs tell only of completions that come after the arming.
+  // Verbs raise an event only for completions that arrive after arming, so poll once more.
   const bool busy = worker.progress() != 0;
-  // Checked after arming, which swallows the signal that comes with a stop.
+  // `stopping` is read after arming, because arming consumes the signal that announces a stop.
   if (busy || worker.stopping) timeout = Duration::zero();
   const auto parts = std::lldiv(std::max(timeout, Duration::zero()).count(), std::nano::den);
   const timespec limit{.tv_sec = parts.quot, .tv_nsec = parts.rem};
@@ -86,10 +79,10 @@ bool sleep(WorkerState& worker, Duration timeout) {
   return busy || result != 0;
 }
 
-void serve(WorkerState& worker) {
-  const Pin pin(worker);
-  --worker.pins;  // The one that was held for this thread until it ran.
-  pin.unlock();
+void run_progress_thread(WorkerState& worker) {
+  const CallbackLock lock(worker);
+  --worker.callback_locks;  // Takes over the count that was added for this thread at its start.
+  lock.unlock();
   while (!worker.stopping) {
     if (worker.progress() != 0) continue;
     try {
@@ -103,13 +96,13 @@ void serve(WorkerState& worker) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
   }
-  pin.lock();
+  lock.lock();
 }
 
 void start_progress_thread(WorkerState& worker, const std::vector<unsigned>& cpus) {
   const Lock lock(worker);
-  worker.thread = start_thread("fp-progress", [&worker] { serve(worker); });
-  ++worker.pins;
+  worker.thread = start_thread("fp-progress", [&worker] { run_progress_thread(worker); });
+  ++worker.callback_locks;
   if (cpus.empty()) return;
   cpu_set_t set;
   CPU_ZERO(&set);
@@ -120,22 +113,22 @@ void start_progress_thread(WorkerState& worker, const std::vector<unsigned>& cpu
   }
 }
 
-void drop(WorkerState* worker) {
-  const Pin pin(*worker);
+void on_last_handle_dropped(WorkerState* worker) {
+  const CallbackLock lock(*worker);
   worker->dropped = true;
   if (!worker->thread.joinable()) return;
   worker->stopping = true;
   if (worker->features.wakeup) ucp_worker_signal(worker->native);
-  // A callback cannot wait for the thread, whose own Pin then ends the worker.
+  // A callback cannot join the thread. The thread's own CallbackLock then destroys the worker.
   if (worker->inside_ucx != 0 || worker->thread.get_id() == std::this_thread::get_id()) return;
-  pin.unlock();
+  lock.unlock();
   worker->thread.join();
-  pin.lock();
+  lock.lock();
 }
 
-Status flush_all(WorkerState& worker, Sink sink) {
+Status flush_all(WorkerState& worker, Waiter waiter) {
   const Lock lock(worker);
-  return post(worker, {}, sink, [&](ucp_request_param_t& param, detail::Operation&) {
+  return post(worker, {}, waiter, [&](ucp_request_param_t& param, Operation&) {
     return ucp_worker_flush_nbx(worker.native, &param);
   });
 }
@@ -143,10 +136,10 @@ Status flush_all(WorkerState& worker, Sink sink) {
 }  // namespace
 
 Worker::Worker(const Context& context, const WorkerOptions& options)
-    : state_(new WorkerState, drop) {
+    : state_(new WorkerState, on_last_handle_dropped) {
   WorkerState& worker = *state_;
-  worker.features = require(detail::Access::state(context), "Context").features;
-  worker.context = detail::Access::state(context);
+  worker.features = require(Access::state(context), "Context").features;
+  worker.context = Access::state(context);
   worker.self = state_;
   worker.user_data = options.user_data;
   worker.thread_mode = options.progress_thread ? ThreadMode::multi : options.thread_mode;
@@ -154,8 +147,8 @@ Worker::Worker(const Context& context, const WorkerOptions& options)
     worker.mutex = std::make_unique<std::recursive_mutex>();
   }
   const ucp_worker_params_t params = worker_params(options, worker.thread_mode);
-  detail::set_up("cannot make a worker",
-                 [&] { return ucp_worker_create(context.native(), &params, &worker.native); });
+  call_or_throw("cannot make a worker",
+                [&] { return ucp_worker_create(context.native(), &params, &worker.native); });
 
   if (worker.features.active_messages) {
     ucp_worker_attr_t attributes{};
@@ -164,8 +157,8 @@ Worker::Worker(const Context& context, const WorkerOptions& options)
     worker.max_active_header = attributes.max_am_header;
   }
   if (worker.features.wakeup) {
-    detail::set_up("cannot get a worker's event descriptor",
-                   [&] { return ucp_worker_get_efd(worker.native, &worker.event_fd); });
+    call_or_throw("cannot get a worker's event descriptor",
+                  [&] { return ucp_worker_get_efd(worker.native, &worker.event_fd); });
   }
   if (options.progress_thread) start_progress_thread(worker, options.cpus);
 }
@@ -175,8 +168,8 @@ std::vector<std::byte> Worker::address() const {
   const Lock lock(worker);
   ucp_address_t* packed = nullptr;
   std::size_t size = 0;
-  detail::set_up("cannot get a worker's address",
-                 [&] { return ucp_worker_get_address(worker.native, &packed, &size); });
+  call_or_throw("cannot get a worker's address",
+                [&] { return ucp_worker_get_address(worker.native, &packed, &size); });
   const auto* first = reinterpret_cast<const std::byte*>(packed);
   std::vector<std::byte> address(first, first + size);
   ucp_worker_release_address(worker.native, packed);
@@ -185,7 +178,7 @@ std::vector<std::byte> Worker::address() const {
 
 Context Worker::context() const {
   Context context;
-  detail::Access::state(context) = require(state_, "Worker").context;
+  Access::state(context) = require(state_, "Worker").context;
   return context;
 }
 
@@ -209,26 +202,26 @@ Status Worker::flush(Completion& completion) const noexcept {
 
 void Worker::fence() const {
   WorkerState& worker = require(state_, "Worker");
-  const Pin pin(worker);
+  const CallbackLock lock(worker);
   const ucs_status_t status = enter_ucx(worker, [&] { return ucp_worker_fence(worker.native); });
   if (status != UCS_OK) throw detail::ucx_error(status, "a fence failed");
 }
 
 bool Worker::arm() const {
-  const WorkerState& worker = wakeable(state_);
+  const WorkerState& worker = require_wakeup(state_);
   const Lock lock(worker);
-  return armed(try_arm(worker));
+  return try_arm(worker);
 }
 
-int Worker::event_fd() const { return wakeable(state_).event_fd; }
+int Worker::event_fd() const { return require_wakeup(state_).event_fd; }
 
 bool Worker::wait(Duration timeout) const {
   const auto state = state_;  // A callback may drop this handle.
-  return sleep(wakeable(state), timeout);
+  return sleep(require_wakeup(state), timeout);
 }
 
 void Worker::signal() const {
-  const ucs_status_t status = ucp_worker_signal(wakeable(state_).native);
+  const ucs_status_t status = ucp_worker_signal(require_wakeup(state_).native);
   if (status != UCS_OK) throw detail::ucx_error(status, "cannot signal a worker");
 }
 

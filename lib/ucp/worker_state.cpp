@@ -1,35 +1,36 @@
-// The life of a worker's operations after they are posted, and the worker's own end.
+// Completes a worker's pending operations, runs its callbacks, and destroys it.
 
 #include "base/log.hpp"
+#include "ucp/compat/workarounds.hpp"
 #include "ucp/state.hpp"
 
 namespace farpoint::ucp::detail {
 namespace {
 
 /// Runs the callbacks that are queued now. Those that they queue wait for the next round.
-unsigned run_callbacks(WorkerState& worker, const Pin& pin) {
+unsigned run_callbacks(WorkerState& worker, const CallbackLock& lock) {
   unsigned ran = 0;
-  for (const std::size_t due = worker.ready; ran < due && worker.ready != 0; ++ran) {
-    Operation& operation = *worker.first_ready;
-    worker.first_ready = operation.next;
-    --worker.ready;
+  for (const std::size_t due = worker.queued; ran < due && worker.queued != 0; ++ran) {
+    Operation& operation = *worker.first_queued;
+    worker.first_queued = operation.next;
+    --worker.queued;
     Callback callback = std::exchange(operation.callback, nullptr);
     const Outcome outcome = operation.outcome;
-    if (!operation.held) worker.recycle(operation);
+    if (!operation.has_handle) worker.recycle(operation);
 
-    pin.unlock();
+    lock.unlock();
     try {
       callback(outcome);
     } catch (...) {
       report_exception("a callback");
     }
     callback = nullptr;
-    pin.lock();
+    lock.lock();
   }
   return ran;
 }
 
-/// Lets closes finish if they can without waiting for a peer.
+/// Cancels tag receives, and lets those closes complete that need not wait for a peer.
 void drain(WorkerState& worker) {
   for (std::size_t i = 0; i < worker.operations.size(); ++i) {
     void* const request = worker.operations[i].request;
@@ -66,8 +67,7 @@ void WorkerState::grow() {
 void WorkerState::finish(Operation& operation, Status status) {
   if (operation.key != nullptr) operation.key->release();
   if (EndpointState* endpoint = operation.endpoint) {
-    // Over shared memory, UCX 1.13 calls a flush that a forced close cut short a success.
-    if (endpoint->forced && status.ok()) status = errc::cancelled;
+    if (endpoint->closed_by_force) status = compat::status_after_forced_close(status);
     endpoint->release();
   }
   if (operation.memory) operation.memory.reset();
@@ -79,7 +79,7 @@ void WorkerState::finish(Operation& operation, Status status) {
     completion->on_done(*completion, status);
   } else if (operation.callback) {
     enqueue(operation);
-  } else if (!operation.held) {
+  } else if (!operation.has_handle) {
     recycle(operation);
   }
 }
@@ -95,45 +95,44 @@ void WorkerState::end_atomics(const EndpointState& endpoint, Status status) {
 }
 
 void WorkerState::enqueue(Operation& operation) {
-  (ready++ == 0 ? first_ready : last_ready->next) = &operation;
-  last_ready = &operation;
+  (queued++ == 0 ? first_queued : last_queued->next) = &operation;
+  last_queued = &operation;
   wake();
 }
 
 void WorkerState::defer(std::function<void()> task) {
   Operation& operation = acquire();
-  operation.held = false;
+  operation.has_handle = false;
   operation.callback = [task = std::move(task)](const Outcome&) { task(); };
   enqueue(operation);
 }
 
 unsigned WorkerState::progress() noexcept {
-  const Pin pin(*this);
-  if (inside_ucx != 0) [[unlikely]] {
+  const CallbackLock lock(*this);
+  if (inside_ucx != 0) [[unlikely]]
     return 0;
-  }
   const unsigned events = enter_ucx(*this, [this] { return ucp_worker_progress(native); });
-  return ready == 0 ? events : events + run_callbacks(*this, pin);
+  return queued == 0 ? events : events + run_callbacks(*this, lock);
 }
 
 void WorkerState::destroy() noexcept {
   const std::unique_ptr<WorkerState> owner(this);
-  dropped = false;                         // The Pins below must not start this again.
-  if (thread.joinable()) thread.detach();  // It has let go of the worker, or this is that thread.
+  dropped = false;                         // Keeps the CallbackLocks below from calling this again.
+  if (thread.joinable()) thread.detach();  // It is done with the worker, or is this thread.
   if (native == nullptr) return;
 
   for (auto& [id, slot] : handlers) slot->handler = nullptr;
   drain(*this);
 
-  // What remains waits for a peer. Its buffers are free only once UCX's worker is gone, but its
-  // keys must go before that.
+  // The remaining operations wait for a peer. Their keys must be destroyed before UCX's worker, but
+  // they can complete only after it, since UCX may use their buffers until then.
   std::vector<Operation*> abandoned;
   const auto abandon = [&](Operation& operation) {
     operation.request = nullptr;
     if (operation.key != nullptr) std::exchange(operation.key, nullptr)->release();
     abandoned.push_back(&operation);
   };
-  for (AtomicSlot& slot : atomics) {
+  for (compat::AtomicSlot& slot : atomics) {
     if (slot.operation != nullptr) abandon(*std::exchange(slot.operation, nullptr));
   }
   for (Operation& operation : operations) {
@@ -143,12 +142,12 @@ void WorkerState::destroy() noexcept {
   }
   if (!abandoned.empty()) context->has_abandoned_operations = true;
   {
-    const Complaints leftovers(Complaints::Warnings::hide);
+    LogCapture log(LogCapture::hide_warnings);
     ucp_worker_destroy(std::exchange(native, nullptr));
   }
-  const Pin pin(*this);
+  const CallbackLock lock(*this);
   for (Operation* operation : abandoned) finish(*operation, errc::cancelled);
-  while (ready != 0) run_callbacks(*this, pin);
+  while (queued != 0) run_callbacks(*this, lock);
 }
 
 }  // namespace farpoint::ucp::detail

@@ -1,4 +1,4 @@
-// The decisions of the data plane, on machines that exist only here.
+// The decisions of the data plane, tested on made-up machines.
 
 #include "base/text.hpp"
 #include "support/test.hpp"
@@ -58,6 +58,16 @@ TEST_CASE("an rc rail wires up over tcp and brings no ud along") {
   CHECK(options.overrides.at("IB_GID_INDEX") == "3");
 }
 
+TEST_CASE("a rail gets the workarounds for its own transport") {
+  const auto defaults = [](const RailPlan& rail) { return context_options(rail, {}, {}).defaults; };
+  const ucp::Config rc = defaults(plan("rc").rails.at(0));
+  CHECK(rc.at("KEEPALIVE_INTERVAL") == "2000000000s");
+  CHECK(rc.at("TCP_MAX_POLL") == "1");
+  CHECK(defaults(plan("tcp").rails.at(0)).at("KEEPALIVE_INTERVAL") == "1s");
+  CHECK(defaults({"ud", "rxe0", "ud_verbs", 1, ""}).at("UD_VERBS_ETH_DGID_CHECK") == "n");
+  CHECK_FALSE(defaults(plan("ud").rails.at(0)).contains("UD_VERBS_ETH_DGID_CHECK"));
+}
+
 TEST_CASE("UCX_TLS narrows the transports that the user has left open") {
   const auto with = [](std::string_view tls, std::string_view chosen = "") {
     Transports transports = Transports::parse(chosen);
@@ -91,7 +101,8 @@ NodeInfo host(const std::string& name,
 
 std::string describe(const RailPair& pair) { return pair.local.device + ">" + pair.remote.device; }
 
-TEST_CASE("a link tries RDMA before tcp, like positions first, and another host's loopback never") {
+TEST_CASE(
+    "a link tries RDMA before tcp, rails of equal index first, and another host's loopback never") {
   const NodeInfo a = host("a", {{"tcp", "lo"}, {"tcp", "eth0"}, {"rc", "a0"}, {"rc", "a1"}});
   NodeInfo b = host("b", {{"rc", "b0"}, {"rc", "b1"}, {"tcp", "lo"}, {"tcp", "eth1"}});
   const LinkPlan far = plan_link(a, b);

@@ -47,19 +47,23 @@ TEST_CASE("an error handler may drop its endpoint, its key and its worker") {
   REQUIRE(s.until([&] { return !s.worker; }));
 }
 
-/// Leaves messages, and where RMA needs the peer also gets and atomics, waiting for it. There are
-/// no atomics without a place for their result.
-void post_backlog(Session& s, Counter& counter, Bytes& bytes, std::uint64_t* previous) {
+/// Posts operations that stay pending on a stopped peer: messages, and RMA where that needs the
+/// peer. Atomics are posted only if `previous` is given. None of them may be refused.
+void post_backlog(Session& s, Counter& counter, Bytes& bytes, std::uint64_t* previous,
+                  bool with_puts_and_gets = true) {
   for (int i = 0; i < 4; ++i) {
     counter.posted(s.endpoint.send_active(ask_id, {}, bytes, {ucp::Protocol::rendezvous}, counter));
-    counter.posted(s.endpoint.put(bytes, s.base, s.key, {}, counter));
-    counter.posted(s.endpoint.get(bytes, s.base, s.key, {}, counter));
+    if (with_puts_and_gets) {
+      counter.posted(s.endpoint.put(bytes, s.base, s.key, {}, counter));
+      counter.posted(s.endpoint.get(bytes, s.base, s.key, {}, counter));
+    }
     if (previous != nullptr) {
       counter.posted(s.endpoint.fetch({}, s.base, s.key, *previous, counter));
       counter.posted(s.endpoint.apply({}, s.base, s.key, counter));
     }
     counter.posted(s.endpoint.flush(counter));
   }
+  REQUIRE(counter.failed == 0);
   REQUIRE(counter.pending >= 4);
 }
 
@@ -69,9 +73,13 @@ MATRIX_TEST("a forced close or a drop ends every pending operation on a stopped 
   Bytes bytes(30'000);
   std::uint64_t previous = 0;
   bool reported = false;
-  Session s(row, {.on_error = [&](std::error_code) { reported = true; }});
+  // With error handling, UCX 1.22 has either atomics or puts and gets, depending on PROTO_ENABLE.
+  const bool with_atomics = !on_ucx_1_22() || GENERATE(true, false);
+  const bool with_puts_and_gets = !on_ucx_1_22() || !with_atomics;
+  Session s(row, {.on_error = [&](std::error_code) { reported = true; },
+                  .overrides = with_atomics ? atomics_with_error_handling() : ucp::Config()});
   s.peer().stop();
-  post_backlog(s, counter, bytes, &previous);
+  post_backlog(s, counter, bytes, with_atomics ? &previous : nullptr, with_puts_and_gets);
   if (GENERATE(true, false)) {
     Counter closing;
     closing.posted(s.endpoint.close(CloseMode::force, closing));
@@ -101,6 +109,7 @@ MATRIX_TEST("a forced close ends atomics that wait for the connection", "", .flo
     counter.posted(fresh.fetch({}, s.base, key, previous, counter));
     counter.posted(fresh.apply({}, s.base, key, counter));
   }
+  REQUIRE(counter.failed == 0);
   REQUIRE(counter.pending >= 4);
   fresh.close(CloseMode::force);
   REQUIRE(s.until([&] { return counter.pending == 0; }));
@@ -116,7 +125,7 @@ MATRIX_TEST("without error handling there is no forced close, and the worker's e
   Session s(row, {.errors = ErrorHandling::none});
   s.peer().stop();
   // UCX 1.22 aborts if its worker ends while an atomic waits for room, as it does here on ud.
-  const bool aborts = row.name.starts_with("ud") && !ucp::version().starts_with("1.13.");
+  const bool aborts = row.name.starts_with("ud") && on_ucx_1_22();
   post_backlog(s, counter, bytes, aborts ? nullptr : &previous);
   s.worker.recv(bytes, 5).then([&](std::error_code error, ucp::TagInfo) { received = error; });
   REQUIRE(s.endpoint.close(CloseMode::force).status() == errc::unsupported);
@@ -134,7 +143,7 @@ MATRIX_TEST("a graceful close delivers what was posted", "", .floor = Floor::thi
             .feature = "close", .except = gpu_rows) {
   Session s(row, {.errors = GENERATE(ErrorHandling::peer, ErrorHandling::none)});
   const Bytes sent = pattern(region_size);
-  s.endpoint.put_implicit(sent, s.base, s.key);
+  REQUIRE_FALSE(s.endpoint.put_implicit(sent, s.base, s.key).failed());
   finish(s.endpoint.close());
   REQUIRE(s.endpoint.native() == nullptr);
   REQUIRE((s.region(0, sent.size()) == sent));
@@ -259,6 +268,7 @@ MATRIX_TEST("a client connects from the address that it names, if an interface h
                          {.local_address = from, .send_client_id = true});
   };
   REQUIRE_THAT(message_of([&] { connect({"127.0.0.2", 0}); }), contains("no interface has"));
+  REQUIRE(error_of([&] { connect({"", 0}); }) == errc::not_found);
 
   const ucp::SocketAddress from{"127.0.0.1", free_port()};
   const ucp::Endpoint client = connect(from);

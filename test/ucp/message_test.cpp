@@ -95,6 +95,7 @@ MATRIX_TEST("tag matching: masks, probes, claims, cancel, truncation, iov and sy
     auto receive = s.worker.recv(to, 5);
     auto send = s.endpoint.send(from, reflect | 5);
     REQUIRE(s.until([&] { return receive.done() && send.done(); }));
+    REQUIRE(send.status().ok());
     REQUIRE(receive.wait().size == size);
     REQUIRE((scattered == sent));
   }
@@ -146,10 +147,12 @@ MATRIX_TEST("an active message that is kept can be received or dropped later", "
         s.endpoint.send_active(ask_id, header, body, {.protocol = protocol, .allow_reply = true});
     ++sent;
     REQUIRE(s.until([&] { return seen == sent && request.done(); }));
+    REQUIRE(request.status().ok());
     if (sent <= 2) continue;
     CHECK(std::ranges::equal(kept->header(), header));
     Bytes back(kept->payload().begin(), kept->payload().end());
     back.resize(kept->size());
+    REQUIRE(kept->rendezvous() == (protocol == Protocol::rendezvous));
     if (kept->rendezvous()) REQUIRE(finish(kept->recv(back)) == body.size());
     CHECK((back == body));
     CHECK(kept->reply(answer_id, {}).status() == errc::invalid_argument);

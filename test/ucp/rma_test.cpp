@@ -145,12 +145,12 @@ MATRIX_TEST("every atomic works in 32 and 64 bits, fetching or not", "", .floor 
   }
 }
 
-MATRIX_TEST("with error handling an atomic works, or is refused with the cure and harms nothing",
-            "", .floor = Floor::thin, .feature = "atomics + error handling",
+MATRIX_TEST("with error handling an atomic works, except that UCX 1.22 refuses it harmlessly", "",
+            .floor = Floor::thin, .feature = "atomics + error handling",
             .except = self_and_gpu_rows) {
   Session s(row);
   const auto add = [&] { finish(s.endpoint.fetch({.operand = 7}, s.base, s.key)); };
-  if (!ucp::version().starts_with("1.22.")) {
+  if (!on_ucx_1_22()) {
     add();
     REQUIRE(s.region(0, 1) == Bytes{std::byte{7}});
     return;
@@ -161,6 +161,14 @@ MATRIX_TEST("with error handling an atomic works, or is refused with the cure an
   finish(s.endpoint.flush());
   REQUIRE(s.region(0, 8) == pattern(8));
   ucx_cannot("it has no atomics with error handling, unless PROTO_ENABLE is n");
+}
+
+TEST_CASE("with PROTO_ENABLE=n puts and gets work, except that UCX 1.22 refuses them") {
+  Session s(row("tcp"), {.overrides = {{"PROTO_ENABLE", "n"}}});
+  Bytes bytes(8);
+  const ucp::Status expected = on_ucx_1_22() ? errc::unsupported : ucp::Status();
+  REQUIRE(status_of(s.endpoint.put(bytes, s.base, s.key)) == expected);
+  REQUIRE(status_of(s.endpoint.get(bytes, s.base, s.key)) == expected);
 }
 
 MATRIX_TEST("a put lands, and a get returns, while the target makes no progress", "",
@@ -262,6 +270,7 @@ MATRIX_TEST("operations without a callback allocate nothing", "", .floor = Floor
   REQUIRE(made == 0);
   REQUIRE(handled == (row.self() ? 101 : 0));
   REQUIRE(s.until([&] { return counter.pending == 0; }));
+  REQUIRE(counter.failed == 0);
 }
 
 MATRIX_TEST("memory may be empty, or a read-only mapping of a file", "", .floor = Floor::thin,
@@ -282,7 +291,8 @@ MATRIX_TEST("memory may be empty, or a read-only mapping of a file", "", .floor 
   const auto attempt = [&] {
     memory = ucp::Memory::read_only(s.context, {static_cast<std::byte*>(mapping), content.size()});
   };
-  if (row.ucx_devices != "lo" && error_of(attempt) == errc::unsupported) {
+  if (row.ucx_devices != "lo") {  // The row has a NIC.
+    REQUIRE(error_of(attempt) == errc::unsupported);
     REQUIRE_THAT(message_of(attempt), contains("MAP_PRIVATE"));
     ucx_cannot("it registers all memory with a NIC for writing");
     return;
@@ -307,7 +317,7 @@ TEST_ROLE("ucp.little-locked-memory") {
   parent.wait_closed();
 }
 
-MATRIX_TEST("too little locked memory names the limit, its value and the cure", "",
+MATRIX_TEST("too little locked memory names the limit, its value and how to raise it", "",
             .floor = Floor::thin, .feature = "rma", .rows = "rc_v,rc_x") {
   Peer peer("ucp.little-locked-memory", {.args = {row.name}});
   CHECK(peer.receive_value<int>() == static_cast<int>(errc::resource_limit));

@@ -197,8 +197,10 @@ ucp::ContextOptions context_options(const Row& row) {
   return options;
 }
 
+bool on_ucx_1_22() { return ucp::version().starts_with("1.22."); }
+
 ucp::Config atomics_with_error_handling() {
-  if (ucp::version().starts_with("1.13.")) return {};
+  if (!on_ucx_1_22()) return {};
   return {{"PROTO_ENABLE", "n"}};
 }
 
@@ -238,6 +240,7 @@ Session::Session(const Row& row, const SessionOptions& options) {
   auto echo = worker.recv({}, 0);
   auto call = endpoint.send_sync({}, reflect);
   REQUIRE(until([&] { return call.done() && echo.done(); }));
+  REQUIRE((call.status().ok() && echo.status().ok()));
   finish(endpoint.flush());
   const auto lanes = endpoint.lanes();
   const auto main = std::ranges::find_if(lanes, &ucp::Lane::messages);

@@ -35,7 +35,7 @@ T finish(ucp::Request<T> request) {
   return request.wait(patience());
 }
 
-/// How the request ends.
+/// Waits for the request, and returns its status, which is still pending after a timeout.
 ucp::Status status_of(auto&& request) {
   request.wait_for(patience());
   return request.status();
@@ -43,7 +43,7 @@ ucp::Status status_of(auto&& request) {
 
 [[nodiscard]] bool progress_until(const ucp::Worker& worker, const std::function<bool()>& done);
 
-/// Counts the ends that it is told of.
+/// A Completion that counts pending and failed operations.
 struct Counter : ucp::Completion {
   Counter();
   /// Notes a call's result.
@@ -53,6 +53,8 @@ struct Counter : ucp::Completion {
 };
 
 ucp::ContextOptions context_options(const Row& row);
+/// Whether the loaded UCX is 1.22, for which docs/thin-layer.md lists refusals and limits.
+bool on_ucx_1_22();
 /// The overrides that this UCX needs for atomics on an endpoint that handles errors.
 ucp::Config atomics_with_error_handling();
 ucp::MemoryType memory_type(const Row& row);
@@ -68,7 +70,7 @@ struct SessionOptions {
   ucp::Config overrides{};
 };
 
-/// Connected when made, and checked to be on the row's transport.
+/// The constructor connects to a mirror, and checks that the endpoint uses the row's transport.
 class Session {
  public:
   explicit Session(const Row& row, const SessionOptions& options = {});

@@ -124,6 +124,7 @@ MATRIX_TEST("an armed worker wakes the caller's epoll loop when a message comes"
     while (s.worker.progress() != 0 || !s.worker.arm()) {
     }
   } while (!echo.done());
+  REQUIRE(echo.status().ok());
 }
 
 TEST_CASE("an idle worker sleeps until its time is up or it is signalled", "[threads]") {

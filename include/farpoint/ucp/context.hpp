@@ -9,19 +9,19 @@
 
 namespace farpoint::ucp {
 
-/// Of the UCX that is loaded, such as "1.13.1".
+/// Returns the version of the loaded UCX library, such as "1.13.1".
 FARPOINT_API std::string version();
 
 struct Resource {
-  std::string transport;  ///< UCX's exact name: `tcp`, `posix`, `rc_verbs`, `dc_mlx5`.
-  std::string device;     ///< `lo`, `memory`, `mlx5_0:1`.
+  std::string transport;  ///< UCX's exact name, such as `tcp`, `posix` or `rc_verbs`.
+  std::string device;     ///< For example `lo`, `memory` or `mlx5_0:1`.
   friend bool operator==(const Resource&, const Resource&) = default;
 };
 
-/// What UCX can use on this machine, whatever UCX_TLS says. The first call looks; later ones repeat
-/// the last answer.
+/// Lists the transports and devices that UCX can use on this machine, regardless of UCX_TLS. The
+/// result is cached.
 FARPOINT_API std::vector<Resource> resources();
-/// Looks again, as after a port came up.
+/// Queries UCX again and updates the cache, for example after a port has come up.
 FARPOINT_API std::vector<Resource> refresh_resources();
 
 /// An operation whose feature is off fails with `unsupported`.
@@ -43,20 +43,22 @@ using Config = std::map<std::string, std::string>;
 
 struct ContextOptions {
   Features features = Features::all();
-  /// These beat the environment. An unknown name or a bad value is `invalid_argument`.
+  /// These take precedence over the environment. An unknown name or a bad value is
+  /// `invalid_argument`.
   Config overrides{};
-  /// These yield to the environment, and one that this UCX lacks is passed over.
+  /// The environment takes precedence over these. A name that the loaded UCX lacks is ignored.
   Config defaults{};
-  /// Whether several threads use the context: through their own workers, or to register memory.
+  /// Whether several threads use the context, through their own workers, or to register memory.
   bool shared = true;
   /// The bits of a tag that identify its sender.
   Tag tag_sender_mask = 0;
-  /// A hint for the choice of transports; 0 leaves it to UCX.
+  /// A hint for UCX's choice of transports. With 0, UCX uses its default.
   std::size_t estimated_endpoints = 0;
   std::string name{};
 };
 
-/// Both ends of a tcp connection must agree on these, or the receiver crashes.
+/// The segment sizes of UCX's tcp transport, in bytes. Both ends of a connection must use the same
+/// sizes, or the receiver crashes.
 struct TcpSegments {
   std::size_t tx = 0;
   std::size_t rx = 0;
@@ -70,7 +72,7 @@ class FARPOINT_API Context {
   explicit operator bool() const { return state_ != nullptr; }
 
   bool supports(MemoryType type) const;
-  /// As in effect, the environment included. Zero if UCX has no tcp transport.
+  /// Returns the sizes in effect, wherever they were set. Both are 0 if UCX has no tcp transport.
   TcpSegments tcp_segments() const;
   ucp_context* native() const;
 

@@ -13,20 +13,23 @@
 namespace farpoint::ucp {
 
 enum class ErrorHandling {
-  none,  ///< A dead peer may hang operations, and there is no forced close.
-  peer,  ///< A dead peer fails them. UCX then avoids shared memory, unless MM_ERROR_HANDLING is y.
+  none,  ///< Operations may hang if the peer dies, and a forced close is not available.
+  peer,  ///< Operations fail if the peer dies. UCX then uses shared memory only if the setting
+         ///< MM_ERROR_HANDLING is y.
 };
 
 struct EndpointOptions {
   ErrorHandling error_handling = ErrorHandling::peer;
-  /// Called at most once, where a request's callback would be, and never after `close` or the drop
-  /// of the last handle.
+  /// Called at most once when the connection fails, at the end of a `Worker::progress`. It is never
+  /// called after `close`, or after the last handle is destroyed.
   std::function<void(std::error_code)> on_error{};
   std::string name{};
-  /// To its own worker, false joins it to the next such endpoint in place of to itself.
+  /// Matters only for an endpoint to its own worker. If true, the endpoint is connected to itself.
+  /// If false, it is paired with the next such endpoint.
   bool allow_loopback = true;
-  /// These two are for connecting to a Listener: where from, and whether it learns the worker's id.
+  /// The address from which to connect to a Listener.
   std::optional<SocketAddress> local_address{};
+  /// Whether to send `WorkerOptions::client_id` to the Listener.
   bool send_client_id = false;
 };
 
@@ -36,9 +39,9 @@ struct SocketAddresses {
 };
 
 enum class CloseMode {
-  graceful,  ///< Delivers what was posted first, so it waits for a stopped peer.
-  force,     ///< Needs nothing of the peer. Pending operations end with an error, now or in the
-             ///< next calls of `progress`. What was already sent may still arrive.
+  graceful,  ///< First delivers what was posted, so it waits for a peer that is stopped.
+  force,     ///< Does not wait for the peer. Pending operations fail, either at once or in the
+             ///< next calls of `progress`. Data that was already sent may still arrive.
 };
 
 /// One of the connections that make up an endpoint.
@@ -48,50 +51,56 @@ struct Lane {
   bool messages = false;  ///< Carries active messages, tags and streams, and emulated RMA.
   bool rma = false;       ///< Carries puts, gets, atomics or rendezvous data by itself.
 
-  /// False for a lane that only wires up, keeps alive or lends local pointers.
+  /// False for a lane that serves only for wire-up, keep-alive or `RemoteKey::local_pointer`.
   bool carries_data() const { return messages || rma; }
 };
 
-/// Whether a stream receive ends with the first bytes or with a full buffer.
+/// Whether a stream receive completes as soon as any bytes arrive, or only with a full buffer.
 enum class Fill { some, all };
 
-/// A connection to one peer. Dropping it never blocks: it closes by force, or, without error
-/// handling, gracefully in the background. Its keys and pending Requests keep it open.
+/// A connection to one peer. Its RemoteKeys and pending Requests keep it open. Destroying the last
+/// handle never blocks: it closes the endpoint by force, or gracefully in the background if the
+/// endpoint has no error handling.
 ///
-/// Buffers, and an active message's header, are borrowed until the operation ends. The calls that
-/// give a Status never throw; see Completion.
+/// The caller owns every buffer, iov list and active message header, and must keep it valid until
+/// the operation completes. Until then the caller must not change a source or read a target. The
+/// calls that return a Status never throw; see Completion.
 class FARPOINT_API Endpoint {
  public:
   Endpoint() = default;
-  /// `address` is a `Worker::address()`. UCX trusts these bytes.
+  /// Connects to the worker whose `Worker::address()` this is. UCX does not validate the bytes, and
+  /// does not need them after the call.
   Endpoint(const Worker& worker, std::span<const std::byte> address, EndpointOptions options = {});
-  /// To a Listener. A refusal comes later, as the endpoint's error.
+  /// Connects to a Listener. If that rejects the connection, the endpoint fails later.
   Endpoint(const Worker& worker, const SocketAddress& address, EndpointOptions options = {});
   explicit operator bool() const { return state_ != nullptr; }
 
-  /// Ok, the error that ended the connection, or `closed`.
+  /// Returns ok, the error with which the connection failed, or `closed`.
   Status status() const noexcept;
-  /// Final once a flush has completed.
+  /// The lanes may change during wire-up. They are final once a flush has completed.
   std::vector<Lane> lanes() const;
-  /// The distinct transports of the lanes that carry data.
+  /// Returns the distinct transports of the lanes that carry data.
   std::vector<std::string> transports() const;
-  /// Of one that was made through a Listener, once it is connected; else nothing.
+  /// Returns nothing unless the endpoint was made through a Listener and is connected.
   std::optional<SocketAddresses> socket_addresses() const;
-  /// Null once closed.
+  /// Returns null once the endpoint is closed.
   ucp_ep* native() const;
 
-  /// Done when the earlier puts and atomics are complete at the target.
+  /// Completes when this endpoint's earlier puts and atomics have completed at the target.
   Request<> flush() const;
   Status flush(Completion& completion) const noexcept;
-  /// Closes it for every handle. Closing again does nothing.
+  /// Closes the endpoint for all its handles. Closing it again does nothing.
   Request<> close(CloseMode mode = CloseMode::graceful) const;
   Status close(CloseMode mode, Completion& completion) const noexcept;
 
+  /// Sends a tagged message. Like `send_stream` and `send_active`, it completes when the buffer may
+  /// be reused, which does not mean that the peer has received it.
   Request<> send(const ConstBuffer& buffer, Tag tag) const;
-  /// Done only when a receive has matched the message.
+  /// Like `send`, but completes only after a receive has matched the message.
   Request<> send_sync(const ConstBuffer& buffer, Tag tag) const;
 
   Request<> send_stream(const ConstBuffer& buffer) const;
+  /// Completes as `fill` says, with the number of bytes received.
   Request<std::size_t> recv_stream(const Buffer& buffer, Fill fill = Fill::some) const;
 
   Request<> send_active(unsigned id, std::span<const std::byte> header,
@@ -99,34 +108,38 @@ class FARPOINT_API Endpoint {
   Status send_active(unsigned id, std::span<const std::byte> header, const ConstBuffer& payload,
                      ActiveOptions options, Completion& completion) const noexcept;
 
-  /// `packed` is a `Memory::pack()`; UCX trusts these bytes. An access outside `range` fails with
-  /// `out_of_bounds` before any byte moves.
+  /// Unpacks the result of the peer's `Memory::pack()`. UCX does not validate the bytes, and does
+  /// not need them after the call. An access outside `range` fails with `out_of_bounds` before any
+  /// byte moves.
   RemoteKey unpack(std::span<const std::byte> packed, RemoteRange range = {}) const;
 
-  /// A finished put frees its source; a flush makes it visible.
+  /// Completes when `source` may be reused. The data is certain to be at the target only after a
+  /// later flush has completed.
   Request<> put(std::span<const std::byte> source, std::uint64_t address, const RemoteKey& key,
                 Local local = {}) const;
   Status put(std::span<const std::byte> source, std::uint64_t address, const RemoteKey& key,
              Local local, Completion& completion) const noexcept;
+  /// Completes when the data is in `target`.
   Request<> get(std::span<std::byte> target, std::uint64_t address, const RemoteKey& key,
                 Local local = {}) const;
   Status get(std::span<std::byte> target, std::uint64_t address, const RemoteKey& key, Local local,
              Completion& completion) const noexcept;
 
-  /// With no request: if the Status is pending, the operation has ended by the next flush.
+  /// These two report no completion. If the Status is pending, the buffer stays in use until the
+  /// next flush has completed.
   Status put_implicit(std::span<const std::byte> source, std::uint64_t address,
                       const RemoteKey& key, Local local = {}) const noexcept;
   Status get_implicit(std::span<std::byte> target, std::uint64_t address, const RemoteKey& key,
                       Local local = {}) const noexcept;
 
-  /// Fetches nothing. Like a put, it is visible after a flush.
+  /// Posts an atomic without fetching a result. Like a put, it is visible after a flush.
   Request<> apply(const Atomic& atomic, std::uint64_t address, const RemoteKey& key) const;
   Status apply(const Atomic& atomic, std::uint64_t address, const RemoteKey& key,
                Completion& completion) const noexcept;
-  /// Gives the value from before the operation.
+  /// Posts an atomic, and completes with the value from before the operation.
   Request<std::uint64_t> fetch(const Atomic& atomic, std::uint64_t address,
                                const RemoteKey& key) const;
-  /// `previous` is borrowed, and written on success.
+  /// `previous` must stay valid until the operation completes. It is written only on success.
   Status fetch(const Atomic& atomic, std::uint64_t address, const RemoteKey& key,
                std::uint64_t& previous, Completion& completion) const noexcept;
 

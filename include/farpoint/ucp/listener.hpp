@@ -8,7 +8,7 @@
 
 namespace farpoint::ucp {
 
-/// A client that waits for an answer. If dropped, it is rejected.
+/// A client that waits to be accepted. Destroying an unanswered request rejects the client.
 class FARPOINT_API ConnectionRequest {
  public:
   ConnectionRequest(ConnectionRequest&& other) noexcept = default;
@@ -16,11 +16,11 @@ class FARPOINT_API ConnectionRequest {
   ~ConnectionRequest() { reject(); }
 
   const SocketAddress& client() const { return client_; }
-  /// Its worker's, or 0 unless it asked to send that.
+  /// Returns the client's `WorkerOptions::client_id`, or 0 if it did not set `send_client_id`.
   std::uint64_t client_id() const { return client_id_; }
-  /// On the listener's worker. Both sides must choose the same error handling.
+  /// Creates the endpoint on the listener's worker. Both sides must choose the same error handling.
   Endpoint accept(EndpointOptions options = {});
-  /// The client's endpoint fails with `unreachable`.
+  /// Makes the client's endpoint fail with `unreachable`.
   void reject() noexcept;
 
  private:
@@ -35,16 +35,16 @@ class FARPOINT_API ConnectionRequest {
 class FARPOINT_API Listener {
  public:
   Listener() = default;
-  /// Port 0 picks a free one. `on_request` runs where a request's callback would.
+  /// Port 0 picks a free port. `on_request` runs at the end of a `Worker::progress`, outside UCX.
   Listener(const Worker& worker, const SocketAddress& address,
            std::function<void(ConnectionRequest)> on_request);
   explicit operator bool() const { return state_ != nullptr; }
 
-  /// With the port that was bound.
+  /// Returns the address with the port that was actually bound.
   SocketAddress address() const;
-  /// Frees the port and rejects unanswered clients. Accepted endpoints live on.
+  /// Frees the port and rejects unanswered clients. Accepted endpoints stay open.
   void close() const;
-  /// Null once closed.
+  /// Returns null once the listener is closed.
   ucp_listener* native() const;
 
  private:

@@ -13,27 +13,29 @@ struct MemoryOptions {
   bool on_demand = false;                ///< Leave the pages unpopulated until they are used.
 };
 
-/// Memory that is registered with a context. It may be empty.
+/// Memory that is registered with a context. Its size may be zero.
 class FARPOINT_API Memory {
  public:
   Memory() = default;
-  /// Registers `bytes`, which must outlive the last handle.
+  /// Registers `bytes`. The caller still owns them, and must keep them valid until the last handle
+  /// is destroyed and every operation that was given this Memory has completed.
   Memory(const Context& context, std::span<std::byte> bytes, const MemoryOptions& options = {});
   /// Registers bytes that may be mapped read-only. UCX does not stop a peer from trying to write.
   static Memory read_only(const Context& context, std::span<const std::byte> bytes,
                           const MemoryOptions& options = {});
-  /// Not zeroed. UCX picks memory that peers on this host can map, where it can.
+  /// Allocates and registers memory, which this object owns and does not zero. Where it can, UCX
+  /// picks memory that peers on this host can map.
   static Memory allocate(const Context& context, std::size_t size,
                          const MemoryOptions& options = {});
   explicit operator bool() const { return state_ != nullptr; }
 
-  /// Not for the CPU unless `type()` is host or managed.
+  /// The CPU may access these bytes only if `type()` is host or managed memory.
   std::span<std::byte> bytes() const;
-  /// Where peers find the first byte.
+  /// Returns the address that peers use for the first byte.
   std::uint64_t address() const;
-  /// Never `detect`.
+  /// Never returns `detect`.
   MemoryType type() const;
-  /// For a peer's `Endpoint::unpack`.
+  /// Returns the packed remote key, for a peer's `Endpoint::unpack`.
   std::vector<std::byte> pack() const;
   ucp_mem* native() const;
 
@@ -42,9 +44,9 @@ class FARPOINT_API Memory {
   std::shared_ptr<detail::MemoryState> state_;
 };
 
-/// What is known about the local side of a put or get. It saves UCX a look-up.
+/// Optional facts about the local buffer of a put or get, which save UCX a look-up.
 struct Local {
-  const Memory* memory = nullptr;  ///< Holds the buffer, and is of the endpoint's context.
+  const Memory* memory = nullptr;  ///< Must contain the buffer and share the endpoint's context.
   MemoryType type = MemoryType::detect;
 };
 
@@ -53,16 +55,16 @@ struct RemoteRange {
   std::uint64_t size = ~std::uint64_t{0};
 };
 
-/// The right to reach a peer's memory through one endpoint. It may be dropped while operations
-/// that use it are pending.
+/// An unpacked remote key, valid only on the endpoint that unpacked it. It may be destroyed while
+/// operations that use it are pending.
 class FARPOINT_API RemoteKey {
  public:
   RemoteKey() = default;
   explicit operator bool() const { return state_ != nullptr; }
 
   RemoteRange range() const;
-  /// Where the peer's `address` is mapped in this process for as long as the key lives, or null if
-  /// it is not.
+  /// Returns where the peer's `address` is mapped in this process, or null if it is not mapped. The
+  /// pointer is valid for as long as the key lives.
   std::byte* local_pointer(std::uint64_t address) const;
   ucp_rkey* native() const;
 

@@ -32,26 +32,26 @@ class FARPOINT_API RequestBase {
     if (operation_ != nullptr) release();
   }
 
-  /// Does not progress the worker.
+  /// `status` and `done` do not progress the worker.
   Status status() { return operation_ == nullptr ? outcome_.status : poll(); }
   bool done() { return !status().pending(); }
 
-  /// Progresses the worker until the request is done, which gives true, or the time is up, which
-  /// leaves it pending.
+  /// Progresses the worker until the operation completes, and returns true. If the deadline passes
+  /// first, it returns false and the operation stays pending.
   bool wait_until(Deadline deadline);
   bool wait_for(Duration timeout) { return done() || wait_until(deadline_after(timeout)); }
 
-  /// Ends a tag receive that has not matched yet with `cancelled`. UCX cancels nothing else: close
-  /// the endpoint by force.
+  /// Makes a tag receive that has not matched yet complete with `cancelled`. UCX cannot cancel
+  /// other operations; to end those, close the endpoint by force.
   void cancel();
 
-  /// Null once the operation has ended.
+  /// Returns UCX's request, or null once the operation has completed.
   void* native() const;
 
  protected:
   /// Waits, and throws unless the operation succeeded.
   void finish(Deadline deadline);
-  /// False, leaving `callback` alone, if the request is already done.
+  /// Takes `callback`, unless the operation has already completed. In that case it returns false.
   bool attach(Callback& callback);
   const Outcome& outcome() const { return outcome_; }
 
@@ -71,28 +71,31 @@ class FARPOINT_API RequestBase {
   Outcome outcome_;
   const char* what_ = "an empty request";
   const char* why_ = nullptr;    // Set when the call was refused before it reached UCX.
-  std::shared_ptr<void> owner_;  // While pending: the endpoint or the worker.
+  std::shared_ptr<void> owner_;  // Keeps the endpoint or worker alive while pending.
 };
 
 }  // namespace detail
 
-/// One operation, for one thread at a time. It moves only while its worker is progressed.
+/// A handle to one operation, for use by one thread at a time. The operation advances only while
+/// its worker is progressed.
 ///
-/// A dropped request goes on and still borrows its buffer, but a dropped tag receive with no
-/// callback is cancelled.
+/// Destroying a Request does not stop the operation, which still uses its buffer until it
+/// completes. The exception is a tag receive with no callback, which is cancelled.
 template <class T = void>
 class Request : public detail::RequestBase {
  public:
-  /// Progresses the worker, and gives the value or throws. After `timed_out` it is still pending.
+  /// Progresses the worker until the operation completes, and returns its value or throws its
+  /// error. After `timed_out`, the operation is still pending and still uses its buffer.
   T wait(Deadline deadline = Deadline::max()) {
     if (!outcome().status.ok()) finish(deadline);
     return value_of(outcome());
   }
   T wait(Duration timeout) { return wait(deadline_after(timeout)); }
 
-  /// Calls `callback(std::error_code)`, or `callback(std::error_code, T)`, once: now if the request
-  /// is done, or else at the end of a `progress`, outside UCX and the worker's lock. It may post,
-  /// wait, and close or drop anything.
+  /// Calls `callback(std::error_code)`, or `callback(std::error_code, T)`, exactly once. If the
+  /// operation has completed, the call happens now. Otherwise it happens at the end of a
+  /// `progress`, outside UCX and the worker's lock. The callback may post, wait, and close or
+  /// destroy anything.
   template <class F>
   void then(F callback) {
     detail::Callback call = [callback = std::move(callback)](const detail::Outcome& end) mutable {
@@ -105,7 +108,7 @@ class Request : public detail::RequestBase {
     if (!attach(call)) call(detail::Outcome(outcome()));
   }
 
-  /// `co_await` resumes where a callback would run.
+  /// `co_await` resumes the coroutine at the point where `then` would run its callback.
   bool await_ready() { return done(); }
   bool await_suspend(std::coroutine_handle<> waiter) {
     detail::Callback resume = [waiter](const detail::Outcome&) { waiter.resume(); };

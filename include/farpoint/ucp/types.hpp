@@ -15,7 +15,7 @@
 #include "farpoint/base/api.hpp"
 #include "farpoint/base/error.hpp"
 
-// What UCP's handles point to: `ucp_ep_h` is `ucp_ep*`.
+// The types behind UCP's handles. For example, `ucp_ep_h` is `ucp_ep*`.
 struct ucp_conn_request;
 struct ucp_context;
 struct ucp_ep;
@@ -38,18 +38,18 @@ struct Operation;
 struct WorkerState;
 }  // namespace detail
 
-/// Where an operation stands: done, pending or failed. It fits a register.
+/// The state of an operation: succeeded, pending or failed. It is cheap to copy.
 class Status {
  public:
   constexpr Status() = default;
   constexpr Status(errc code) : value_(static_cast<int>(code)) {}
   static constexpr Status in_progress() { return static_cast<errc>(-1); }
 
-  /// Finished without an error.
+  /// Whether the operation completed without an error.
   constexpr bool ok() const { return value_ == 0; }
   constexpr bool pending() const { return value_ < 0; }
   constexpr bool failed() const { return value_ > 0; }
-  /// Empty unless `failed()`.
+  /// Returns an empty code unless `failed()` is true.
   std::error_code error() const {
     return failed() ? make_error_code(static_cast<errc>(value_)) : std::error_code();
   }
@@ -59,18 +59,19 @@ class Status {
   int value_ = 0;
 };
 
-/// The cheapest way to learn of an operation's end: derive from it, and pass it to the call.
+/// The cheapest way to learn that an operation has completed. Derive from it, and pass it to the
+/// call. The caller owns it and must keep it valid until `on_done` has run. One Completion may
+/// serve many operations at a time.
 ///
-/// `on_done` runs exactly once for each call that returned a pending Status, never for another,
-/// and never before that call has returned. One Completion may serve many operations at a time.
-/// It runs inside UCX, from `progress`, a `close` or the worker's destruction. It may post and
-/// close, but not wait or throw.
+/// If the call returns a pending Status, `on_done` runs exactly once, after the call has returned.
+/// Any other Status is the final result, and `on_done` does not run. It runs inside UCX, from
+/// `progress`, a `close` or the worker's destruction. It may post and close, but not wait or throw.
 struct Completion {
   void (*on_done)(Completion& self, Status status) = nullptr;
 };
 
 enum class MemoryType {
-  detect,  ///< UCX finds out, which costs a look-up where it has device support.
+  detect,  ///< UCX detects the type, which costs a look-up if it has device support.
   host,
   cuda,
   cuda_managed,
@@ -80,13 +81,14 @@ enum class MemoryType {
 
 FARPOINT_API std::string_view to_string(MemoryType type);
 
-/// A view of contiguous bytes or of an iov list. Both are borrowed until the operation ends.
+/// A view of contiguous bytes or of an iov list. The caller must keep the bytes and the list valid
+/// until the operation completes.
 template <class Byte>
 class BasicBuffer {
  public:
   BasicBuffer() = default;
 
-  // NOLINTBEGIN(bugprone-forwarding-reference-overload): the concepts rule a buffer out.
+  // NOLINTBEGIN(bugprone-forwarding-reference-overload): a buffer meets neither concept.
   template <std::convertible_to<std::span<Byte>> Bytes>
   BasicBuffer(Bytes&& bytes, MemoryType type = MemoryType::detect) : type_(type) {
     const std::span<Byte> view = std::forward<Bytes>(bytes);
@@ -119,7 +121,7 @@ using Tag = std::uint64_t;
 inline constexpr Tag exact_tag = ~Tag{0};
 
 struct TagInfo {
-  Tag tag = 0;  ///< As the sender gave it.
+  Tag tag = 0;  ///< The sender's full tag, not masked.
   std::size_t size = 0;
 };
 
@@ -128,15 +130,15 @@ enum class AtomicOp { add, swap, compare_swap, bit_and, bit_or, bit_xor };
 struct Atomic {
   AtomicOp op = AtomicOp::add;
   std::uint64_t operand = 0;   ///< For `compare_swap`, the new value.
-  std::uint64_t expected = 0;  ///< For `compare_swap` alone.
+  std::uint64_t expected = 0;  ///< Used only by `compare_swap`.
   std::size_t size = 8;        ///< In bytes: 4 or 8.
 };
 
 /// How an active message's payload travels.
 enum class Protocol {
-  automatic,   ///< By its size.
-  eager,       ///< With the header, so the handler sees it.
-  rendezvous,  ///< When the handler asks for it, straight into its buffer.
+  automatic,   ///< UCX chooses by the payload's size.
+  eager,       ///< It arrives with the header, and the handler can read it.
+  rendezvous,  ///< It goes straight into the buffer that is passed to `ActiveMessage::recv`.
 };
 
 struct ActiveOptions {

@@ -12,14 +12,15 @@
 
 namespace farpoint::ucp {
 
-/// Who may use a worker and its endpoints, keys, listeners and requests. Dropping one is a use.
+/// Which threads may use a worker and its endpoints, keys, listeners and requests. Destroying a
+/// handle counts as using it.
 enum class ThreadMode {
   single,      ///< The thread that made it.
   serialized,  ///< One thread at a time, under the caller's lock.
   multi,       ///< Any thread at any time.
 };
 
-/// What wakes a sleeping worker. With none chosen, everything does.
+/// The events that wake a sleeping worker. If none is chosen, all of them do.
 struct WakeEvents {
   bool rma = false;
   bool atomic = false;
@@ -32,19 +33,19 @@ struct WakeEvents {
 
 struct WorkerOptions {
   ThreadMode thread_mode = ThreadMode::single;
-  /// Where UCX places the worker's resources, and where its progress thread runs.
+  /// The CPUs near which UCX places the worker's resources, and on which its progress thread runs.
   std::vector<unsigned> cpus{};
   WakeEvents events{};
   void* user_data = nullptr;
   /// Starts a thread that progresses the worker and, given the `wakeup` feature, sleeps when it is
-  /// idle. It implies `ThreadMode::multi`, and takes over `arm` and `wait`.
+  /// idle. It implies `ThreadMode::multi`, and the caller must then not use `arm` or `wait`.
   bool progress_thread = false;
   std::string name{};
-  /// What its endpoints tell a listener, if they are asked to.
+  /// The id that its endpoints send to a Listener if they set `send_client_id`.
   std::uint64_t client_id = 0;
 };
 
-/// A message that `Worker::claim` took out of matching. If dropped, it is discarded.
+/// A message that `Worker::claim` took out of matching. Destroying it discards the message.
 class FARPOINT_API TagMessage {
  public:
   TagMessage(TagMessage&& other) noexcept = default;
@@ -52,7 +53,7 @@ class FARPOINT_API TagMessage {
   ~TagMessage();
 
   TagInfo info() const { return info_; }
-  /// Once only.
+  /// Receives the message into `buffer`, as `Worker::recv` does. It can be called only once.
   Request<TagInfo> recv(const Buffer& buffer);
 
  private:
@@ -63,7 +64,8 @@ class FARPOINT_API TagMessage {
   TagInfo info_;
 };
 
-/// Valid, with its spans, until the handler returns.
+/// An incoming active message. The object and the bytes of `header()` and `payload()` are valid
+/// only until the handler returns; see `keep`.
 class FARPOINT_API ActiveMessage {
  public:
   ActiveMessage(const ActiveMessage&) = delete;
@@ -71,19 +73,21 @@ class FARPOINT_API ActiveMessage {
   ~ActiveMessage();
 
   std::span<const std::byte> header() const { return header_; }
-  /// Empty for a rendezvous.
+  /// The payload is empty for a rendezvous message; use `recv`.
   std::span<const std::byte> payload() const { return payload_; }
   std::size_t size() const { return size_; }
   bool rendezvous() const { return descriptor_ != nullptr; }
 
-  /// Starts fetching the payload of a rendezvous, which is otherwise discarded. Once only.
+  /// Starts receiving the payload of a rendezvous message, which is otherwise discarded. It can be
+  /// called only once. `buffer` must stay valid until the Request completes.
   Request<std::size_t> recv(const Buffer& buffer);
-  /// Answers a message that was sent with `allow_reply`.
+  /// Answers a message that was sent with `allow_reply`. `header` and `payload` must stay valid
+  /// until the Request completes, so they cannot point into this message.
   Request<> reply(unsigned id, std::span<const std::byte> header, const ConstBuffer& payload = {},
                   ActiveOptions options = {});
-  /// A message that outlives the handler and cannot be replied to. It copies the header and an
-  /// eager payload, and takes over a rendezvous, whose sender waits until it is received or
-  /// dropped.
+  /// Returns a message that outlives the handler and cannot be replied to. It holds a copy of the
+  /// header and of an eager payload. The sender of a rendezvous message waits until the returned
+  /// message is received or destroyed.
   std::unique_ptr<ActiveMessage> keep();
 
  private:
@@ -96,23 +100,23 @@ class FARPOINT_API ActiveMessage {
   bool taken_ = false;
   ucp_ep* sender_ = nullptr;
   detail::WorkerState* worker_ = nullptr;
-  bool kept_ = false;                            // Its descriptor has gone to a copy.
-  std::shared_ptr<detail::WorkerState> keeper_;  // Only in that copy, as are its own bytes.
+  bool kept_ = false;                                  // `keep` gave the descriptor to a copy.
+  std::shared_ptr<detail::WorkerState> worker_owner_;  // Set only in such a copy, as is `bytes_`.
   std::vector<std::byte> bytes_;
 };
 
-/// Runs inside UCX: from `progress`, or from the send itself when a worker sends to itself. It may
-/// post and close, but not wait.
+/// A handler runs inside UCX: from `progress`, or from the send itself when a worker sends to
+/// itself. It may post and close, but not wait.
 using ActiveHandler = std::function<void(ActiveMessage&)>;
 
-/// When it ends, whatever is still pending on it ends with `cancelled`.
+/// A UCP worker. When it is destroyed, its pending operations complete with `cancelled`.
 class FARPOINT_API Worker {
  public:
   Worker() = default;
   explicit Worker(const Context& context, const WorkerOptions& options = {});
   explicit operator bool() const { return state_ != nullptr; }
 
-  /// For a peer's Endpoint.
+  /// Returns the address from which a peer constructs its Endpoint to this worker.
   std::vector<std::byte> address() const;
   Context context() const;
   ThreadMode thread_mode() const;
@@ -120,36 +124,38 @@ class FARPOINT_API Worker {
   std::size_t max_active_header() const;
   ucp_worker* native() const;
 
-  /// Moves operations on and runs callbacks. Gives 0 if there was nothing to do.
+  /// Advances operations and runs callbacks. Returns 0 if there was nothing to do.
   unsigned progress() const noexcept;
-  /// Done when the earlier puts and atomics of all endpoints are complete at their targets.
+  /// Completes when the earlier puts and atomics of all endpoints have completed at their targets.
   Request<> flush() const;
   Status flush(Completion& completion) const noexcept;
   /// Orders each endpoint's earlier puts and atomics before its later ones. From UCX 1.19 it may
   /// block like a flush, unless FENCE_MODE is `weak`.
   void fence() const;
 
-  /// Call after `progress` gave 0. False means that there is more to progress, or a signal. After
-  /// true, and one more `progress` that gives 0, it is safe to sleep on `event_fd`. One thread at a
-  /// time may sleep on a worker.
+  /// Prepares for sleeping on `event_fd`; call it after `progress` has returned 0. It returns false
+  /// if there is more to progress, or if `signal` was called. If it returns true, and one more
+  /// `progress` returns 0, it is safe to sleep. Only one thread at a time may sleep on a worker.
   bool arm() const;
-  /// For the caller's poll or epoll. The worker owns it.
+  /// Returns the descriptor for the caller's poll or epoll. The worker owns it.
   int event_fd() const;
-  /// Arms, progresses, and sleeps until an event, a `signal` or a Unix signal. False if the time
-  /// ran out.
+  /// Arms, progresses, and sleeps until an event, a `signal` or a Unix signal. Returns false if the
+  /// timeout expired.
   bool wait(Duration timeout = Duration::max()) const;
-  /// Wakes the sleeper, or the next one. From any thread, in every thread mode, with no lock.
+  /// Wakes the thread that sleeps on this worker, or else the next one that does. Any thread may
+  /// call it, in every thread mode and without a lock.
   void signal() const;
 
-  /// Takes the first message whose tag equals `tag` in the bits of `mask`. A longer message than
-  /// the buffer gives `truncated`.
+  /// Receives the first message whose tag equals `tag` in the bits of `mask`. The caller must keep
+  /// `buffer` valid until the Request completes, which it does when the data is there. A message
+  /// that is longer than the buffer gives `truncated`.
   Request<TagInfo> recv(const Buffer& buffer, Tag tag, Tag mask = exact_tag) const;
-  /// Looks at the messages that have arrived, without progressing.
+  /// Looks for a match among the messages that have arrived. It does not progress the worker.
   std::optional<TagInfo> probe(Tag tag, Tag mask = exact_tag) const;
-  /// A probe that also reserves the message.
+  /// Like `probe`, but also reserves the message, so that no other receive matches it.
   std::optional<TagMessage> claim(Tag tag, Tag mask = exact_tag) const;
 
-  /// Sets the handler of the active messages with this id, at most 65535. An empty one removes it.
+  /// Sets the handler for an active message id, from 0 to 65535. An empty handler removes it.
   void on_active_message(unsigned id, ActiveHandler handler) const;
 
  private:

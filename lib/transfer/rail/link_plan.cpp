@@ -6,6 +6,7 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "transfer/rail/rail_plan.hpp"
+#include "ucp/compat/rails.hpp"
 
 namespace farpoint::detail {
 namespace {
@@ -25,7 +26,7 @@ std::vector<const RailInfo*> rails_of(const NodeInfo& node, std::string_view fam
   return rails;
 }
 
-std::string offer(const NodeInfo& node) {
+std::string describe_transports(const NodeInfo& node) {
   std::vector<std::string> items = node.local_transports;
   for (const RailInfo& rail : node.rails) {
     if (rail.transport != "shm")
@@ -40,13 +41,11 @@ bool prefers(const NodeInfo& node, const std::string& location, const std::strin
   return choice == node.matrix.end() || std::ranges::count(choice->second.preferred, device) != 0;
 }
 
-/// What would make UCX crash on an endpoint between the two.
+/// Returns an error if an endpoint between the two rails would make UCX crash.
 std::optional<Error> incompatibility(const NodeInfo& self, const NodeInfo& peer,
                                      const RailPair& pair) {
-  // Versions differ in how they lay out shared memory, and in how they tell that a loopback is
-  // their own.
   const bool within_host = pair.local.transport == "shm" || pair.local.device == "lo";
-  if (within_host && self.ucx_version != peer.ucx_version) {
+  if (within_host && !ucp::compat::same_internal_formats(self.ucx_version, peer.ucx_version)) {
     return make_error(
         errc::incompatible_peer,
         "it has UCX {} and this node {} has {}, and different versions cannot meet "
@@ -89,7 +88,7 @@ LinkPlan plan_link(const NodeInfo& self, const NodeInfo& peer) {
   }
 
   for (const std::string_view family : {"shm", "rc", "dc", "ugni", "ud", "tcp"}) {
-    // UCX's own shared memory finds its peer by process id.
+    // UCX's shared memory finds its peer by process id, so both must share a PID namespace.
     if (family == "shm" && (plan.local_transport.empty() || self.place != peer.place)) continue;
     const auto locals = rails_of(self, family, same_network);
     const auto remotes = rails_of(peer, family, same_network);
@@ -109,7 +108,8 @@ LinkPlan plan_link(const NodeInfo& self, const NodeInfo& peer) {
   throw make_error(errc::unreachable,
                    "no transport joins the two: it offers {} and this node {}{}; check "
                    "`transports` and `devices` on both",
-                   offer(peer), offer(self), same_network ? "" : ", and they share no loopback");
+                   describe_transports(peer), describe_transports(self),
+                   same_network ? "" : ", and they share no loopback");
 }
 
 std::vector<std::size_t> choose_pairs(std::span<const RailPair* const> pairs, const NodeInfo& self,

@@ -1,6 +1,6 @@
 #pragma once
 
-// How two nodes reach each other. Pure functions over their records.
+// Decides how two nodes reach each other. These are pure functions of the nodes' published records.
 
 #include <optional>
 #include <span>
@@ -16,19 +16,21 @@ struct RailPair {
 };
 
 struct LinkPlan {
-  std::string local_transport;  // `self` or `shm` when the rings can be tried, else empty.
-  std::string why_not_local;    // Set when only their namespaces keep them from it.
-  std::vector<RailPair> pairs;  // By family, best first; in a family, like positions first.
+  std::string local_transport;  // `self` or `shm` if shared memory can be tried, or else empty.
+  std::string why_not_local;    // Set if only the network namespaces rule out shared memory.
+  std::vector<RailPair> pairs;  // The fastest family comes first. Within a family, the pairs that
+                                // join each side's Nth rail come before the others.
   std::optional<Error> incompatibility;  // Why some pairs were left out.
 };
 
 /// Throws `incompatible_peer` or `unreachable` when nothing could work.
 LinkPlan plan_link(const NodeInfo& self, const NodeInfo& peer);
 
-/// Whether an endpoint between the two is safe to make.
+/// UCX crashes if the two ends of a tcp connection differ in their segment sizes.
 bool same_tcp_segments(const RailInfo& a, const RailInfo& b);
 
-/// The pairs to stripe over, as indexes: those with the most preferred ends, each NIC once.
+/// Returns the indexes of the pairs to stripe a transfer over. It picks those with the most ends
+/// that the NIC matrices prefer for the two memory locations, and uses each NIC at most once.
 std::vector<std::size_t> choose_pairs(std::span<const RailPair* const> pairs, const NodeInfo& self,
                                       const std::string& local_location, const NodeInfo& peer,
                                       const std::string& remote_location);

@@ -1,8 +1,8 @@
 #include "transfer/rail/rail.hpp"
 
 #include "base/log.hpp"
-#include "ucp/stand_ins.hpp"
-#include "ucp/unmatched.hpp"
+#include "ucp/compat/rails.hpp"
+#include "ucp/compat/stand_ins.hpp"
 
 namespace farpoint::detail {
 namespace {
@@ -138,9 +138,10 @@ RailChannel::RailChannel(std::shared_ptr<Rail> rail, const RailInfo& remote)
   require_descriptors(descriptors_per_lane, "cannot open a link");
   const ucp::detail::SeparateSockets separate;
   const Bytes address = bytes_of_text(remote.address);
-  endpoint_ = ucp::Endpoint(
-      rail_->worker_, rail_->stands_alone() ? Bytes(ucp::detail::unmatched(address)) : address,
-      {.on_error = [this](std::error_code code) { report(code); }});
+  endpoint_ =
+      ucp::Endpoint(rail_->worker_,
+                    rail_->stands_alone() ? Bytes(ucp::compat::unpaired_address(address)) : address,
+                    {.on_error = [this](std::error_code code) { report(code); }});
   rail_->channels_.insert(this);
 }
 

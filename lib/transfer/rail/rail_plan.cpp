@@ -5,6 +5,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "ucp/compat/rails.hpp"
 
 namespace farpoint::detail {
 namespace {
@@ -15,7 +16,7 @@ struct VerbsKind {
   std::string_view ucx;
 };
 
-// Best first.
+// The fastest comes first.
 constexpr std::array<VerbsKind, 5> verbs{{{"rc", "rc_x", "rc_mlx5"},
                                           {"rc", "rc_v", "rc_verbs"},
                                           {"dc", "dc_x", "dc_mlx5"},
@@ -40,16 +41,17 @@ std::vector<std::string> tcp_interfaces(const Topology& topology, bool named, bo
     if (nic.kind == NicKind::ethernet && offered(resources, "tcp", nic.name))
       found.push_back(nic.name);
   }
-  if (!found.empty() ||
-      std::ranges::count(topology.nics(), NicKind::ethernet, &Nic::kind) * named != 0)
-    return found;
+  const bool named_ethernet =
+      named && std::ranges::count(topology.nics(), NicKind::ethernet, &Nic::kind) != 0;
+  if (!found.empty() || named_ethernet) return found;
   for (const Nic& nic : topology.interfaces()) {
     if (!one_host && offered(resources, "tcp", nic.name)) return {nic.name};
   }
   return {"lo"};
 }
 
-// One rail on each device that has `wanted`, a family or an exact name; empty means the best.
+// Adds a rail on each device that has `wanted`, which is a family, an exact name, or empty for the
+// device's fastest transport.
 void add_verbs_rails(std::vector<RailPlan>& rails, std::string_view wanted,
                      const Topology& topology, const std::string& wire_up, bool one_host,
                      const Resources& resources) {
@@ -61,7 +63,7 @@ void add_verbs_rails(std::vector<RailPlan>& rails, std::string_view wanted,
     });
     if (kind == verbs.end()) continue;
     RailPlan rail{std::string(kind->family), nic.name, std::string(kind->ucx), nic.port, ""};
-    // Not over ud, whose interface aborts the process when its link goes down.
+    // rc wires up over tcp, because UCX aborts the process when a ud interface's link goes down.
     if (kind->family == "rc")
       rail.interface =
           !one_host && offered(resources, "tcp", nic.interface) ? nic.interface : wire_up;
@@ -167,7 +169,8 @@ RailPlans plan_rails(const Transports& transports, const Topology& topology, Rai
     }
     for (const std::string& name : interfaces) rails.push_back({"tcp", name, "tcp", 0, name});
   }
-  // The rings do without this rail, which is slow to open. It is there for the direct path.
+  // Only the direct path needs UCX's shared memory. It is slow to open, so it is left out if
+  // unused.
   const bool devices = offered(resources, "cuda_ipc") || offered(resources, "rocm_ipc");
   if ((transports.self || transports.shm) && (rails.empty() || devices || wishes.direct))
     rails.push_back({"shm", "memory", "posix", 0, ""});
@@ -176,7 +179,7 @@ RailPlans plan_rails(const Transports& transports, const Topology& topology, Rai
 
 ucp::ContextOptions context_options(const RailPlan& plan, std::optional<int> gid_index,
                                     const Resources& resources) {
-  // A backslash names one exact transport, without the helpers that its alias brings.
+  // A backslash selects exactly one transport, without the auxiliary ones that its alias adds.
   std::vector<std::string> transports{plan.transport == "ugni" ? "ugni"
                                                                : "\\" + plan.ucx_transport};
   std::vector<std::string> devices;
@@ -195,15 +198,10 @@ ucp::ContextOptions context_options(const RailPlan& plan, std::optional<int> gid
   options.name = "farpoint";
   options.overrides["TLS"] = join(transports, ",");
   options.overrides["NET_DEVICES"] = devices.empty() ? "all" : join(devices, ",");
-  options.defaults = {
-      {"KEEPALIVE_INTERVAL", "1s"}, {"FENCE_MODE", "weak"}, {"MAX_EAGER_RAILS", "1"}};
-  if (!plan.interface.empty()) {
-    options.defaults["TCP_CONN_NB"] = "y";
-    // Handling one socket's event can close another, and 1.13 aborts if that one's event is next.
-    options.defaults["TCP_MAX_POLL"] = "1";
-  }
+  options.defaults = {{"KEEPALIVE_INTERVAL", "1s"}, {"MAX_EAGER_RAILS", "1"}};
+  if (!plan.interface.empty()) options.defaults["TCP_CONN_NB"] = "y";
   if (plan.transport == "tcp") {
-    // One segment holds one whole frame, which is then written from where it lies.
+    // One TCP segment of UCX holds a whole frame, so UCX can send the frame without copying it.
     options.defaults.insert({{"TCP_TX_SEG_SIZE", "280k"},
                              {"TCP_RX_SEG_SIZE", "280k"},
                              {"ZCOPY_THRESH", "8k"},
@@ -211,15 +209,12 @@ ucp::ContextOptions context_options(const RailPlan& plan, std::optional<int> gid
   }
   if (plan.transport == "shm") options.defaults["MM_ERROR_HANDLING"] = "y";
   if (plan.transport == "rc" || plan.transport == "dc") {
-    // A dead wire shows in about a second, not a minute. Soft-RoCE takes 7 retries to mean forever.
+    // Detect a dead link in about a second instead of a minute. To Soft-RoCE, 7 retries mean
+    // forever.
     options.defaults.insert({{"RC_TIMEOUT", "100ms"}, {"RC_RETRY_COUNT", "6"}});
   }
-  // The wire-up's socket shows a death by itself, and UCX crashes when a keep-alive arrives on it
-  // in one read with the request. Not `inf`, which would take that socket away.
-  if (plan.transport == "rc") options.defaults["KEEPALIVE_INTERVAL"] = "2000000000s";
-  // UCX 1.13 drops what Soft-RoCE delivers otherwise.
-  if (plan.transport == "ud" && plan.device.starts_with("rxe"))
-    options.defaults["UD_VERBS_ETH_DGID_CHECK"] = "n";
+  ucp::compat::add_workaround_settings(options.defaults, plan.transport, plan.device,
+                                       !plan.interface.empty());
   if (gid_index && plan.port != 0) options.overrides["IB_GID_INDEX"] = std::to_string(*gid_index);
   return options;
 }

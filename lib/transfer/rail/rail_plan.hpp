@@ -1,6 +1,7 @@
 #pragma once
 
-// Which rails a node opens. Pure functions over what the machine offers.
+// Decides which rails a node opens. A rail is one UCP context and worker on one device. These are
+// pure functions of the machine's resources, so they are tested without hardware.
 
 #include <optional>
 #include <string>
@@ -13,22 +14,22 @@ namespace farpoint::detail {
 
 /// The `transports` option.
 struct Transports {
-  /// Empty text allows all. Throws `invalid_argument`.
+  /// Empty text allows every transport. Throws `invalid_argument`.
   static Transports parse(std::string_view text);
 
-  bool chosen = false;
+  bool chosen = false;  // The user listed transports.
   bool self = true;
   bool shm = true;
   bool tcp = true;
-  std::vector<std::string> rdma;  // Each must be there, if chosen.
+  std::vector<std::string> rdma;  // The RDMA transports that the user listed. Each must exist.
 };
 
 struct RailPlan {
-  std::string transport;  // The family.
+  std::string transport;  // The family: `rc`, `dc`, `ud`, `ugni`, `tcp` or `shm`.
   std::string device;
-  std::string ucx_transport;
-  int port = 0;           // Of an RDMA device, and else 0.
-  std::string interface;  // Where it uses tcp, for data or to wire up; else empty.
+  std::string ucx_transport;  // UCX's exact name, such as `rc_mlx5`.
+  int port = 0;               // The port of an RDMA device, or 0.
+  std::string interface;      // The network interface for tcp data or wire-up, if it has one.
 };
 
 struct RailPlans {
@@ -42,7 +43,8 @@ struct RailWishes {
   bool direct = false;    // The direct path is forced.
 };
 
-/// Narrows the choice to what the value of UCX_TLS allows, unless the user has chosen transports.
+/// Removes the transports that `text`, the value of UCX_TLS, excludes, unless the user has chosen
+/// transports.
 void honour_ucx_tls(std::string_view text, Transports& transports,
                     std::vector<ucp::Resource>& resources);
 
@@ -50,6 +52,7 @@ void honour_ucx_tls(std::string_view text, Transports& transports,
 RailPlans plan_rails(const Transports& transports, const Topology& topology, RailWishes wishes,
                      const std::vector<ucp::Resource>& resources);
 
+/// Returns the options for the rail's UCP context.
 ucp::ContextOptions context_options(const RailPlan& plan, std::optional<int> gid_index,
                                     const std::vector<ucp::Resource>& resources);
 

@@ -9,7 +9,7 @@
 
 #include "base/log.hpp"
 #include "transfer/engine.hpp"
-#include "ucp/guest.hpp"
+#include "ucp/compat/rails.hpp"
 
 namespace farpoint::detail {
 namespace {
@@ -84,7 +84,7 @@ RailWatch::RailWatch(Engine& engine)
     watched.id = rail->info().id;
     watched.generation = rail->info().generation;
     watched.gid = rail->gid();
-    watched.lost_listeners = ucp::detail::lost_listeners();
+    watched.lost_listeners = ucp::compat::failed_tcp_accepts();
     watched.address = address_of(rail->plan().interface);
   }
   thread_ = start_thread("fp-rails", [this] { run(); });
@@ -167,7 +167,7 @@ void RailWatch::check(Watched& rail, bool changed) {
     return;
   }
   const bool deaf =
-      !rail.plan.interface.empty() && rail.lost_listeners != ucp::detail::lost_listeners();
+      !rail.plan.interface.empty() && rail.lost_listeners != ucp::compat::failed_tcp_accepts();
   if (!std::exchange(rail.retry, false) && !changed && !rail.down && !deaf) return;
   const std::string address = address_of(rail.plan.interface);
   // Between the old address and the new one there is nothing to build on.
@@ -202,7 +202,7 @@ void RailWatch::try_another_gid(Watched& rail) {
 void RailWatch::rebuild(Watched& rail, const std::optional<Gid>& gid, std::string_view why,
                         OldLinks old_links) {
   const std::string address = address_of(rail.plan.interface);
-  const unsigned lost_listeners = ucp::detail::lost_listeners();
+  const unsigned lost_listeners = ucp::compat::failed_tcp_accepts();
   require_descriptors(descriptors_per_rail, "cannot open a rail");
   ucp::refresh_resources();
   auto fresh = std::make_shared<Rail>(rail.plan, rail.id, rail.generation + 1, gid,

@@ -2,7 +2,7 @@
 // it. So the dynamic linker gives UCX these functions in place of its own, which they then
 // call.
 
-#include "ucp/stand_ins.hpp"
+#include "ucp/compat/stand_ins.hpp"
 
 #include <dlfcn.h>
 #include <uct/api/uct.h>
@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "farpoint/base/api.hpp"
-#include "ucp/settings.hpp"
+#include "ucp/compat/version.hpp"
 
 namespace farpoint::ucp::detail {
 namespace {
@@ -62,7 +62,7 @@ extern "C" FARPOINT_API ucs_status_t ucs_socket_send_nb(int fd, const void* data
 // whenever its socket was still connecting. Only UCX could free that message, so it joins a list.
 extern "C" FARPOINT_API void ucp_ep_err_pending_purge(uct_pending_req_t* request, void* status) {
   static auto* const own = original(ucp_ep_err_pending_purge, __func__);
-  if (request->func != ucp_wireup_msg_progress || !aborts_on_queued_wire_up()) {
+  if (request->func != ucp_wireup_msg_progress || !compat::older_than(14)) {
     own(request, status);
     return;
   }

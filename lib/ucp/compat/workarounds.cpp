@@ -1,0 +1,83 @@
+#include "ucp/compat/workarounds.hpp"
+
+#include <dlfcn.h>
+#include <ucs/debug/debug.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "ucp/compat/rails.hpp"
+#include "ucp/printed.hpp"
+
+namespace farpoint::ucp::compat {
+namespace {
+
+std::atomic<unsigned> failed_accepts = 0;
+
+void restore_handler(int signal) {
+  struct sigaction current {};
+  sigaction(signal, nullptr, &current);
+  Dl_info owner{};
+  const bool from_ucx = dladdr(reinterpret_cast<void*>(current.sa_handler), &owner) != 0 &&
+                        std::string_view(owner.dli_fname).find("/libucs.") != std::string::npos;
+  // UCX must forget the signal even if the program has replaced its handler, or it resets it at
+  // exit.
+  ucs_debug_disable_signal(signal);
+  if (!from_ucx) sigaction(signal, &current, nullptr);
+}
+
+}  // namespace
+
+void keep_context_until_exit(ucp_context_h context) {
+  // The list keeps the contexts reachable, so that a leak checker does not report them.
+  static std::atomic<void*> last = nullptr;
+  auto* const kept = new std::pair<ucp_context_h, void*>(context, nullptr);
+  kept->second = last.exchange(kept);
+}
+
+void restore_signal_handlers() {
+  if (!std::getenv("UCX_DEBUG_SIGNO")) restore_handler(SIGHUP);
+  if (std::getenv("UCX_HANDLE_ERRORS") || std::getenv("UCX_ERROR_SIGNALS")) return;
+  for (const int signal : {SIGILL, SIGSEGV, SIGBUS, SIGFPE}) restore_handler(signal);
+}
+
+int safe_address_family(ucp_context_h context, std::string_view tcp_af_prio) {
+  const std::string info =
+      detail::printed([&](FILE* out) { ucp_context_print_info(context, out); });
+  if (info.find(" tcp/") == std::string::npos) return AF_UNSPEC;
+  return tcp_af_prio == "inet6" ? AF_INET6 : AF_INET;
+}
+
+bool can_connect_from(const IpAddress& local) {
+  const std::string host = local.host();
+  const auto has_it = [&](const InterfaceAddress& each) { return each.address.host() == host; };
+  return host == "0.0.0.0" || host == "::" || std::ranges::any_of(interface_addresses(), has_it);
+}
+
+void inspect_log_line(std::string_view line) {
+  if (line.starts_with("accept() failed")) ++failed_accepts;
+}
+
+unsigned failed_tcp_accepts() { return failed_accepts; }
+
+void add_workaround_settings(Config& defaults, std::string_view family, std::string_view device,
+                             bool opens_tcp) {
+  // On 1.22 a fence is otherwise a blocking flush of the whole worker. 1.13 lacks this setting.
+  defaults["FENCE_MODE"] = "weak";
+  // Handling one socket's event can close another, and 1.13 aborts if that one's event is next.
+  if (opens_tcp) defaults["TCP_MAX_POLL"] = "1";
+  // UCX crashes if a keep-alive arrives on rc's wire-up socket in one read with the request. The
+  // socket shows a peer's death anyway. The value `inf` would remove the socket as well.
+  if (family == "rc") defaults["KEEPALIVE_INTERVAL"] = "2000000000s";
+  // UCX 1.13 otherwise drops the ud packets that Soft-RoCE delivers.
+  if (family == "ud" && device.starts_with("rxe")) defaults["UD_VERBS_ETH_DGID_CHECK"] = "n";
+}
+
+std::vector<std::byte> unpaired_address(std::span<const std::byte> address) {
+  std::vector<std::byte> other(address.begin(), address.end());
+  // In the default format, a byte with version 0 is followed by the worker's random 64-bit id.
+  if (other.size() > 8 && (other[0] & std::byte{0x0f}) == std::byte{0}) other[1] ^= std::byte{0xff};
+  return other;
+}
+
+}  // namespace farpoint::ucp::compat

@@ -1,0 +1,42 @@
+#pragma once
+
+// The thin layer's workarounds for UCX, apart from those for settings and atomics.
+
+#include <ucp/api/ucp.h>
+
+#include "base/network.hpp"
+#include "farpoint/ucp/types.hpp"
+
+namespace farpoint::ucp::compat {
+
+/// UCX 1.13 does not report the tag and size of a receive that completes immediately. This makes
+/// every receive complete through its callback, which gets both.
+inline void always_report_tag(ucp_request_param_t& param) {
+  param.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
+}
+
+/// Over shared memory, UCX 1.13 reports success for a flush that a forced close interrupted.
+inline Status status_after_forced_close(Status reported) {
+  return reported.ok() ? errc::cancelled : reported;
+}
+
+/// Replaces ucp_cleanup if a worker was destroyed with requests pending. UCX never deregisters
+/// their memory, and 1.13 aborts when it closes a NIC that still has registrations.
+void keep_context_until_exit(ucp_context_h context);
+
+/// Loading libucs installs a handler for SIGHUP, and on 1.13 also for SIGILL, SIGSEGV, SIGBUS and
+/// SIGFPE, which a JVM needs. This removes them, unless a `UCX_` variable asks for them.
+void restore_signal_handlers();
+
+/// The only address family that is safe on this context, or AF_UNSPEC if both are. In all versions,
+/// a tcp transport that uses IPv4 writes an IPv6 peer's address past the end of its endpoint.
+int safe_address_family(ucp_context_h context, std::string_view tcp_af_prio);
+
+/// The kernel can bind to an address that no interface has, such as 127.0.0.2. All versions of UCX
+/// then drop the connection without reporting an error.
+bool can_connect_from(const IpAddress& local);
+
+/// Must see every line of UCX's log, which is the only source for `failed_tcp_accepts`.
+void inspect_log_line(std::string_view line);
+
+}  // namespace farpoint::ucp::compat
