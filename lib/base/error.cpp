@@ -40,7 +40,7 @@ class Category final : public std::error_category {
 }  // namespace
 
 const std::error_category& error_category() noexcept {
-  // Never destroyed: codes are compared during exit too.
+  // It is never destroyed, because codes are compared during exit too.
   static const Category& category = *new Category;  // NOLINT(bugprone-unhandled-exception-at-new)
   return category;
 }

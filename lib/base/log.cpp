@@ -3,6 +3,7 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <mutex>
@@ -13,41 +14,31 @@
 namespace farpoint {
 namespace {
 
-struct Level {
-  std::string_view name;
-  spdlog::level::level_enum native;
-};
-
-// In the order of LogLevel.
-constexpr std::array<Level, 6> levels{{{"trace", spdlog::level::trace},
-                                       {"debug", spdlog::level::debug},
-                                       {"info", spdlog::level::info},
-                                       {"warn", spdlog::level::warn},
-                                       {"error", spdlog::level::err},
-                                       {"off", spdlog::level::off}}};
+// The names are in the order of LogLevel, whose values up to `error` are spdlog's too.
+constexpr std::array level_names{"trace", "debug", "info", "warn", "error", "off"};
+static_assert(static_cast<int>(LogLevel::error) == spdlog::level::err);
 
 struct Log {
   Log() {
     logger.set_level(spdlog::level::trace);
     const std::string wanted = environment("FARPOINT_LOG");
     if (wanted.empty()) return;
-    for (std::size_t i = 0; i < levels.size(); ++i) {
-      if (levels[i].name == lower_case(wanted)) {
-        level = static_cast<LogLevel>(i);
-        return;
-      }
+    const auto* const name = std::ranges::find(level_names, lower_case(wanted));
+    if (name != level_names.end()) {
+      level = static_cast<LogLevel>(name - level_names.begin());
+    } else {
+      logger.warn("FARPOINT_LOG is {}; use trace, debug, info, warn, error or off", quote(wanted));
     }
-    logger.warn("FARPOINT_LOG is {}; use trace, debug, info, warn, error or off", quote(wanted));
   }
 
   std::atomic<LogLevel> level = LogLevel::warn;
   std::mutex mutex;
   LogSink sink;
-  // Kept out of spdlog's registry, which belongs to the program.
+  // The logger stays out of spdlog's registry, which belongs to the application.
   spdlog::logger logger{"farpoint", std::make_shared<spdlog::sinks::stderr_sink_st>()};
 };
 
-// Never destroyed: UCX and nodes with static lifetime log during exit.
+// The log is never destroyed, because UCX and static nodes log during exit.
 Log& the_log() {
   static Log& log = *new Log;
   return log;
@@ -70,7 +61,7 @@ void log::write(LogLevel level, std::string_view line) {
   Log& log = the_log();
   const std::lock_guard lock(log.mutex);
   if (!log.sink) {
-    log.logger.log(levels[static_cast<std::size_t>(level)].native, "{}", line);
+    log.logger.log(static_cast<spdlog::level::level_enum>(level), "{}", line);
     return;
   }
   try {

@@ -54,6 +54,14 @@ std::vector<IpAddress> resolve(const std::string& host, std::uint16_t port, std:
   return found;
 }
 
+IpAddress bound_address(int socket) {
+  sockaddr_storage storage{};
+  socklen_t size = sizeof storage;
+  auto* const address = reinterpret_cast<sockaddr*>(&storage);
+  if (getsockname(socket, address, &size) != 0) throw system_error("cannot get a socket's address");
+  return IpAddress(address);
+}
+
 std::vector<InterfaceAddress> interface_addresses() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) throw system_error("cannot list the network interfaces");

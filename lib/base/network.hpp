@@ -34,6 +34,9 @@ class IpAddress {
 std::vector<IpAddress> resolve(const std::string& host, std::uint16_t port, std::string_view what,
                                int family = AF_UNSPEC, int flags = 0);
 
+/// Returns the local address of an IPv4 or IPv6 socket, with the port that the kernel picked.
+IpAddress bound_address(int socket);
+
 struct InterfaceAddress {
   std::string interface;
   unsigned flags;  // IFF_UP, IFF_LOOPBACK and so on.

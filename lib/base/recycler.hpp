@@ -6,9 +6,8 @@
 
 namespace farpoint {
 
-/// An allocator of single objects, for `std::allocate_shared`. Each thread keeps 1 MiB of those
-/// that it frees, since malloc's own cache holds seven and a stream of short puts frees hundreds at
-/// once.
+/// An allocator of single objects, for `std::allocate_shared`. Each thread keeps up to 1 MiB on a
+/// free list, because malloc's thread cache holds only seven and short puts free hundreds at once.
 template <class T>
 class Recycler {
  public:
@@ -20,34 +19,34 @@ class Recycler {
   friend bool operator==(Recycler, Recycler) = default;
 
   T* allocate(std::size_t /*one*/) {
-    Shelf& shelf = shelf_;
-    if (shelf.first == nullptr) return static_cast<T*>(::operator new(sizeof(T)));
-    ++shelf.room;
-    return reinterpret_cast<T*>(std::exchange(shelf.first, shelf.first->next));
+    FreeList& list = list_;
+    if (list.first == nullptr) return static_cast<T*>(::operator new(sizeof(T)));
+    ++list.room;
+    return reinterpret_cast<T*>(std::exchange(list.first, list.first->next));
   }
 
   void deallocate(T* object, std::size_t /*one*/) {
-    Shelf& shelf = shelf_;
-    if (shelf.room == 0) return ::operator delete(object);
-    static thread_local const Sweeper sweeper;
-    --shelf.room;
-    shelf.first = new (object) Spare{shelf.first};
+    FreeList& list = list_;
+    if (list.room == 0) return ::operator delete(object);
+    static thread_local const Cleanup cleanup;
+    --list.room;
+    list.first = new (object) FreeBlock{list.first};
   }
 
  private:
-  struct Spare {
-    Spare* next;
+  struct FreeBlock {
+    FreeBlock* next;
   };
-  // It has no destructor, so it still works for what the thread frees after its Sweeper has run.
-  struct Shelf {
-    Spare* first = nullptr;
+  // The list has no destructor, so it stays usable after the thread's Cleanup has run.
+  struct FreeList {
+    FreeBlock* first = nullptr;
     std::size_t room = capacity;
   };
-  struct Sweeper {
-    ~Sweeper() {
-      shelf_.room = 0;
-      while (shelf_.first != nullptr)
-        ::operator delete(std::exchange(shelf_.first, shelf_.first->next));
+  struct Cleanup {
+    ~Cleanup() {
+      list_.room = 0;
+      while (list_.first != nullptr)
+        ::operator delete(std::exchange(list_.first, list_.first->next));
     }
   };
 
@@ -56,7 +55,7 @@ class Recycler {
 #else
   static constexpr std::size_t capacity = (std::size_t{1} << 20U) / sizeof(T);
 #endif
-  static inline constinit thread_local Shelf shelf_{};
+  static inline constinit thread_local FreeList list_{};
 };
 
 }  // namespace farpoint

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <condition_variable>
 #include <cstdlib>
 #include <vector>
 
@@ -93,6 +94,12 @@ std::thread start_thread(const char* name, std::function<void()> body) {
                      "raise it with `ulimit -u`",
                      name, error.what(), soft_limit(RLIMIT_NPROC));
   }
+}
+
+void sleep_until(Deadline deadline, const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_until(lock, stop, deadline, [] { return false; });
 }
 
 SignalBlock::SignalBlock() {

@@ -4,12 +4,14 @@
 #include <csignal>
 #include <cstdint>
 #include <functional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <thread>
 #include <utility>
 
 #include "farpoint/base/error.hpp"
+#include "farpoint/base/time.hpp"
 
 namespace farpoint {
 
@@ -32,7 +34,7 @@ class Fd {
   int fd_ = -1;
 };
 
-/// "`what`: why". For a limit it names the limit, its value and the cure.
+/// Makes an Error from an errno. For a resource limit it gives the limit and how to raise it.
 Error system_error(std::string_view what, int number = errno);
 
 /// Owns the result of a call that makes a descriptor, or throws `system_error(what)`.
@@ -42,16 +44,19 @@ Fd checked_fd(int fd, std::string_view what);
 /// of them vaguely, and at times by aborting.
 void require_descriptors(unsigned count, std::string_view what);
 
-/// The variable's value, or "" when it is not set.
+/// Returns the variable's value, or "" if it is not set.
 std::string environment(const char* name);
 
-/// From the kernel's generator; never zero.
+/// Returns a random number from the kernel, never zero.
 std::uint64_t random_id();
 
-/// A named thread that takes none of the program's signals.
+/// Starts a named thread that receives none of the application's signals.
 std::thread start_thread(const char* name, std::function<void()> body);
 
-/// Blocks the program's signals on this thread, and so on the threads that it starts meanwhile.
+/// Sleeps until the deadline or a stop request, whichever comes first.
+void sleep_until(Deadline deadline, const std::stop_token& stop);
+
+/// Blocks the application's signals on this thread, and so on the threads that it starts meanwhile.
 class SignalBlock {
  public:
   SignalBlock();

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <charconv>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,17 +11,25 @@
 
 namespace farpoint {
 
-/// `text` in double quotes with control characters escaped, for messages and logs.
+/// Puts `text` in double quotes and escapes control characters, for messages and logs.
 std::string quote(std::string_view text);
 std::string lower_case(std::string_view text);
-/// The items of a comma-separated list, trimmed, without empty ones.
+/// Splits a comma-separated list, trims the items and drops the empty ones.
 std::vector<std::string> split_list(std::string_view text);
 std::string join(const std::vector<std::string>& items, std::string_view separator = ", ");
 
-/// `500ms`, `2s`, `1.5m`; a bare number is seconds. Throws `invalid_argument`.
+/// Returns nothing unless all of `text` is one number that fits T.
+template <class T>
+std::optional<T> parse_integer(std::string_view text, int base = 10) {
+  T value = 0;
+  const auto [rest, error] = std::from_chars(text.begin(), text.end(), value, base);
+  return error == std::errc{} && rest == text.end() ? std::optional(value) : std::nullopt;
+}
+
+/// Parses `500ms`, `2s` or `1.5m`. A bare number is seconds. Throws `invalid_argument`.
 Duration parse_duration(std::string_view text);
 std::string format_duration(Duration duration);
-/// `4096`, `4k`, `4KiB`, `1.5G`, in powers of 1024. Throws `invalid_argument`.
+/// Parses `4096`, `4k`, `4KiB` or `1.5G`, in powers of 1024. Throws `invalid_argument`.
 std::uint64_t parse_size(std::string_view text);
 std::string format_size(std::uint64_t bytes);
 

@@ -18,13 +18,13 @@ void check_barrier(std::string_view name, std::size_t members) {
   }
 }
 
-std::optional<Error> meaning_of(const Outcome& outcome, std::string_view name) {
+std::optional<Error> error_for(const Outcome& outcome, std::string_view name) {
   if (outcome.kind == Outcome::Kind::released) return std::nullopt;
   return make_error(outcome.kind == Outcome::Kind::lost ? errc::peer_lost : errc::invalid_argument,
                     "barrier {} failed: {}", quote(name), outcome.reason);
 }
 
-bool may_pass(const Error& error) {
+bool is_transient(const Error& error) {
   return error.code() == errc::unreachable || error.code() == errc::timed_out ||
          error.code() == errc::not_found;
 }
@@ -37,110 +37,112 @@ void Barriers::enter(Ticket ticket, const std::string& name, std::size_t members
   const std::scoped_lock lock(mutex_);
   const Failure refusal = failure_of([&] {
     check_barrier(name, members);
-    if (const auto [line, added] = lines_.try_emplace(name); added) {
+    if (const auto [queue, added] = queues_.try_emplace(name); added) {
       try {
-        context_.crew.spawn("fp-barrier",
-                            [this, line = line] { serve(line->first, line->second); });
+        context_.threads.spawn("fp-barrier",
+                               [this, queue = queue] { serve(queue->first, queue->second); });
       } catch (const Error&) {
-        lines_.erase(line);
+        queues_.erase(queue);
         throw;
       }
     }
   });
-  const Strand::Timer timer =
-      refusal ? context_.clock.post_at(now, [this, ticket, refusal] { finish(ticket, refusal); })
-              : context_.clock.post_at(deadline_after(timeout, now),
-                                       [this, ticket] { check_deadline(ticket); });
+  const TaskQueue::Timer timer =
+      refusal ? context_.timers.post_at(now, [this, ticket, refusal] { finish(ticket, refusal); })
+              : context_.timers.post_at(deadline_after(timeout, now),
+                                        [this, ticket] { check_deadline(ticket); });
   calls_[ticket] = {.name = name,
                     .members = members,
                     .timeout = timeout,
                     .done = std::move(done),
-                    .wait = {.start = now, .horizon = std::min(now, horizon_)},
+                    .times = {.start = now, .losses_since = std::min(now, losses_since_)},
                     .progress_at = now,
                     .timer = timer};
-  if (!refusal) lines_.at(name).tickets.push_back(ticket);
+  if (!refusal) queues_.at(name).tickets.push_back(ticket);
 }
 
 void Barriers::forget(Ticket ticket) { take(ticket, Ending::failed); }
 
-void Barriers::nudge() {
+void Barriers::wake_all() {
   const std::scoped_lock lock(mutex_);
-  for (auto& [name, line] : lines_) line.nudge.ring();
+  for (auto& [name, queue] : queues_) queue.wakeup.wake();
 }
 
-void Barriers::serve(const std::string& name, Line& line) {
+void Barriers::serve(const std::string& name, CallQueue& queue) {
   std::unique_lock lock(mutex_);
-  while (!line.tickets.empty() && !context_.crew.stopping().stop_requested()) {
-    const Ticket ticket = line.tickets.front();
-    line.tickets.pop_front();
+  while (!queue.tickets.empty() && !context_.threads.stopping().stop_requested()) {
+    const Ticket ticket = queue.tickets.front();
+    queue.tickets.pop_front();
     const auto call = calls_.find(ticket);
     if (call == calls_.end()) continue;
-    BarrierRound round(parts_, name, call->second.members, call->second.wait);
+    BarrierRound round(parts_, name, call->second.members, call->second.times);
     lock.unlock();
-    if (const Failure failure = failure_of([&] { parts_.membership.begin_vigil(); })) {
+    if (const Failure failure = failure_of([&] { parts_.membership.begin_barrier(); })) {
       finish(ticket, failure);
     } else {
-      const std::stop_callback on_stop(context_.crew.stopping(), [&] { line.nudge.ring(); });
-      attend(ticket, round, name, line);
-      parts_.membership.end_vigil();
-      withdraw(round, line);
+      const std::stop_callback on_stop(context_.threads.stopping(), [&] { queue.wakeup.wake(); });
+      run_round(ticket, round, name, queue);
+      parts_.membership.end_barrier();
+      withdraw(round, queue);
     }
     lock.lock();
   }
-  lines_.erase(lines_.find(name));
+  queues_.erase(queues_.find(name));
 }
 
-void Barriers::attend(Ticket ticket, BarrierRound& round, const std::string& name, Line& line) {
+void Barriers::run_round(Ticket ticket, BarrierRound& round, const std::string& name,
+                         CallQueue& queue) {
   const std::string prefix = keys::barrier(name);
   Backoff backoff = context_.backoff();
   for (;;) {
-    const std::stop_token nudged = line.nudge.arm();
+    const std::stop_token woken = queue.wakeup.token();
     if (!pending(ticket)) return;
     const Failure failure = failure_of([&] {
       const std::size_t progress = round.progress();
       const Store::Listing listing = context_.store->list(prefix);
       const BarrierRound::Step step = round.advance(listing);
-      note(ticket, round.arrived(), round.progress() > progress ? Clock::now() : Deadline(), {});
-      if (step == BarrierRound::Step::ended) finish(ticket, meaning_of(round.outcome(), name));
+      record_progress(ticket, round.arrived(),
+                      round.progress() > progress ? Clock::now() : Deadline(), {});
+      if (step == BarrierRound::Step::ended) finish(ticket, error_for(round.outcome(), name));
       if (step != BarrierRound::Step::wait) return;
-      await_change(*context_.store, prefix, listing, nudged);
+      await_change(*context_.store, prefix, listing, woken);
       backoff.reset();
     });
     if (!failure) continue;
 
-    if (!may_pass(*failure)) {
+    if (!is_transient(*failure)) {
       finish(ticket,
              make_error(failure->code(), "barrier {} failed: {}", quote(name), failure->what()));
     } else if (failure->code() == errc::not_found) {
-      afterlife_.forget_lease();
-      parts_.keeper.check_now();
+      outcomes_.forget_lease();
+      parts_.publisher.check_now();
     } else if (const auto loss = round.loss()) {
-      finish(ticket, meaning_of(*loss, name));
+      finish(ticket, error_for(*loss, name));
     }
-    note(ticket, round.arrived(), {}, failure);
-    sleep_for(backoff.next(), nudged);
+    record_progress(ticket, round.arrived(), {}, failure);
+    sleep_until(deadline_after(backoff.next()), woken);
   }
 }
 
-// An arrival that stayed in the store would be counted, so this goes on through an outage. The next
-// call takes the arrival over, and the end of the node takes it along.
-void Barriers::withdraw(BarrierRound& round, Line& line) {
-  const std::stop_token stop = context_.crew.stopping();
+// An arrival left in the store would be counted, so this retries through an outage. It stops if
+// another call is queued, which reuses the arrival, or if the node ends, which revokes its lease.
+void Barriers::withdraw(BarrierRound& round, CallQueue& queue) {
+  const std::stop_token stop = context_.threads.stopping();
   for (Backoff backoff = context_.backoff(); !stop.stop_requested();) {
     const Failure failure = failure_of([&] { round.withdraw(); });
-    if (!failure || !may_pass(*failure)) return;
-    if (const std::scoped_lock lock(mutex_); !line.tickets.empty()) return;
-    sleep_for(backoff.next(), stop);
+    if (!failure || !is_transient(*failure)) return;
+    if (const std::scoped_lock lock(mutex_); !queue.tickets.empty()) return;
+    sleep_until(deadline_after(backoff.next()), stop);
   }
 }
 
 bool Barriers::pending(Ticket ticket) {
   const std::scoped_lock lock(mutex_);
-  return calls_.contains(ticket) && !context_.crew.stopping().stop_requested();
+  return calls_.contains(ticket) && !context_.threads.stopping().stop_requested();
 }
 
-void Barriers::note(Ticket ticket, std::size_t arrived, Deadline progress_at,
-                    const Failure& failure) {
+void Barriers::record_progress(Ticket ticket, std::size_t arrived, Deadline progress_at,
+                               const Failure& failure) {
   const std::scoped_lock lock(mutex_);
   const auto found = calls_.find(ticket);
   if (found == calls_.end()) return;
@@ -156,7 +158,7 @@ void Barriers::check_deadline(Ticket ticket) {
   if (found == calls_.end()) return;
   Call& call = found->second;
   if (const Deadline due = deadline_after(call.timeout, call.progress_at); Clock::now() < due) {
-    call.timer = context_.clock.post_at(due, [this, ticket] { check_deadline(ticket); });
+    call.timer = context_.timers.post_at(due, [this, ticket] { check_deadline(ticket); });
     return;
   }
   const Error error = make_error(
@@ -169,21 +171,21 @@ void Barriers::check_deadline(Ticket ticket) {
   finish(ticket, error);
 }
 
-std::function<void(Barriers::Failure)> Barriers::take(Ticket ticket, Ending ending) {
+std::function<void(Failure)> Barriers::take(Ticket ticket, Ending ending) {
   const std::scoped_lock lock(mutex_);
   auto call = calls_.extract(ticket);
   if (!call) return nullptr;
-  context_.clock.cancel(call.mapped().timer);
-  horizon_ = ending == Ending::passed ? call.mapped().wait.start : Clock::now();
-  if (const auto line = lines_.find(call.mapped().name); line != lines_.end()) {
-    line->second.nudge.ring();
+  context_.timers.cancel(call.mapped().timer);
+  losses_since_ = ending == Ending::passed ? call.mapped().times.start : Clock::now();
+  if (const auto queue = queues_.find(call.mapped().name); queue != queues_.end()) {
+    queue->second.wakeup.wake();
   }
   return std::move(call.mapped().done);
 }
 
 void Barriers::finish(Ticket ticket, const Failure& failure) {
   const auto done = take(ticket, failure ? Ending::failed : Ending::passed);
-  if (done) context_.crew.call([&] { done(failure); });
+  if (done) context_.threads.run_callback([&] { done(failure); });
 }
 
 }  // namespace farpoint::detail

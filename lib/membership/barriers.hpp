@@ -10,21 +10,18 @@
 
 namespace farpoint::detail {
 
-/// A node's pending barrier calls and their deadlines. Each name that has some has a thread, which
-/// takes them through their rounds in order.
+/// A node's pending barrier calls and their deadlines. The calls of one barrier name run in order,
+/// on a thread that exists while there are any.
 class Barriers {
  public:
-  using Failure = std::optional<Error>;
-  using Ticket = std::uint64_t;
-
-  Barriers(DirectoryContext& context, Keeper& keeper, Membership& membership)
-      : context_(context), afterlife_(context), parts_{context, keeper, membership, afterlife_} {}
+  Barriers(DirectoryContext& context, RecordPublisher& publisher, Membership& membership)
+      : context_(context), outcomes_(context), parts_{context, publisher, membership, outcomes_} {}
 
   void enter(Ticket ticket, const std::string& name, std::size_t members, Duration timeout,
              std::function<void(Failure)> done);
   void forget(Ticket ticket);
-  /// Makes every pending call look again.
-  void nudge();
+  /// Makes every pending call read the store and the lost peers again.
+  void wake_all();
 
  private:
   struct Call {
@@ -32,39 +29,40 @@ class Barriers {
     std::size_t members = 0;
     Duration timeout{};
     std::function<void(Failure)> done;
-    Membership::Wait wait{};
+    Membership::BarrierTimes times{};
     Deadline progress_at{};
     std::size_t arrived = 1;
     Failure store_failure{};
-    Strand::Timer timer{};
+    TaskQueue::Timer timer{};
   };
 
   enum class Ending { passed, failed };
 
-  struct Line {
+  struct CallQueue {
     std::deque<Ticket> tickets;
-    Nudge nudge;
+    Wakeup wakeup;
   };
 
-  void serve(const std::string& name, Line& line);
-  void attend(Ticket ticket, BarrierRound& round, const std::string& name, Line& line);
-  void withdraw(BarrierRound& round, Line& line);
+  void serve(const std::string& name, CallQueue& queue);
+  void run_round(Ticket ticket, BarrierRound& round, const std::string& name, CallQueue& queue);
+  void withdraw(BarrierRound& round, CallQueue& queue);
   bool pending(Ticket ticket);
-  void note(Ticket ticket, std::size_t arrived, Deadline progress_at, const Failure& failure);
+  void record_progress(Ticket ticket, std::size_t arrived, Deadline progress_at,
+                       const Failure& failure);
   void check_deadline(Ticket ticket);
   std::function<void(Failure)> take(Ticket ticket, Ending ending);
   void finish(Ticket ticket, const Failure& failure);
 
   DirectoryContext& context_;
-  Afterlife afterlife_;
+  BarrierOutcomes outcomes_;
   BarrierRound::Parts parts_;
 
   std::mutex mutex_;
   std::map<Ticket, Call> calls_;
-  std::map<std::string, Line> lines_;
-  // A loss between two barriers fails the second. One that has had its turn does not, so that the
-  // survivors can wait for a restart.
-  Deadline horizon_ = Deadline::max();
+  std::map<std::string, CallQueue> queues_;
+  // The next call ignores peers that were lost before this time. So a loss between two barriers
+  // fails the second one, but not the third, in which the survivors can wait for a restart.
+  Deadline losses_since_ = Deadline::max();
 };
 
 }  // namespace farpoint::detail

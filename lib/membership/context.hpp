@@ -4,42 +4,45 @@
 #include <memory>
 #include <optional>
 
+#include "base/backoff.hpp"
 #include "farpoint/rendezvous/store.hpp"
-#include "membership/crew.hpp"
+#include "membership/directory.hpp"
 #include "membership/presence.hpp"
+#include "membership/store_threads.hpp"
 
 namespace farpoint::detail {
 
-/// What the parts of a directory share.
-struct DirectoryContext {
-  using Failure = std::optional<Error>;
+using Failure = Directory::Failure;
+using Ticket = Directory::Ticket;
 
-  DirectoryContext(std::shared_ptr<Store> its_store, const NodeInfo& self, Duration its_lease,
+/// The state that the parts of a Directory share.
+struct DirectoryContext {
+  DirectoryContext(std::shared_ptr<Store> job_store, const NodeInfo& self, Duration lease_ttl,
                    const std::vector<std::string>& interfaces)
-      : store(std::move(its_store)),
+      : store(std::move(job_store)),
         name(self.peer.name),
         incarnation(self.peer.incarnation),
-        lease(its_lease),
-        beacon(self, interfaces) {}
+        lease(lease_ttl),
+        sockets(self, interfaces) {}
 
-  /// Short enough to notice within a lease that the store is back.
+  /// The longest delay is short enough to notice within one lease that the store is back.
   Backoff backoff() const {
-    return Backoff(std::min<Duration>(lease / 8, std::chrono::seconds(1)));
+    return {std::chrono::milliseconds(10), std::min<Duration>(lease / 8, std::chrono::seconds(1))};
   }
 
   const std::shared_ptr<Store> store;
   const std::string name;
   const std::uint64_t incarnation;
   const Duration lease;
-  Beacon beacon;
-  Crew crew;
-  Strand reader{crew, "fp-lookup"};  // Single reads of the store.
-  Strand clock{crew, "fp-probe"};    // Deadlines, probes and events. It never calls the store.
+  PresenceSockets sockets;
+  StoreThreads threads;
+  TaskQueue reader{threads, "fp-lookup"};  // Runs single reads of the store.
+  TaskQueue timers{threads, "fp-probe"};   // Runs deadlines, probes and events, but no store call.
 };
 
-/// What `action` threw, if anything. A user's back end may throw any exception.
+/// Runs `action` and returns what it threw. A user's back end may throw any std::exception.
 template <class Action>
-std::optional<Error> failure_of(Action&& action) {
+Failure failure_of(Action&& action) {
   try {
     std::forward<Action>(action)();
     return std::nullopt;

@@ -11,32 +11,35 @@
 
 namespace farpoint::detail {
 
-/// This process's Place, host name and pid.
+/// Returns this process's boot id and namespaces.
 Place current_place();
 Peer describe_process(std::string name, std::uint64_t incarnation, std::string metadata);
 
-/// A node's whole use of its store: its name, its records under a lease that heals, look-ups,
-/// membership and barriers.
+/// Everything that a node does with the rendezvous store: it claims the node's name, keeps its
+/// records published, looks up other nodes, tracks which of them are alive, and runs barriers.
 ///
-/// Thread-safe. Calls return at once unless they say otherwise, so they may be made under the
-/// engine's lock. Callbacks run on the directory's own threads with none of its locks held, never
-/// inside the call that gave them, and not after the destructor has returned.
+/// It is thread-safe. Calls do not block unless they say so, and may be made under the node's lock.
+/// Callbacks run on the directory's threads with none of its locks held. They never run inside the
+/// call that took them, or after the destructor has returned.
 class Directory {
  public:
   using Failure = std::optional<Error>;
-  /// Names a pending call for `forget`.
+  /// Identifies a pending call for `forget`.
   using Ticket = std::uint64_t;
 
   struct Options {
     Duration lease;
-    Duration timeout;                     // For claiming the name.
-    std::vector<std::string> interfaces;  // Where other hosts may ask whether this node lives.
+    Duration timeout;  // How long claiming the name may take.
+    // The interfaces on which other hosts may probe this node.
+    std::vector<std::string> interfaces;
     std::function<void(PeerEvent)> on_peer_event;
   };
 
-  /// Blocks until the name is claimed, taking it from a dead holder. Throws `name_taken`, or the
-  /// store's failure.
+  /// Blocks until it has claimed the node's name, which it takes over from a dead holder. Throws
+  /// `name_taken`, or the store's error.
   Directory(std::shared_ptr<Store> store, NodeInfo self, Options options);
+  Directory(const Directory&) = delete;
+  Directory& operator=(const Directory&) = delete;
   /// Blocks briefly to leave the job.
   ~Directory();
 
@@ -45,41 +48,41 @@ class Directory {
   /// Replaces this node's record.
   void republish(NodeInfo self);
 
-  /// Writes or replaces the segment's record and keeps it there. `attempted`, if given, is called
-  /// after the first attempt, and without one while the store is known to be down.
+  /// Writes or replaces the segment's record, and writes it again if the store loses it.
+  /// `attempted` may be null. It is called after the first attempt, or at once if the store is
+  /// known to be down.
   void publish(SegmentInfo segment, std::function<void(Failure)> attempted);
-  /// Erases it, in order with `publish`. `attempted` as there.
+  /// Erases the segment's record, in order with `publish`, and calls `attempted` in the same way.
   void retract(std::string segment, std::function<void(Failure)> attempted);
 
-  /// Calls `seen` with the node's record as soon as it is read, and again whenever it changes,
-  /// until `forget`. No record and no failure means that there is none. A failure is `bad_record`
-  /// or the store's, and the watch goes on after it. The first call costs one `get`; a store
-  /// watch starts only when that finds nothing, or after `keep_watching`.
+  /// Calls `seen` with the record of the node `name`, or with nothing if there is none, or with
+  /// `bad_record` or the store's error. If that first read finds no usable record, or after
+  /// `keep_watching`, it also watches the store and calls `seen` on every change until `forget`.
   Ticket find_node(std::string name, std::function<void(std::optional<NodeInfo>, Failure)> seen);
   void keep_watching(Ticket ticket);
 
-  /// One read. A store that is down, or takes over a second, counts as having no record, so the
-  /// only failure is `bad_record`.
+  /// Reads a segment's record once. If the store is down or takes over a second, it reports no
+  /// record, so the only failure is `bad_record`.
   void find_segment(std::string node, std::string segment,
                     std::function<void(std::optional<SegmentInfo>, Failure)> found);
 
-  /// `done` is called once, unless forgotten first. Forgetting takes this node's arrival back.
+  /// Enters a barrier and calls `done` once. `forget` leaves the barrier without calling it.
   Ticket barrier(std::string name, std::size_t members, Duration timeout,
                  std::function<void(Failure)> done);
 
-  /// A callback that is already running may still finish.
+  /// Cancels a call. A callback that is already running may still finish.
   void forget(Ticket ticket);
 
-  /// Blocks. The other live nodes, by name.
+  /// Returns the other live nodes, sorted by name. It blocks on the store.
   std::vector<Peer> peers();
-  /// Starts `on_peer_event`.
+  /// Starts the calls of `on_peer_event`.
   void watch_peers();
-  /// A link to that incarnation broke: look now whether it is dead.
+  /// Probes a peer now, because a link to it has broken.
   void suspect(std::string name, std::uint64_t incarnation);
 
  private:
-  struct Parts;
-  std::unique_ptr<Parts> parts_;
+  struct Services;
+  std::shared_ptr<Services> services_;
 };
 
 }  // namespace farpoint::detail

@@ -13,7 +13,7 @@
 namespace farpoint::detail::keys {
 
 inline constexpr std::string_view nodes = "nodes/";
-/// Under `nodes`, so that one watch sees both.
+/// Tombstones, which mark a clean exit, lie under `nodes` so that one watch sees both.
 inline constexpr std::string_view tombstones = "nodes/left/";
 inline constexpr std::string_view segments = "segments/";
 inline constexpr std::string_view barriers = "barriers/";
@@ -30,7 +30,7 @@ inline std::string segment(std::string_view node, std::string_view name) {
   return fmt::format("{}{}:{}/{}:{}", segments, node.size(), node, name.size(), name);
 }
 
-/// The prefix of all that a barrier keeps.
+/// The prefix of all the keys of a barrier.
 inline std::string barrier(std::string_view name) {
   return fmt::format("{}{}:{}/", barriers, name.size(), name);
 }
@@ -45,7 +45,7 @@ inline std::string arrivals(std::string_view name, std::uint64_t round) {
   return fmt::format("{}{:016x}/arrived/", barrier(name), round);
 }
 
-/// The prefix of the arrivals in the round that `key` is the outcome of, if it is one.
+/// If `key` is that of a round's outcome, returns the prefix of that round's arrivals.
 inline std::optional<std::string> arrivals_beside(std::string_view key) {
   if (!key.ends_with("/outcome")) return std::nullopt;
   return fmt::format("{}/arrived/", key.substr(0, key.rfind('/')));

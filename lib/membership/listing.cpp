@@ -24,9 +24,9 @@ JobListing live_nodes(const Store::Listing& listing) {
       job.damaged.push_back({entry.key, error.what()});
     }
   }
-  const std::vector<Liveness> verdicts = probe(presences);
+  const std::vector<Liveness> results = probe(presences);
   for (std::size_t i = 0; i < nodes.size(); ++i) {
-    if (verdicts[i] != Liveness::dead) job.nodes.push_back({std::move(nodes[i]), {}});
+    if (results[i] != Liveness::dead) job.nodes.push_back({std::move(nodes[i]), {}});
   }
   std::ranges::sort(job.nodes, {}, [](const auto& node) -> auto& { return node.info.peer.name; });
   return job;
@@ -47,7 +47,7 @@ void add_segments(JobListing& job, const Store::Listing& listing) {
   for (JobListing::Node& node : job.nodes) std::ranges::sort(node.segments, {}, &SegmentInfo::name);
 }
 
-// A member takes its arrival back once it has read the outcome.
+// A member erases its arrival once it has read the outcome.
 bool has_unread_outcome(const Store::Listing& listing) {
   return std::ranges::any_of(listing.entries, [&](const Store::Entry& entry) {
     const auto arrivals = keys::arrivals_beside(entry.key);

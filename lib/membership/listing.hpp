@@ -11,26 +11,26 @@ namespace farpoint::detail {
 struct JobListing {
   struct Node {
     NodeInfo info;
-    std::vector<SegmentInfo> segments;  // By name.
+    std::vector<SegmentInfo> segments;  // Sorted by name.
   };
   struct Damage {
-    std::string key;     // Raw bytes: quote it before showing it.
-    std::string reason;  // Safe to show, and names the key.
+    std::string key;     // Arbitrary bytes, so quote it before printing it.
+    std::string reason;  // A printable message that includes the key.
   };
 
-  std::vector<Node> nodes;  // By name.
+  std::vector<Node> nodes;  // Sorted by name.
   std::vector<Damage> damaged;
 };
 
-/// The job as its store has it, without the nodes that a probe finds dead. It joins nothing and
-/// writes nothing. Throws only the store's failures.
+/// Lists the nodes and segments in the store, except the nodes that a probe finds dead. It writes
+/// nothing, and throws only the store's errors.
 JobListing list_job(Store& store);
 
 /// Calls `list_job` until it has `count` nodes or the deadline passes, and returns the last answer.
 JobListing await_job(Store& store, std::size_t count, Deadline deadline);
 
-/// For a node that serves the store, after it has left: waits up to 3 s for the members of ended
-/// barriers to read how they ended. Never throws.
+/// Waits up to 3 s for the members of finished barriers to read their outcomes. A node that hosts
+/// the store's server calls this before it stops the server. Never throws.
 void await_barrier_members(Store& store);
 
 }  // namespace farpoint::detail

@@ -5,10 +5,10 @@
 namespace farpoint::detail {
 namespace {
 
-// A watch on one name hears nothing of the rest of the job, but takes a thread. Names past this
-// many share one watch on all nodes.
+// A watch on one name is not woken by the rest of the job, but costs a thread. Beyond this many,
+// look-ups share one watch on all nodes.
 constexpr std::size_t max_named_watches = 10;
-constexpr Duration segment_patience = std::chrono::seconds(1);
+constexpr Duration segment_read_timeout = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -46,19 +46,18 @@ void Lookups::read_first(Ticket ticket) {
 
   std::optional<Store::Entry> entry;
   Failure failure = failure_of([&] { entry = context_.store->get(search.key); });
-  const View view{entry ? std::optional(entry->revision) : std::nullopt,
-                  failure ? failure->code() : std::error_code()};
+  const View view(entry ? &*entry : nullptr, failure);
   const bool usable = entry && !failure_of([&] { decode_node(*entry); });
-  tell(ticket, *search.seen, entry ? &*entry : nullptr, failure);
+  report(ticket, *search.seen, entry ? &*entry : nullptr, failure);
 
-  // The watch starts only now, so that its calls come after the first.
+  // Start the watch only now, so that its callbacks come after the one above.
   lock.lock();
   const auto found = searches_.find(ticket);
   if (found != searches_.end()) found->second.view = view;
   const bool wanted = found != searches_.end() && (!usable || found->second.wants_watch);
   failure = wanted ? failure_of([&] { watch(ticket, found->second); }) : std::nullopt;
   lock.unlock();
-  if (failure) tell(ticket, *search.seen, nullptr, failure);
+  if (failure) report(ticket, *search.seen, nullptr, failure);
 }
 
 void Lookups::watch(Ticket ticket, Search& search) {
@@ -71,50 +70,49 @@ void Lookups::watch(Ticket ticket, Search& search) {
   } else {
     const std::uint64_t id = ++watches_started_;
     auto thread = std::make_unique<PrefixWatch>(
-        context_, prefix, std::bind_front(&Lookups::on_sight, this, prefix, id));
+        context_, prefix, std::bind_front(&Lookups::on_update, this, prefix, id));
     watches_[prefix] = {std::move(thread), id, {}};
   }
   watches_[prefix].tickets.insert(ticket);
   search.prefix = prefix;
 }
 
-void Lookups::on_sight(const std::string& prefix, std::uint64_t id,
-                       const PrefixWatch::Sight& sight) {
-  struct News {
+void Lookups::on_update(const std::string& prefix, std::uint64_t id,
+                        const PrefixWatch::Update& update) {
+  struct Change {
     Ticket ticket;
     std::shared_ptr<NodeSeen> seen;
     const Store::Entry* entry;
   };
-  std::vector<News> news;
+  std::vector<Change> changes;
   std::unique_lock lock(mutex_);
   const auto watch = watches_.find(prefix);
   if (watch == watches_.end() || watch->second.id != id) return;
   for (const Ticket ticket : watch->second.tickets) {
     Search& search = searches_.at(ticket);
-    if (sight.started < search.watched_since) continue;
-    const Store::Entry* entry = find_entry(sight.listing, search.key);
-    const View view{entry != nullptr ? std::optional(entry->revision) : std::nullopt,
-                    sight.failure ? sight.failure->code() : std::error_code()};
-    if (std::exchange(search.view, view) != view) news.push_back({ticket, search.seen, entry});
+    if (update.started < search.watched_since) continue;
+    const Store::Entry* entry = find_entry(update.listing, search.key);
+    const View view(entry, update.failure);
+    if (std::exchange(search.view, view) != view) changes.push_back({ticket, search.seen, entry});
   }
   lock.unlock();
-  for (const News& item : news) tell(item.ticket, *item.seen, item.entry, sight.failure);
+  for (const Change& item : changes) report(item.ticket, *item.seen, item.entry, update.failure);
 }
 
-void Lookups::tell(Ticket ticket, const NodeSeen& seen, const Store::Entry* entry,
-                   Failure failure) {
+void Lookups::report(Ticket ticket, const NodeSeen& seen, const Store::Entry* entry,
+                     Failure failure) {
   std::optional<NodeInfo> info;
   if (entry != nullptr) {
     failure = failure_of([&] {
       NodeRecord node = decode_node(*entry);
-      membership_.introduce(node);
+      membership_.add_node(node);
       info = std::move(node.info);
     });
   }
   std::unique_lock lock(mutex_);
   if (!searches_.contains(ticket)) return;
   lock.unlock();
-  context_.crew.call([&] { seen(std::move(info), std::move(failure)); });
+  context_.threads.run_callback([&] { seen(std::move(info), std::move(failure)); });
 }
 
 void Lookups::find_segment(std::string key, SegmentFound found) {
@@ -126,22 +124,23 @@ void Lookups::find_segment(std::string key, SegmentFound found) {
   read->found = std::move(found);
   const auto answer = [this, read](std::optional<SegmentInfo> segment, Failure failure) {
     if (read->answered.exchange(true)) return;
-    context_.crew.call([&] { read->found(std::move(segment), std::move(failure)); });
+    context_.threads.run_callback([&] { read->found(std::move(segment), std::move(failure)); });
   };
   const auto give_up = [answer] { answer(std::nullopt, std::nullopt); };
 
-  if (keeper_.failing() || reading_since_.load() < Clock::now() - segment_patience) {
-    context_.clock.post(give_up);
+  if (publisher_.failing() || reading_since_.load() < Clock::now() - segment_read_timeout) {
+    context_.timers.post(give_up);
     return;
   }
-  const Strand::Timer timer = context_.clock.post_at(deadline_after(segment_patience), give_up);
+  const TaskQueue::Timer timer =
+      context_.timers.post_at(deadline_after(segment_read_timeout), give_up);
   context_.reader.post([this, read, answer, timer, key = std::move(key)] {
     if (read->answered) return;
     std::optional<Store::Entry> entry;
-    reading_since_ = timer.first - segment_patience;
+    reading_since_ = timer.first - segment_read_timeout;
     failure_of([&] { entry = context_.store->get(key); });
     reading_since_ = Deadline::max();
-    context_.clock.cancel(timer);
+    context_.timers.cancel(timer);
     std::optional<SegmentInfo> segment;
     Failure failure;
     if (entry) failure = failure_of([&] { segment = decode_segment(*entry).info; });

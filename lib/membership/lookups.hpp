@@ -7,8 +7,8 @@
 #include <mutex>
 #include <set>
 
-#include "membership/keeper.hpp"
 #include "membership/membership.hpp"
+#include "membership/record_publisher.hpp"
 #include "membership/watch.hpp"
 
 namespace farpoint::detail {
@@ -16,13 +16,11 @@ namespace farpoint::detail {
 /// Reads other nodes' records, and waits for those that are not there yet.
 class Lookups {
  public:
-  using Failure = std::optional<Error>;
-  using Ticket = std::uint64_t;
   using NodeSeen = std::function<void(std::optional<NodeInfo>, Failure)>;
   using SegmentFound = std::function<void(std::optional<SegmentInfo>, Failure)>;
 
-  Lookups(DirectoryContext& context, const Keeper& keeper, Membership& membership)
-      : context_(context), keeper_(keeper), membership_(membership) {}
+  Lookups(DirectoryContext& context, const RecordPublisher& publisher, Membership& membership)
+      : context_(context), publisher_(publisher), membership_(membership) {}
 
   void find_node(Ticket ticket, std::string_view name, NodeSeen seen);
   void keep_watching(Ticket ticket);
@@ -31,8 +29,11 @@ class Lookups {
   void find_segment(std::string key, SegmentFound found);
 
  private:
-  /// What a caller was last told, to tell it only of changes.
+  /// What the caller was last told, so that it is called again only after a change.
   struct View {
+    View(const Store::Entry* entry, const Failure& error)
+        : revision(entry != nullptr ? std::optional(entry->revision) : std::nullopt),
+          failure(error ? error->code() : std::error_code()) {}
     std::optional<Store::Revision> revision;
     std::error_code failure;
     bool operator==(const View&) const = default;
@@ -43,7 +44,7 @@ class Lookups {
     std::shared_ptr<NodeSeen> seen;
     std::optional<View> view{};
     bool wants_watch = false;
-    std::string prefix{};  // Of the watch that serves it; empty when none does.
+    std::string prefix{};  // The prefix of the watch that serves this search, if one does.
     Deadline watched_since{};
   };
 
@@ -55,11 +56,11 @@ class Lookups {
 
   void read_first(Ticket ticket);
   void watch(Ticket ticket, Search& search);
-  void on_sight(const std::string& prefix, std::uint64_t id, const PrefixWatch::Sight& sight);
-  void tell(Ticket ticket, const NodeSeen& seen, const Store::Entry* entry, Failure failure);
+  void on_update(const std::string& prefix, std::uint64_t id, const PrefixWatch::Update& update);
+  void report(Ticket ticket, const NodeSeen& seen, const Store::Entry* entry, Failure failure);
 
   DirectoryContext& context_;
-  const Keeper& keeper_;
+  const RecordPublisher& publisher_;
   Membership& membership_;
   std::atomic<Deadline> reading_since_ = Deadline::max();
 

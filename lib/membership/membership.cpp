@@ -8,23 +8,23 @@ namespace {
 
 constexpr std::size_t remembered_ends = 65'536;
 constexpr std::size_t remembered_losses = 256;
-// Barriers come in runs, which then share one watch.
+// The watch runs this long after a barrier, so that a series of barriers shares one watch.
 constexpr Duration watch_linger = std::chrono::seconds(2);
 
 }  // namespace
 
-Membership::Membership(DirectoryContext& context, Keeper& keeper,
+Membership::Membership(DirectoryContext& context, RecordPublisher& publisher,
                        std::function<void(PeerEvent)> on_event, std::function<void()> on_loss)
     : context_(context),
-      keeper_(keeper),
+      publisher_(publisher),
       on_event_(std::move(on_event)),
       on_loss_(std::move(on_loss)) {}
 
 std::vector<Peer> Membership::peers() {
-  const PrefixWatch::Sight sight{.started = Clock::now(),
-                                 .listing = context_.store->list(keys::nodes)};
+  const PrefixWatch::Update update{.started = Clock::now(),
+                                   .listing = context_.store->list(keys::nodes)};
   std::unique_lock lock(mutex_);
-  absorb(sight);
+  apply_listing(update);
   std::vector<Presence> presences;
   for (const auto& [incarnation, member] : members_) {
     if (!member.ending) presences.push_back(member.presence);
@@ -52,42 +52,39 @@ void Membership::start_events() {
   watch_->list_again();
 }
 
-void Membership::introduce(const NodeRecord& node) {
+void Membership::add_node(const NodeRecord& node) {
   const std::scoped_lock lock(mutex_);
-  if (const Member* member = admit(node)) plan_patrol(member->due);
+  if (const Member* member = add_member(node)) schedule_probes(member->due);
 }
 
-void Membership::begin_vigil() {
+void Membership::begin_barrier() {
   const std::scoped_lock lock(mutex_);
   start_watch();
-  if (vigils_++ > 0) return;
-  context_.clock.cancel(watch_end_);
-  Deadline first = Deadline::max();
-  for (auto& [incarnation, member] : members_) {
+  if (active_barriers_++ > 0) return;
+  context_.timers.cancel(watch_end_);
+  for (auto& [incarnation, member] : members_)
     member.due = std::min(member.due, next_probe(member));
-    first = std::min(first, member.due);
-  }
-  plan_patrol(first);
+  schedule_probes(earliest_probe());
 }
 
-void Membership::end_vigil() {
+void Membership::end_barrier() {
   const std::scoped_lock lock(mutex_);
-  if (--vigils_ > 0 || events_since_) return;
-  watch_end_ = context_.clock.post_at(deadline_after(watch_linger), [this] {
+  if (--active_barriers_ > 0 || events_since_) return;
+  watch_end_ = context_.timers.post_at(deadline_after(watch_linger), [this] {
     const std::scoped_lock ending(mutex_);
-    if (vigils_ > 0 || events_since_) return;
+    if (active_barriers_ > 0 || events_since_) return;
     watch_.reset();
     watch_has_listed_ = false;
     for (auto& [incarnation, member] : members_) member.watched = false;
   });
 }
 
-std::optional<Peer> Membership::loss_since(Wait wait, std::size_t members) {
+std::optional<Peer> Membership::loss_since(BarrierTimes times, std::size_t members) {
   const std::scoped_lock lock(mutex_);
   for (const Loss& loss : losses_) {
-    if (loss.noticed < wait.horizon) continue;
-    if (loss.alive_at >= wait.start) return loss.peer;
-    // It may have died before the barrier began, and then matters only if it is needed.
+    if (loss.noticed < times.losses_since) continue;
+    if (loss.alive_at >= times.start) return loss.peer;
+    // The peer may have died before this barrier began. That matters only if too few nodes remain.
     const auto others =
         std::ranges::count(members_, false, [](auto& m) { return m.second.ending; });
     if (watch_has_listed_ && static_cast<std::size_t>(others) + 1 < members) return loss.peer;
@@ -99,34 +96,34 @@ void Membership::start_watch() {
   if (watch_) return;
   watch_ = std::make_unique<PrefixWatch>(
       context_, std::string(keys::nodes),
-      std::bind_front(&Membership::on_sight, this, ++watches_started_));
+      std::bind_front(&Membership::on_update, this, ++watches_started_));
 }
 
-void Membership::on_sight(std::uint64_t watch, const PrefixWatch::Sight& sight) {
+void Membership::on_update(std::uint64_t watch, const PrefixWatch::Update& update) {
   const std::scoped_lock lock(mutex_);
   if (!watch_ || watch != watches_started_) return;
-  if (sight.failure) {
-    shaken_at_ = Clock::now();
+  if (update.failure) {
+    last_outage_ = Clock::now();
     return;
   }
-  absorb(sight);
+  apply_listing(update);
   for (auto& [incarnation, member] : members_) member.watched |= member.listed;
-  if (!std::exchange(watch_has_listed_, true) && !losses_.empty()) context_.clock.post(on_loss_);
-  if (!events_flowing_ && events_since_ && sight.started >= *events_since_) {
+  if (!std::exchange(watch_has_listed_, true) && !losses_.empty()) context_.timers.post(on_loss_);
+  if (!events_flowing_ && events_since_ && update.started >= *events_since_) {
     events_flowing_ = true;
-    // What was known of them may be old, and the dead are not to be reported as joined.
+    // Probe every member again before reporting it as joined, since it may have died.
     for (auto& [incarnation, member] : members_) member.due = member.probed_at = {};
-    plan_patrol({});
+    schedule_probes({});
   }
 }
 
-void Membership::absorb(const PrefixWatch::Sight& sight) {
+void Membership::apply_listing(const PrefixWatch::Update& update) {
   const Deadline now = Clock::now();
   std::unordered_map<std::string, Parsed> parsed;
-  for (const Store::Entry& entry : sight.listing.entries) {
+  for (const Store::Entry& entry : update.listing.entries) {
     const auto known = parsed_.find(entry.key);
     const bool same = known != parsed_.end() && known->second.revision == entry.revision;
-    const std::uint64_t incarnation = same ? known->second.incarnation : absorb_entry(entry);
+    const std::uint64_t incarnation = same ? known->second.incarnation : apply_entry(entry);
     parsed[entry.key] = {entry.revision, incarnation};
     if (const auto member = members_.find(incarnation); member != members_.end()) {
       member->second.listed = true;
@@ -135,46 +132,44 @@ void Membership::absorb(const PrefixWatch::Sight& sight) {
   }
   parsed_ = std::move(parsed);
 
-  const Store::Entry* own = find_entry(sight.listing, keys::node(context_.name));
-  if (own == nullptr) keeper_.check_now();
-  if (own == nullptr || own->revision != own_revision_.value_or(own->revision)) shaken_at_ = now;
+  const Store::Entry* own = find_entry(update.listing, keys::node(context_.name));
+  if (own == nullptr) publisher_.check_now();
+  if (own == nullptr || own->revision != own_revision_.value_or(own->revision)) last_outage_ = now;
   if (own != nullptr) own_revision_ = own->revision;
 
-  Deadline first = Deadline::max();
   for (auto& [incarnation, member] : members_) {
-    // A listing that began before a member was seen says nothing about it.
-    if (member.listed && member.listed_at < sight.started) {
+    // A listing that began before the member was last seen does not show that its record is gone.
+    if (member.listed && member.listed_at < update.started) {
       member.listed = false;
-      member.silences = 0;
+      member.unanswered = 0;
       member.due = {};
     }
-    first = std::min(first, member.due);
   }
-  plan_patrol(first);
+  schedule_probes(earliest_probe());
 }
 
-// Returns the incarnation that the entry lists, or zero.
-std::uint64_t Membership::absorb_entry(const Store::Entry& entry) try {
+// Returns the incarnation in a node's record, and zero for a tombstone or a damaged record.
+std::uint64_t Membership::apply_entry(const Store::Entry& entry) try {
   if (!entry.key.starts_with(keys::tombstones)) {
     const NodeRecord node = decode_node(entry);
-    admit(node);
+    add_member(node);
     return node.presence.incarnation;
   }
   const Peer peer = decode_tombstone(entry);
   if (peer.incarnation != context_.incarnation && !ended_.contains(peer.incarnation)) {
-    // It may have come and gone between two listings.
+    // The node may have joined and left between two listings.
     members_.try_emplace(peer.incarnation,
-                         Member{.peer = peer, .presence = {}, .newcomer = events_flowing_});
+                         Member{.peer = peer, .presence = {}, .joined_later = events_flowing_});
   }
   end(peer.incarnation, PeerEvent::Kind::left);
   return 0;
 } catch (const Error& error) {
-  context_.clock.post([error] { log::warn("ignoring a record: {}", error.what()); });
+  context_.timers.post([error] { log::warn("ignoring a record: {}", error.what()); });
   return 0;
 }
 
-Membership::Member* Membership::admit(const NodeRecord& node) {
-  const Presence& own = context_.beacon.presence();
+Membership::Member* Membership::add_member(const NodeRecord& node) {
+  const Presence& own = context_.sockets.presence();
   const std::uint64_t incarnation = node.presence.incarnation;
   if (incarnation == own.incarnation) return nullptr;
   const auto [found, added] = members_.try_emplace(incarnation);
@@ -183,9 +178,9 @@ Membership::Member* Membership::admit(const NodeRecord& node) {
     member = {.peer = node.info.peer,
               .presence = node.presence,
               .lease = node.lease,
-              .newcomer = events_flowing_,
+              .joined_later = events_flowing_,
               .returned = ended_.contains(incarnation)};
-    // One that was born after this node is no leftover of an earlier job.
+    // A peer that started after this node cannot be a stale record from an earlier job.
     if (node.presence.place.boot_id == own.place.boot_id && node.presence.born > own.born) {
       member.alive_at = std::min(Deadline(Duration(node.presence.born)), Clock::now());
     }
@@ -197,13 +192,13 @@ Membership::Member* Membership::admit(const NodeRecord& node) {
 
 void Membership::announce(Member& member) {
   if (member.returned || std::exchange(member.announced, true) || !on_event_) return;
-  context_.clock.post_call(
+  context_.timers.post_callback(
       [this, event = PeerEvent{PeerEvent::Kind::joined, member.peer}] { on_event_(event); });
 }
 
 void Membership::announce_joined() {
   if (!events_flowing_) return;
-  // A restarted node joins after its old incarnation has gone.
+  // Report a restarted node as joined only after the end of its previous incarnation.
   std::unordered_set<std::string_view> going;
   for (const auto& [incarnation, member] : members_) {
     if (member.ending) going.insert(member.peer.name);
@@ -213,7 +208,7 @@ void Membership::announce_joined() {
   }
 }
 
-// `how` is empty when nobody was watching.
+// `how` is empty if the member's end is not to be reported.
 void Membership::end(std::uint64_t incarnation, std::optional<PeerEvent::Kind> how) {
   auto found = members_.extract(incarnation);
   if (!found) return;
@@ -227,15 +222,16 @@ void Membership::end(std::uint64_t incarnation, std::optional<PeerEvent::Kind> h
   }
   if (!how) return;
 
-  if (member.newcomer) announce(member);
+  if (member.joined_later) announce(member);
   if (member.announced && on_event_) {
-    context_.clock.post_call([this, event = PeerEvent{*how, member.peer}] { on_event_(event); });
+    context_.timers.post_callback(
+        [this, event = PeerEvent{*how, member.peer}] { on_event_(event); });
   }
   if (how == PeerEvent::Kind::lost && member.alive_at != Deadline{}) {
     member.peer.metadata = {};
     losses_.push_back({std::move(member.peer), member.suspected_at, member.alive_at});
     if (losses_.size() > remembered_losses) losses_.pop_front();
-    context_.clock.post(on_loss_);
+    context_.timers.post(on_loss_);
   }
 }
 

@@ -8,36 +8,37 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "membership/keeper.hpp"
+#include "membership/record_publisher.hpp"
 #include "membership/watch.hpp"
 
 namespace farpoint::detail {
 
-/// Who else is in the job. The store says who joined and who left; only a probe, or silence past a
-/// lease, says who is lost. docs/membership.md gives the rules.
+/// Tracks the other nodes of the job. The store shows which have joined or left. A node is lost
+/// only if a probe finds it dead, or if its lease has ended and it does not answer probes.
+/// docs/membership.md gives the rules.
 class Membership {
  public:
-  /// The times of one barrier call.
-  struct Wait {
+  /// When a barrier call began, and from when on a lost peer counts against it.
+  struct BarrierTimes {
     Deadline start;
-    Deadline horizon;  // Losses that were noticed earlier are old news.
+    Deadline losses_since;
   };
 
   /// `on_loss` is called when `loss_since` may have a new answer.
-  Membership(DirectoryContext& context, Keeper& keeper, std::function<void(PeerEvent)> on_event,
-             std::function<void()> on_loss);
+  Membership(DirectoryContext& context, RecordPublisher& publisher,
+             std::function<void(PeerEvent)> on_event, std::function<void()> on_loss);
 
   std::vector<Peer> peers();
   void start_events();
-  /// Takes note of a record that a look-up has read.
-  void introduce(const NodeRecord& node);
+  /// Adds a node whose record a look-up has read.
+  void add_node(const NodeRecord& node);
   void suspect(std::uint64_t incarnation);
 
-  /// Between these, members are watched and probed, and their losses kept.
-  void begin_vigil();
-  void end_vigil();
-  /// A node whose loss dooms a barrier of `members`.
-  std::optional<Peer> loss_since(Wait wait, std::size_t members);
+  /// Between these two calls, members are watched and probed regularly, and losses are recorded.
+  void begin_barrier();
+  void end_barrier();
+  /// Returns a lost peer that must fail a barrier of `members` nodes, if there is one.
+  std::optional<Peer> loss_since(BarrierTimes times, std::size_t members);
 
  private:
   struct Member {
@@ -46,16 +47,16 @@ class Membership {
     Duration lease{};
     Deadline listed_at{};  // When its record was last seen.
     Deadline probed_at{};
-    Deadline alive_at{};  // When it was last known to live; zero for never.
+    Deadline alive_at{};  // When it was last known to be alive, or zero.
     Deadline suspected_at{};
-    Deadline due{};  // Its next probe.
-    unsigned silences = 0;
+    Deadline due{};  // When to probe it next.
+    unsigned unanswered = 0;
     bool listed = true;
-    bool watched = false;    // The running watch has listed it, so no tombstone is missed.
-    bool newcomer = false;   // It joined while events were reported.
-    bool returned = false;   // Listed again after its end was reported, so it has no events.
-    bool announced = false;  // As joined.
-    bool ending = false;     // Gone; its tombstone is being looked for.
+    bool watched = false;       // The running watch has listed it, and so will see its tombstone.
+    bool joined_later = false;  // It joined after events began to be reported.
+    bool returned = false;   // It came back after its end was reported, so it gets no more events.
+    bool announced = false;  // Its `joined` event was reported.
+    bool ending = false;     // It is gone, and a read of its tombstone is pending.
   };
 
   struct Loss {
@@ -69,26 +70,27 @@ class Membership {
     std::uint64_t incarnation = 0;
   };
 
-  // membership.cpp: what the store says.
+  // These handle listings of the store, in membership.cpp.
   void start_watch();
-  void on_sight(std::uint64_t watch, const PrefixWatch::Sight& sight);
-  void absorb(const PrefixWatch::Sight& sight);
-  std::uint64_t absorb_entry(const Store::Entry& entry);
-  Member* admit(const NodeRecord& node);
+  void on_update(std::uint64_t watch, const PrefixWatch::Update& update);
+  void apply_listing(const PrefixWatch::Update& update);
+  std::uint64_t apply_entry(const Store::Entry& entry);
+  Member* add_member(const NodeRecord& node);
   void announce(Member& member);
   void announce_joined();
   void end(std::uint64_t incarnation, std::optional<PeerEvent::Kind> how);
 
-  // patrol.cpp: what probes say.
-  void plan_patrol(Deadline when);
-  void patrol();
+  // These handle probes, in probing.cpp.
+  void schedule_probes(Deadline when);
+  Deadline earliest_probe() const;
+  void probe_due_members();
   void probe_members(std::unique_lock<std::mutex>& lock, const std::vector<Presence>& presences);
-  void judge(Member& member, Liveness liveness, Deadline asked);
+  void apply_probe(Member& member, Liveness liveness, Deadline asked);
   Deadline next_probe(const Member& member) const;
   void look_for_tombstone(std::uint64_t incarnation);
 
   DirectoryContext& context_;
-  Keeper& keeper_;
+  RecordPublisher& publisher_;
   const std::function<void(PeerEvent)> on_event_;
   const std::function<void()> on_loss_;
 
@@ -99,16 +101,16 @@ class Membership {
   std::unordered_map<std::string, Parsed> parsed_;  // By key, so that a record is parsed once.
   std::deque<Loss> losses_;
   std::optional<Store::Revision> own_revision_;
-  Deadline shaken_at_;  // The last sign that the store was down or lost its data.
+  Deadline last_outage_;  // When the store last seemed to be down or to have lost its data.
 
   std::unique_ptr<PrefixWatch> watch_;
   std::uint64_t watches_started_ = 0;
   bool watch_has_listed_ = false;
   std::optional<Deadline> events_since_;
-  bool events_flowing_ = false;  // Those who were there at the start have been listed.
-  std::size_t vigils_ = 0;
-  Strand::Timer watch_end_;
-  Strand::Timer patrol_{Deadline::max(), 0};
+  bool events_flowing_ = false;  // The first listing since `start_events` has arrived.
+  std::size_t active_barriers_ = 0;
+  TaskQueue::Timer watch_end_;
+  TaskQueue::Timer probe_timer_{Deadline::max(), 0};
 };
 
 }  // namespace farpoint::detail

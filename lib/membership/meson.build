@@ -1,5 +1,5 @@
 lib_sources += files(
-  'names.cpp', 'barriers.cpp', 'crew.cpp', 'directory.cpp', 'keeper.cpp', 'listing.cpp',
-  'lookups.cpp', 'membership.cpp', 'patrol.cpp', 'presence.cpp', 'process.cpp', 'records.cpp',
-  'round.cpp', 'tenure.cpp', 'watch.cpp',
+  'barriers.cpp', 'directory.cpp', 'listing.cpp', 'lookups.cpp', 'membership.cpp', 'name_lease.cpp',
+  'names.cpp', 'presence.cpp', 'probing.cpp', 'process.cpp', 'record_publisher.cpp', 'records.cpp',
+  'round.cpp', 'store_threads.cpp', 'watch.cpp',
 )

@@ -1,4 +1,4 @@
-#include "membership/process.hpp"
+// Reads from /proc what identifies this process, and whether another one is alive.
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,6 +12,7 @@
 #include <sstream>
 
 #include "membership/directory.hpp"
+#include "membership/presence.hpp"
 
 namespace farpoint::detail {
 namespace {
@@ -83,9 +84,9 @@ Liveness probe_process(std::int64_t pid, std::uint64_t start_time) {
   if (start_time == 0 || !proc_uses_our_pids()) return Liveness::unknown;
   const auto status = read_status(std::to_string(pid));
   if (!status) return Liveness::unknown;
-  // The kernel's PF_SIGNALED is set long before a killed process has freed a large memory.
+  // The kernel sets PF_SIGNALED at once, while a killed process may take long to free its memory.
   constexpr std::uint64_t killed_by_signal = 0x400;
-  // A main thread that has exited is a zombie too, while the others may run on.
+  // A main thread that has exited shows as a zombie even while other threads still run.
   const bool zombie = (status->state == 'Z' || status->state == 'X') && status->threads <= 1;
   const bool dead =
       zombie || (status->flags & killed_by_signal) != 0 || status->start_time != start_time;

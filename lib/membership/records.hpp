@@ -1,7 +1,7 @@
 #pragma once
 
-// What the store holds; docs/records.md gives the formats. Each decoder also checks that the record
-// belongs under its key, and throws `bad_record` and nothing else.
+// The records in the store, whose formats are in docs/records.md. Each decoder also checks that the
+// record matches its key, and throws only `bad_record`.
 
 #include <cstdint>
 #include <string>
@@ -29,15 +29,15 @@ struct Arrival {
   Presence presence;
 };
 
-/// How a barrier's round ended. It is written once, and binds everyone who arrived in that round.
+/// How a round of a barrier ended. It is written once, and every node in the round accepts it.
 struct Outcome {
   enum class Kind { released, abandoned, lost, disagreed };
   Kind kind = Kind::abandoned;
   std::vector<std::uint64_t> members{};  // The incarnations that were released.
-  std::string reason{};                  // Of a failure.
+  std::string reason{};                  // Why the round failed.
 };
 
-/// As many as one outcome can list.
+/// The most members that fit in one outcome record.
 inline constexpr std::size_t max_barrier_members = 25'000;
 
 std::string encode_node(const NodeRecord& node);
@@ -58,7 +58,7 @@ Arrival decode_arrival(const Store::Entry& entry);
 std::string encode_outcome(std::string_view barrier, std::uint64_t round, const Outcome& outcome);
 Outcome decode_outcome(const Store::Entry& entry);
 
-/// The listing's entry with that key, or null.
+/// Returns the listing's entry for `key`, or null.
 const Store::Entry* find_entry(const Store::Listing& listing, std::string_view key);
 
 }  // namespace farpoint::detail

@@ -7,36 +7,37 @@
 namespace farpoint::detail {
 namespace {
 
-constexpr Duration shortest_afterlife = std::chrono::seconds(30);
+constexpr Duration min_outcome_lifetime = std::chrono::seconds(30);
 constexpr std::size_t remembered_outcomes = 64;
 
 }  // namespace
 
-Store::Lease Afterlife::lease() {
+Store::Lease BarrierOutcomes::lease() {
   std::unique_lock lock(mutex_);
   const Deadline now = Clock::now();
   if (now < good_until_) return lease_;
   lock.unlock();
-  // Never renewed: it is used for the first half of its life.
-  const Store::Lease lease = context_.store->grant(2 * shortest_afterlife);
+  // The lease is never renewed, so new records use it only during the first half of its life.
+  const Store::Lease lease = context_.store->grant(2 * min_outcome_lifetime);
   lock.lock();
-  good_until_ = now + shortest_afterlife;
+  good_until_ = now + min_outcome_lifetime;
   return lease_ = lease;
 }
 
-void Afterlife::forget_lease() {
+void BarrierOutcomes::forget_lease() {
   const std::scoped_lock lock(mutex_);
   good_until_ = {};
 }
 
-void Afterlife::wrote(const std::string& barrier, Store::Entry outcome,
-                      std::vector<std::uint64_t> members) {
+void BarrierOutcomes::wrote(const std::string& barrier, Store::Entry outcome,
+                            std::vector<std::uint64_t> members) {
   const std::scoped_lock lock(mutex_);
   if (written_.size() >= remembered_outcomes) written_.clear();
   written_[barrier] = {std::move(outcome), std::move(members)};
 }
 
-void Afterlife::passed(const std::string& barrier, const std::vector<std::uint64_t>& members) {
+void BarrierOutcomes::passed(const std::string& barrier,
+                             const std::vector<std::uint64_t>& members) {
   std::unique_lock lock(mutex_);
   const auto last = written_.extract(barrier);
   lock.unlock();
@@ -46,15 +47,15 @@ void Afterlife::passed(const std::string& barrier, const std::vector<std::uint64
 }
 
 BarrierRound::BarrierRound(Parts parts, std::string name, std::size_t members,
-                           Membership::Wait wait)
+                           Membership::BarrierTimes times)
     : parts_(parts),
       store_(*parts.context.store),
       name_(std::move(name)),
       members_(members),
-      wait_(wait) {}
+      times_(times) {}
 
-// A listing need not be a snapshot. That is safe because whatever ends a round, moving on from it
-// included, must win the one write of its outcome.
+// The listing need not be an atomic snapshot, because a round ends only when some node succeeds in
+// the one put-if-absent of its outcome.
 BarrierRound::Step BarrierRound::advance(const Store::Listing& listing) {
   if (!round_) return join(listing);
   const std::uint64_t round = *round_;
@@ -71,7 +72,7 @@ BarrierRound::Step BarrierRound::advance(const Store::Listing& listing) {
   }
   const auto arrivals = live_arrivals(listing, round);
   arrived_ = arrivals.size();
-  auto outcome = judge(arrivals);
+  auto outcome = decide(arrivals);
   return outcome ? propose(round, std::move(*outcome)) : Step::wait;
 }
 
@@ -82,7 +83,7 @@ BarrierRound::Step BarrierRound::join(const Store::Listing& listing) {
   if (current == nullptr || find_entry(listing, keys::outcome(name_, round)) != nullptr) {
     round = random_id();
     const std::string text = encode_round(name_, round);
-    const Store::Lease lease = parts_.afterlife.lease();
+    const Store::Lease lease = parts_.outcomes.lease();
     const auto opened = current != nullptr ? store_.replace(key, text, lease, current->revision)
                                            : store_.put_if_absent(key, text, lease);
     if (!opened) return Step::look_again;
@@ -96,14 +97,14 @@ void BarrierRound::arrive(std::uint64_t round, const Store::Entry* earlier) {
   const DirectoryContext& context = parts_.context;
   const std::string key = keys::arrival(name_, round, context.incarnation);
   const std::string text =
-      encode_arrival(name_, round, {context.name, members_, context.beacon.presence()});
-  const Store::Lease lease = parts_.keeper.lease();
+      encode_arrival(name_, round, {context.name, members_, context.sockets.presence()});
+  const Store::Lease lease = parts_.publisher.lease();
   arrival_revision_ = earlier != nullptr ? store_.replace(key, text, lease, earlier->revision)
                                          : store_.put_if_absent(key, text, lease);
 }
 
 // Each arrival is probed when it is first seen, since it may be left over from a killed job, and
-// again before it is part of a decision.
+// again before an outcome is based on it.
 std::vector<const Arrival*> BarrierRound::live_arrivals(const Store::Listing& listing,
                                                         std::uint64_t round) {
   const std::string prefix = keys::arrivals(name_, round);
@@ -121,7 +122,7 @@ std::vector<const Arrival*> BarrierRound::live_arrivals(const Store::Listing& li
     all.push_back(&arrival);
     if (!counted_.contains(arrival.presence.incarnation)) unseen.push_back(&arrival);
   }
-  find_dead(judge(all) ? all : unseen);
+  find_dead(decide(all) ? all : unseen);
   std::erase_if(all,
                 [this](auto* arrival) { return dead_.contains(arrival->presence.incarnation); });
   for (const Arrival* arrival : all) counted_.insert(arrival->presence.incarnation);
@@ -135,13 +136,13 @@ void BarrierRound::find_dead(const std::vector<const Arrival*>& arrivals) {
       presences.push_back(arrival->presence);
     }
   }
-  const std::vector<Liveness> verdicts = probe(presences);
+  const std::vector<Liveness> results = probe(presences);
   for (std::size_t i = 0; i < presences.size(); ++i) {
-    if (verdicts[i] == Liveness::dead) dead_.insert(presences[i].incarnation);
+    if (results[i] == Liveness::dead) dead_.insert(presences[i].incarnation);
   }
 }
 
-std::optional<Outcome> BarrierRound::judge(const std::vector<const Arrival*>& arrivals) const {
+std::optional<Outcome> BarrierRound::decide(const std::vector<const Arrival*>& arrivals) const {
   for (const Arrival* other : arrivals) {
     if (other->members == members_) continue;
     return Outcome{.kind = Outcome::Kind::disagreed,
@@ -152,13 +153,14 @@ std::optional<Outcome> BarrierRound::judge(const std::vector<const Arrival*>& ar
   if (arrivals.size() < members_) return loss();
   Outcome outcome{.kind = Outcome::Kind::released};
   for (const Arrival* arrival : std::span(arrivals).first(members_)) {
-    outcome.members.push_back(arrival->presence.incarnation);  // Sorted, as their keys are.
+    // The listing is sorted, so these are too.
+    outcome.members.push_back(arrival->presence.incarnation);
   }
   return outcome;
 }
 
 std::optional<Outcome> BarrierRound::loss() const {
-  const auto peer = parts_.membership.loss_since(wait_, members_);
+  const auto peer = parts_.membership.loss_since(times_, members_);
   if (!peer) return std::nullopt;
   return Outcome{.kind = Outcome::Kind::lost,
                  .reason = fmt::format("node {} (process {} on {}) was lost", quote(peer->name),
@@ -168,7 +170,7 @@ std::optional<Outcome> BarrierRound::loss() const {
 BarrierRound::Step BarrierRound::propose(std::uint64_t round, Outcome outcome) {
   const std::string key = keys::outcome(name_, round);
   const auto revision =
-      store_.put_if_absent(key, encode_outcome(name_, round, outcome), parts_.afterlife.lease());
+      store_.put_if_absent(key, encode_outcome(name_, round, outcome), parts_.outcomes.lease());
   if (!revision) return Step::look_again;
   if (outcome.kind == Outcome::Kind::released) written_ = {key, {}, *revision};
   return accept(std::move(outcome));
@@ -200,8 +202,8 @@ void BarrierRound::erase_arrival() {
 void BarrierRound::withdraw() {
   erase_arrival();
   if (outcome_.kind != Outcome::Kind::released) return;
-  parts_.afterlife.passed(name_, outcome_.members);
-  if (written_) parts_.afterlife.wrote(name_, *written_, outcome_.members);
+  parts_.outcomes.passed(name_, outcome_.members);
+  if (written_) parts_.outcomes.wrote(name_, *written_, outcome_.members);
 }
 
 }  // namespace farpoint::detail

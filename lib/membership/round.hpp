@@ -4,22 +4,23 @@
 #include <mutex>
 #include <set>
 
-#include "membership/keeper.hpp"
 #include "membership/membership.hpp"
+#include "membership/record_publisher.hpp"
 
 namespace farpoint::detail {
 
-/// Keeps a barrier's shared records for longer than their writer, which may exit as it passes.
-class Afterlife {
+/// Keeps a barrier's round and outcome records under a separate lease, because their writer may
+/// exit before the other members have read them.
+class BarrierOutcomes {
  public:
-  explicit Afterlife(DirectoryContext& context) : context_(context) {}
+  explicit BarrierOutcomes(DirectoryContext& context) : context_(context) {}
 
   Store::Lease lease();
   void forget_lease();
 
   void wrote(const std::string& barrier, Store::Entry outcome, std::vector<std::uint64_t> members);
-  /// Erases the outcome that this node wrote last, if all its members are among those who have now
-  /// passed again, and so have read it.
+  /// Erases the last outcome that this node wrote, if all its members have now passed the barrier
+  /// again and so have read it.
   void passed(const std::string& barrier, const std::vector<std::uint64_t>& members);
 
  private:
@@ -35,31 +36,31 @@ class Afterlife {
   std::map<std::string, Written> written_;
 };
 
-/// One call's part in a barrier's protocol; docs/membership.md describes it. It blocks on the store
-/// and throws the store's failures, after which it can go on.
+/// Runs the barrier protocol of docs/membership.md for one call. Its methods block on the store and
+/// throw the store's errors, after which they may be called again.
 class BarrierRound {
  public:
   struct Parts {
     DirectoryContext& context;
-    Keeper& keeper;
+    RecordPublisher& publisher;
     Membership& membership;
-    Afterlife& afterlife;
+    BarrierOutcomes& outcomes;
   };
 
   enum class Step { look_again, wait, ended };
 
-  BarrierRound(Parts parts, std::string name, std::size_t members, Membership::Wait wait);
+  BarrierRound(Parts parts, std::string name, std::size_t members, Membership::BarrierTimes times);
 
-  /// Takes the next step that a listing of the barrier's prefix calls for.
+  /// Takes the next step of the protocol, given a listing of the barrier's keys.
   Step advance(const Store::Listing& listing);
-  /// Takes the arrival out of the store, and what else is no longer needed.
+  /// Erases this node's arrival, and an earlier outcome that is no longer needed.
   void withdraw();
 
-  /// After `ended`.
+  /// Valid once `advance` has returned `ended`.
   const Outcome& outcome() const { return outcome_; }
-  /// The live nodes in the round, this one included.
+  /// The number of live nodes in the round, including this one.
   std::size_t arrived() const { return arrived_; }
-  /// Rises with each arrival that was not seen before.
+  /// The number of distinct arrivals seen so far, which never falls.
   std::size_t progress() const { return counted_.size(); }
   std::optional<Outcome> loss() const;
 
@@ -68,7 +69,7 @@ class BarrierRound {
   void arrive(std::uint64_t round, const Store::Entry* earlier);
   std::vector<const Arrival*> live_arrivals(const Store::Listing& listing, std::uint64_t round);
   void find_dead(const std::vector<const Arrival*>& arrivals);
-  std::optional<Outcome> judge(const std::vector<const Arrival*>& arrivals) const;
+  std::optional<Outcome> decide(const std::vector<const Arrival*>& arrivals) const;
   Step propose(std::uint64_t round, Outcome outcome);
   Step accept(Outcome outcome);
   void erase_arrival();
@@ -77,7 +78,7 @@ class BarrierRound {
   Store& store_;
   const std::string name_;
   const std::size_t members_;
-  const Membership::Wait wait_;
+  const Membership::BarrierTimes times_;
   std::optional<std::uint64_t> round_;
   std::optional<Store::Revision> arrival_revision_;
   std::map<std::string, std::pair<Store::Revision, Arrival>> parsed_;  // By key.

@@ -3,33 +3,33 @@
 namespace farpoint::detail {
 
 PrefixWatch::PrefixWatch(DirectoryContext& context, std::string prefix,
-                         std::function<void(const Sight&)> seen) {
-  context.crew.spawn("fp-watch",
-                     [&context, control = control_, prefix = std::move(prefix),
-                      seen = std::move(seen)] { run(context, *control, prefix, seen); });
+                         std::function<void(const Update&)> seen) {
+  context.threads.spawn("fp-watch",
+                        [&context, control = control_, prefix = std::move(prefix),
+                         seen = std::move(seen)] { run(context, *control, prefix, seen); });
 }
 
 PrefixWatch::~PrefixWatch() {
   control_->ended = true;
-  control_->nudge.ring();
+  control_->wakeup.wake();
 }
 
 void PrefixWatch::run(DirectoryContext& context, Control& control, const std::string& prefix,
-                      const std::function<void(const Sight&)>& seen) {
-  const std::stop_token stop = context.crew.stopping();
-  const std::stop_callback on_stop(stop, [&] { control.nudge.ring(); });
+                      const std::function<void(const Update&)>& seen) {
+  const std::stop_token stop = context.threads.stopping();
+  const std::stop_callback on_stop(stop, [&] { control.wakeup.wake(); });
   Backoff backoff = context.backoff();
   for (;;) {
-    const std::stop_token nudged = control.nudge.arm();
+    const std::stop_token woken = control.wakeup.token();
     if (control.ended || stop.stop_requested()) return;
-    Sight sight{.started = Clock::now()};
-    sight.failure = failure_of([&] { sight.listing = context.store->list(prefix); });
+    Update update{.started = Clock::now()};
+    update.failure = failure_of([&] { update.listing = context.store->list(prefix); });
     const auto failure = failure_of([&] {
-      seen(sight);
-      if (!sight.failure) await_change(*context.store, prefix, sight.listing, nudged);
+      seen(update);
+      if (!update.failure) await_change(*context.store, prefix, update.listing, woken);
     });
-    if (sight.failure || failure) {
-      sleep_for(backoff.next(), nudged);
+    if (update.failure || failure) {
+      sleep_until(deadline_after(backoff.next()), woken);
     } else {
       backoff.reset();
     }
@@ -37,8 +37,8 @@ void PrefixWatch::run(DirectoryContext& context, Control& control, const std::st
 }
 
 void await_change(Store& store, std::string_view prefix, const Store::Listing& since,
-                  const std::stop_token& nudged) {
-  store.wait(prefix, since.revision, deadline_after(std::chrono::minutes(1)), nudged);
+                  const std::stop_token& woken) {
+  store.wait(prefix, since.revision, deadline_after(std::chrono::minutes(1)), woken);
 }
 
 }  // namespace farpoint::detail

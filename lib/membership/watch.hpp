@@ -9,38 +9,39 @@
 
 namespace farpoint::detail {
 
-/// Lists a prefix now and after each change, on a thread of its own, through any outage.
+/// A thread that lists a prefix of the store now and after each change, and retries through
+/// outages.
 class PrefixWatch {
  public:
-  struct Sight {
-    Deadline started;  // The listing shows at least what was written before this.
+  struct Update {
+    Deadline started;  // The listing includes every write from before this time.
     Store::Listing listing{};
     std::optional<Error> failure{};
   };
 
   PrefixWatch(DirectoryContext& context, std::string prefix,
-              std::function<void(const Sight&)> seen);
+              std::function<void(const Update&)> seen);
   PrefixWatch(const PrefixWatch&) = delete;
   PrefixWatch& operator=(const PrefixWatch&) = delete;
-  /// Does not wait, so `seen` may run once more.
+  /// It does not wait for the thread, so `seen` may be called once more.
   ~PrefixWatch();
 
-  void list_again() { control_->nudge.ring(); }
+  void list_again() { control_->wakeup.wake(); }
 
  private:
   struct Control {
     std::atomic<bool> ended = false;
-    Nudge nudge;
+    Wakeup wakeup;
   };
 
   static void run(DirectoryContext& context, Control& control, const std::string& prefix,
-                  const std::function<void(const Sight&)>& seen);
+                  const std::function<void(const Update&)>& seen);
 
   std::shared_ptr<Control> control_ = std::make_shared<Control>();
 };
 
-/// Waits for a change under `prefix`, a nudge, or the time to look again regardless.
+/// Waits until a key under `prefix` changes, `woken` is stopped, or a minute has passed.
 void await_change(Store& store, std::string_view prefix, const Store::Listing& since,
-                  const std::stop_token& nudged);
+                  const std::stop_token& woken);
 
 }  // namespace farpoint::detail

@@ -7,7 +7,7 @@
 
 namespace farpoint::rendezvous {
 
-// Each is given a URL that starts with its `scheme://`, in lower case.
+// Each takes a URL whose scheme is in lower case.
 std::shared_ptr<Store> open_mem(std::string_view url, const StoreOptions& options);
 std::shared_ptr<Store> open_file(std::string_view url, const StoreOptions& options);
 std::shared_ptr<Store> open_http(std::string_view url, const StoreOptions& options);
@@ -15,14 +15,39 @@ std::shared_ptr<Store> open_redis(std::string_view url, const StoreOptions& opti
 std::shared_ptr<Store> open_etcd(std::string_view url, const StoreOptions& options);
 std::shared_ptr<Store> open_default(const StoreOptions& options);
 
-/// Says how to get a Meson feature that this build lacks.
+/// Makes the error for a Meson feature that this build lacks, which says how to enable it.
 Error left_out(std::string_view feature);
 
-// The refusals that all back ends share.
+// All back ends check their arguments with these.
 void check_key(std::string_view key);
 void check_record(std::string_view key, std::string_view value);
-/// `ttl`, cut to a length that no back end's arithmetic overflows on.
+/// Checks that `ttl` is positive, and caps it so that no back end's arithmetic overflows.
 Duration checked_ttl(Duration ttl);
 Error lease_ended(std::string_view url);
+
+/// The base of the built-in back ends, which implement both kinds of write as one.
+class BuiltinStore : public Store {
+ public:
+  explicit BuiltinStore(std::string url) : shown_url_(std::move(url)) {}
+
+  std::optional<Revision> put_if_absent(std::string_view key, std::string_view value,
+                                        Lease lease) final {
+    check_record(key, value);
+    return put(key, value, lease, std::nullopt);
+  }
+  std::optional<Revision> replace(std::string_view key, std::string_view value, Lease lease,
+                                  Revision expected) final {
+    check_record(key, value);
+    return put(key, value, lease, expected);
+  }
+  std::string url() const final { return shown_url_; }
+
+ private:
+  /// Writes if the key's revision is `expected`, or if both are absent.
+  virtual std::optional<Revision> put(std::string_view key, std::string_view value, Lease lease,
+                                      std::optional<Revision> expected) = 0;
+
+  std::string shown_url_;
+};
 
 }  // namespace farpoint::rendezvous

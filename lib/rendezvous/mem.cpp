@@ -9,15 +9,15 @@
 namespace farpoint::rendezvous {
 namespace {
 
-class MemStore final : public Store {
+class MemStore final : public BuiltinStore {
  public:
-  explicit MemStore(std::string url) : url_(std::move(url)) {}
+  using BuiltinStore::BuiltinStore;
 
   Lease grant(Duration ttl) override {
     const auto lock = enter();
     const Deadline planned = table_.next_expiry();
     const Lease lease = table_.grant(checked_ttl(ttl));
-    // Waiters stand in for a timer thread, so they must hear of an earlier expiry.
+    // There is no timer thread. The waiters expire leases, so wake them to shorten their sleep.
     if (table_.next_expiry() < planned) {
       for (Waiter& waiter : waiters_) waiter.wake.notify_one();
     }
@@ -32,16 +32,6 @@ class MemStore final : public Store {
   void revoke(Lease lease) override {
     const auto lock = enter();
     table_.revoke(lease);
-  }
-
-  std::optional<Revision> put_if_absent(std::string_view key, std::string_view value,
-                                        Lease lease) override {
-    return put(key, value, lease, std::nullopt);
-  }
-
-  std::optional<Revision> replace(std::string_view key, std::string_view value, Lease lease,
-                                  Revision expected) override {
-    return put(key, value, lease, expected);
   }
 
   bool erase(std::string_view key, Revision expected) override {
@@ -83,8 +73,6 @@ class MemStore final : public Store {
     return waiter->changed;
   }
 
-  std::string url() const override { return url_; }
-
  private:
   struct Waiter {
     std::string_view prefix;
@@ -99,10 +87,9 @@ class MemStore final : public Store {
   }
 
   std::optional<Revision> put(std::string_view key, std::string_view value, Lease lease,
-                              std::optional<Revision> expected) {
-    check_record(key, value);
+                              std::optional<Revision> expected) override {
     const auto lock = enter();
-    if (!table_.has_lease(lease)) throw lease_ended(url_);
+    if (!table_.has_lease(lease)) throw lease_ended(url());
     return table_.put(key, value, lease, expected);
   }
 
@@ -114,7 +101,6 @@ class MemStore final : public Store {
     }
   }
 
-  std::string url_;
   std::mutex mutex_;
   std::list<Waiter> waiters_;
   Table table_{[this](std::string_view key) { wake_waiters(key); }};
@@ -127,7 +113,7 @@ std::shared_ptr<Store> open_mem(std::string_view url, const StoreOptions& /*opti
     std::mutex mutex;
     std::map<std::string, std::shared_ptr<Store>> by_url;
   };
-  // Never destroyed: records last as long as their leases, whoever holds the Store.
+  // The stores are never destroyed, because records must outlive the callers' Store handles.
   static auto* const stores = new Stores;
 
   while (url.ends_with('/') && url != "mem://") url.remove_suffix(1);

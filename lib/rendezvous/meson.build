@@ -1,12 +1,12 @@
 basic_stores = files(
   'store.cpp', 'table.cpp', 'mem.cpp',
-  'file/bell.cpp', 'file/files.cpp', 'file/leases.cpp', 'file/records.cpp', 'file/store.cpp',
+  'file/files.cpp', 'file/futex_file.cpp', 'file/leases.cpp', 'file/records.cpp', 'file/store.cpp',
 )
 absent_server = files('http/absent.cpp')
 lib_sources += basic_stores
 lib_deps += zlib_dep
 
-# Each needs libcurl, if only to parse its URL, and one library more.
+# Each of these needs one library of its own, and libcurl, if only to parse its URL.
 optional_stores = {
   'http': ['libevent', '>=2.1.12', files('http/routes.cpp', 'http/server.cpp', 'http/store.cpp')],
   'redis': ['hiredis', '>=0.14', files('redis/connection.cpp', 'redis/store.cpp')],

@@ -77,7 +77,7 @@ struct Registry {
 };
 
 Registry& registry() {
-  // Never destroyed: a static object's destructor may still open a store.
+  // It is never destroyed, because a static object's destructor may still open a store.
   static auto* const instance = new Registry;
   return *instance;
 }
@@ -92,7 +92,6 @@ StoreFactory find_factory(const std::string& scheme) {
   const auto& factories = registry().factories;
   if (const auto found = factories.find(scheme); found != factories.end()) return found->second;
   std::vector<std::string> known;
-  known.reserve(factories.size());
   for (const auto& entry : factories) known.push_back(entry.first);
   throw make_error(errc::invalid_argument,
                    "the rendezvous URL has the unknown scheme {}; the known ones are {}",
@@ -107,7 +106,7 @@ std::shared_ptr<Store> open_store(std::string_view url, const StoreOptions& opti
   }
   if (url.empty()) return rendezvous::open_default(options);
 
-  // A URL that cannot be parsed is never repeated: there is no telling where its password is.
+  // Messages never quote a malformed URL, because any part of it could be a password.
   const std::size_t end = url.find("://");
   const std::string scheme = lower_case(url.substr(0, end));
   if (end == std::string_view::npos || !is_scheme(scheme)) {

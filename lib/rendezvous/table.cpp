@@ -9,8 +9,8 @@ namespace {
 
 constexpr std::size_t history_length = 16384;
 
-// Random, so that nothing from before a restart matches; short, so that it is exact in any JSON
-// reader.
+// Ids are random so that none from before a restart matches. They have 52 bits so that every JSON
+// parser reads them exactly.
 std::uint64_t random_number() { return (random_id() >> 12U) + 1; }
 
 }  // namespace
@@ -22,7 +22,7 @@ Table::Lease Table::grant(Duration ttl) {
   Lease lease = random_number();
   while (has_lease(lease)) ++lease;
   const Deadline end = deadline_after(ttl);
-  leases_.emplace(lease, Term{.ttl = ttl, .end = end});
+  leases_.emplace(lease, LeaseState{.ttl = ttl, .end = end});
   ends_.emplace(end, lease);
   return lease;
 }
@@ -30,19 +30,19 @@ Table::Lease Table::grant(Duration ttl) {
 bool Table::renew(Lease lease) {
   const auto found = leases_.find(lease);
   if (found == leases_.end()) return false;
-  Term& term = found->second;
-  ends_.erase({term.end, lease});
-  term.end = deadline_after(term.ttl);
-  ends_.emplace(term.end, lease);
+  LeaseState& state = found->second;
+  ends_.erase({state.end, lease});
+  state.end = deadline_after(state.ttl);
+  ends_.emplace(state.end, lease);
   return true;
 }
 
 void Table::revoke(Lease lease) {
   const auto found = leases_.find(lease);
   if (found == leases_.end()) return;
-  const Term& term = found->second;
-  while (!term.keys.empty()) remove(records_.find(*term.keys.begin()));
-  ends_.erase({term.end, lease});
+  const LeaseState& state = found->second;
+  while (!state.keys.empty()) remove(records_.find(*state.keys.begin()));
+  ends_.erase({state.end, lease});
   leases_.erase(found);
 }
 

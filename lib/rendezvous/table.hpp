@@ -9,8 +9,8 @@
 
 namespace farpoint::rendezvous {
 
-/// A store's state in memory, for `mem://` and the server. It has no lock and no thread: its owner
-/// calls `expire` before anything else, and again at `next_expiry`.
+/// The in-memory state of a `mem://` store or the HTTP server. It has no lock and no thread. Its
+/// owner must call `expire` before each use, and again at `next_expiry`.
 class Table {
  public:
   using Revision = Store::Revision;
@@ -27,7 +27,7 @@ class Table {
   void expire();
   Deadline next_expiry() const;
 
-  /// Writes if the key is at `expected`, where nothing means absent. The lease must exist.
+  /// Writes if the key's revision is `expected`, or if both are absent. The lease must exist.
   std::optional<Revision> put(std::string_view key, std::string_view value, Lease lease,
                               std::optional<Revision> expected);
   bool erase(std::string_view key, Revision expected);
@@ -35,7 +35,7 @@ class Table {
   std::optional<Store::Entry> get(std::string_view key) const;
   Store::Listing list(std::string_view prefix) const;
   Revision revision() const { return revision_; }
-  /// Also true for a revision that is too old to tell, or is not this table's.
+  /// It also returns true if `since` is older than the history, or comes from another table.
   bool changed_since(std::string_view prefix, Revision since) const;
 
  private:
@@ -44,7 +44,7 @@ class Table {
     Revision revision = 0;
     Lease lease = 0;
   };
-  struct Term {
+  struct LeaseState {
     Duration ttl{};
     Deadline end{};
     std::set<std::string_view> keys{};  // Views of the keys of records_.
@@ -56,7 +56,7 @@ class Table {
 
   std::function<void(std::string_view)> changed_;
   Records records_;
-  std::unordered_map<Lease, Term> leases_;
+  std::unordered_map<Lease, LeaseState> leases_;
   std::set<std::pair<Deadline, Lease>> ends_;
   Revision revision_;
   std::deque<std::string> history_;  // The keys of the latest revisions, oldest first.

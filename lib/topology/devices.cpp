@@ -1,13 +1,10 @@
-#include <ifaddrs.h>
 #include <net/if_arp.h>
-#include <netinet/in.h>
 
 #include <algorithm>
 #include <cstdlib>
-#include <memory>
 
 #include "base/format.hpp"
-#include "base/system.hpp"
+#include "base/network.hpp"
 #include "farpoint/topology/gid.hpp"
 #include "topology/machine.hpp"
 #include "topology/sysfs.hpp"
@@ -36,11 +33,11 @@ Device read_interface(const Machine& machine, const std::string& sysfs, const st
                 .infiniband = link == std::to_string(ARPHRD_INFINIBAND),
                 .gbps = leading_number(directory + "/speed") / 1000};
   if (link == std::to_string(ARPHRD_LOOPBACK)) {
-    device.objection = "loopback";
+    device.excluded_because = "loopback";
   } else if (is_overlay(sysfs, name)) {
-    device.objection = overlay_objection;
+    device.excluded_because = overlay_reason;
   } else if (!addressed) {
-    device.objection = "no IP address";
+    device.excluded_because = "no IP address";
   }
   return device;
 }
@@ -65,11 +62,12 @@ Device read_port(const Machine& machine, const std::string& sysfs, const std::st
   const std::string interface = interface_of(directory, port);
   std::string card = card_of(directory + "/device");
   if (card.empty() && !interface.empty()) card = interface_card(sysfs, interface);
-  return {.nic = {name, NicKind::rdma, port, interface, port_active(name, port, sysfs)},
-          .place = place_at(machine, card),
-          .infiniband = read_attribute(attributes + "link_layer") == "InfiniBand",
-          .gbps = leading_number(attributes + "rate"),
-          .objection = !interface.empty() && is_overlay(sysfs, interface) ? overlay_objection : ""};
+  return {
+      .nic = {name, NicKind::rdma, port, interface, port_active(name, port, sysfs)},
+      .place = place_at(machine, card),
+      .infiniband = read_attribute(attributes + "link_layer") == "InfiniBand",
+      .gbps = leading_number(attributes + "rate"),
+      .excluded_because = !interface.empty() && is_overlay(sysfs, interface) ? overlay_reason : ""};
 }
 
 }  // namespace
@@ -92,17 +90,9 @@ std::vector<Device> read_devices(const Machine& machine, const std::string& sysf
 }
 
 std::set<std::string> addressed_interfaces() {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) throw system_error("cannot list the network interfaces");
-  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
   std::set<std::string> names;
-  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-    if (each->ifa_addr == nullptr) continue;
-    const auto* v6 = reinterpret_cast<const sockaddr_in6*>(each->ifa_addr);
-    if (each->ifa_addr->sa_family == AF_INET ||
-        (each->ifa_addr->sa_family == AF_INET6 && !IN6_IS_ADDR_LINKLOCAL(&v6->sin6_addr))) {
-      names.insert(each->ifa_name);
-    }
+  for (const InterfaceAddress& each : interface_addresses()) {
+    if (!each.address.link_local()) names.insert(each.interface);
   }
   return names;
 }

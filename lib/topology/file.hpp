@@ -9,10 +9,10 @@
 namespace farpoint::topology {
 
 std::string read_topology_file(const std::string& file);
-/// Otherwise it is taken for a matrix.
+/// Any text that is not XML is parsed as a JSON matrix.
 bool is_xml(std::string_view text);
 
-/// Gives the file's text to `use`, and puts the file's name into the errors of that.
+/// Calls `use` with the file's text, and adds the file's name to any Error that it throws.
 template <class Use>
 auto with_file(const std::string& file, const Use& use) {
   const std::string text = read_topology_file(file);

@@ -25,7 +25,7 @@ bool is_link_local(const Gid& gid) {
   return gid.value[0] == 0xfe && (gid.value[1] & 0xc0U) == 0x80;
 }
 
-/// An unused InfiniBand entry keeps the default subnet prefix.
+/// An unused InfiniBand entry is not all zero: it keeps the default subnet prefix.
 bool is_empty(const Gid& gid) {
   return all_zero(gid.value) || (is_link_local(gid) && all_zero(std::span(gid.value).last(8)));
 }

@@ -1,19 +1,17 @@
-// hwloc has these calls too, but only on a loaded topology, which costs milliseconds.
-#include "topology/location.hpp"
+// This uses system calls directly, because hwloc's versions need a topology that is slow to load.
 
 #include <linux/mempolicy.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <climits>
 #include <cstdint>
 
 #include "base/format.hpp"
 #include "base/system.hpp"
 #include "base/text.hpp"
-#include "farpoint/topology/topology.hpp"
+#include "topology/machine.hpp"
 #include "topology/sysfs.hpp"
 
 namespace farpoint {
@@ -29,7 +27,7 @@ std::vector<std::string> cpu_locations() {
   for (const std::string& entry : topology::list_directory("/sys/devices/system/node")) {
     if (entry.starts_with("node")) locations.push_back("cpu:" + entry.substr(4));
   }
-  if (locations.empty()) locations.emplace_back("cpu:0");  // A kernel without NUMA.
+  if (locations.empty()) locations.emplace_back("cpu:0");  // The kernel has no NUMA support.
   return locations;
 }
 
@@ -37,11 +35,7 @@ std::vector<std::string> cpu_locations() {
 
 std::optional<unsigned> topology::location_index(std::string_view location, std::string_view kind) {
   if (!location.starts_with(kind) || !location.substr(kind.size()).starts_with(':')) return {};
-  unsigned index = 0;
-  const auto [rest, error] =
-      std::from_chars(location.begin() + kind.size() + 1, location.end(), index);
-  if (error != std::errc{} || rest != location.end()) return {};
-  return index;
+  return parse_integer<unsigned>(location.substr(kind.size() + 1));
 }
 
 std::string location_of(const void* address) {
@@ -63,7 +57,7 @@ void bind_memory(void* address, std::size_t size, std::string_view location) {
     throw make_error(errc::not_found, "this machine has no location {}; it has {}", location,
                      join(present));
   }
-  // Containers often forbid mbind, and with one node there is nothing to ask for.
+  // Containers often forbid mbind, and with one NUMA node it is not needed.
   if (present.size() == 1 || size == 0) return;
 
   constexpr unsigned bits = sizeof(unsigned long) * CHAR_BIT;

@@ -3,13 +3,13 @@
 #include <hwloc.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 #include <memory>
 #include <optional>
 
 #include "base/format.hpp"
 #include "base/system.hpp"
+#include "base/text.hpp"
 #include "topology/sysfs.hpp"
 
 namespace farpoint::topology {
@@ -68,7 +68,7 @@ Place place_of(const Hwloc& tree, hwloc_obj_t object) {
   return place;
 }
 
-/// What firmware would report, for a machine that gives no distances.
+/// Guesses the ACPI distance between two NUMA nodes, for a machine that reports none.
 std::uint64_t guess_distance(const Hwloc& tree, hwloc_obj_t from, hwloc_obj_t to) {
   if (from == to) return 10;
   hwloc_obj_t package = hwloc_get_ancestor_obj_by_type(tree.get(), HWLOC_OBJ_PACKAGE, from);
@@ -102,23 +102,20 @@ std::vector<NumaNode> read_nodes(const Hwloc& tree) {
 struct GpuVendor {
   unsigned id;
   std::string_view location;
-  /// What hwloc calls the devices that the vendor's runtime has numbered.
+  /// The prefix of hwloc's names for the devices that the vendor's runtime has numbered.
   std::string_view runtime;
 };
 
 std::optional<unsigned> runtime_index(hwloc_obj_t gpu, std::string_view runtime) {
   for (hwloc_obj_t child = gpu->io_first_child; child != nullptr; child = child->next_sibling) {
     const std::string_view name = child->name == nullptr ? "" : child->name;
-    unsigned index = 0;
-    if (name.starts_with(runtime) &&
-        std::from_chars(name.begin() + runtime.size(), name.end(), index).ec == std::errc{}) {
-      return index;
-    }
+    if (!name.starts_with(runtime)) continue;
+    if (const auto index = parse_integer<unsigned>(name.substr(runtime.size()))) return index;
   }
   return std::nullopt;
 }
 
-/// Numbered as the runtime did if it saw them all, and otherwise in PCI order.
+/// GPUs get the runtime's numbers if it saw them all, and are otherwise numbered in PCI order.
 void add_gpus(const Hwloc& tree, const GpuVendor& vendor, std::vector<Gpu>& gpus) {
   constexpr unsigned display = 0x03;
   constexpr unsigned accelerator = 0x12;
@@ -191,7 +188,7 @@ std::vector<Device> recorded_devices(const Hwloc& tree) {
       devices.push_back(
           {.nic = {.name = each->name, .kind = NicKind::ethernet, .interface = each->name},
            .place = place_of(tree, each),
-           .objection = has_overlay_name(each->name) ? overlay_objection : ""});
+           .excluded_because = has_overlay_name(each->name) ? overlay_reason : ""});
     }
   }
   return devices;
@@ -211,7 +208,7 @@ Machine this_machine() {
   // end would move this thread over every core.
   hwloc_topology_set_type_filter(tree.get(), HWLOC_OBJ_OS_DEVICE, HWLOC_TYPE_FILTER_KEEP_NONE);
   hwloc_topology_set_components(tree.get(), HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
-  // The Linux back end finds the PCI devices too. This one adds only their names, and leaks.
+  // The Linux back end finds the PCI devices too. The pci one adds only their names, and leaks.
   hwloc_topology_set_components(tree.get(), HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "pci");
   if (hwloc_topology_load(tree.get()) != 0) throw system_error("hwloc cannot read this machine");
   Machine machine = read_machine(tree);

@@ -1,6 +1,6 @@
 #pragma once
 
-// A machine as plain data, and the thin code that reads one. The decisions are in ranking.hpp.
+// A description of a machine, and the functions that read one. ranking.hpp chooses NICs from it.
 
 #include <cstdint>
 #include <map>
@@ -14,19 +14,19 @@
 namespace farpoint::topology {
 
 struct Place {
-  /// The NUMA nodes that are local to it; all of them when it has no place of its own.
+  /// The NUMA nodes that are local to the device, or all of them if that is unknown.
   std::vector<unsigned> nodes{};
-  /// From the host bridge down.
+  /// The PCI bridges above the device, from the host bridge down.
   std::vector<std::string> bridges{};
   std::string pci_address{};
-  /// Of the PCI link; 0 when unknown.
+  /// The speed of the PCI link, or 0 if it is unknown.
   double gbps = 0;
 };
 
 struct NumaNode {
   unsigned index = 0;
   std::uint64_t bytes = 0;
-  /// To every node, by index, in the firmware's units.
+  /// The distance to every NUMA node, by index, in the firmware's units.
   std::map<unsigned, std::uint64_t> distances{};
 };
 
@@ -41,10 +41,10 @@ struct Device {
   Nic nic{};
   Place place{};
   bool infiniband = false;
-  /// Of the port; 0 when unknown.
+  /// The speed of the port, or 0 if it is unknown.
   double gbps = 0;
-  /// Why it is used only when named; empty if nothing speaks against it.
-  std::string objection{};
+  /// If not empty, this says why the device is used only when it is asked for by name.
+  std::string excluded_because{};
 };
 
 struct Machine {
@@ -61,11 +61,14 @@ Machine this_machine();
 /// Throws `invalid_argument`.
 Machine machine_from_xml(std::string_view xml);
 
-/// Linux's list, which unlike hwloc's has virtual devices, link states and port speeds.
-/// `addressed` holds the interfaces that have an IP address.
+/// Reads the devices from sysfs, which unlike hwloc has virtual devices, link states and port
+/// speeds. `addressed` holds the interfaces that have an IP address.
 std::vector<Device> read_devices(const Machine& machine, const std::string& sysfs,
                                  const std::set<std::string>& addressed);
 std::set<std::string> addressed_interfaces();
+
+/// Returns N if `location` is `kind:N`.
+std::optional<unsigned> location_index(std::string_view location, std::string_view kind);
 
 /// Orders `mlx5_2` before `mlx5_10`.
 bool natural_less(const std::string& left, const std::string& right);

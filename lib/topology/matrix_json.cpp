@@ -4,7 +4,6 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "topology/location.hpp"
 #include "topology/ranking.hpp"
 
 namespace farpoint {
@@ -71,7 +70,6 @@ Nic nic_named(const std::string& name, const std::string& key,
 
 std::string json_list(const std::vector<std::string>& names) {
   std::vector<std::string> quoted;
-  quoted.reserve(names.size());
   for (const std::string& name : names) {
     quoted.push_back(
         json(name).dump(-1, ' ', /*ensure_ascii=*/true, json::error_handler_t::replace));

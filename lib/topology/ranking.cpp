@@ -9,7 +9,7 @@
 namespace farpoint::topology {
 namespace {
 
-/// Less is better, and earlier members count for more.
+/// A smaller rank is better. The members are compared in order.
 struct Rank {
   bool without_rdma = false;
   bool management = false;
@@ -30,12 +30,13 @@ std::uint64_t numa_distance(const Machine& machine, const Place& from, const Pla
   return least;
 }
 
-/// How many bridges traffic from `from` climbs before it can turn down towards `to`.
+/// Counts the bridges that traffic from `from` climbs before it can turn down towards `to`.
 std::ptrdiff_t pci_distance(const Place& from, const Place& to) {
   return from.bridges.end() - std::ranges::mismatch(from.bridges, to.bridges).in1;
 }
 
-/// Beside InfiniBand, an Ethernet port that is not known to be as fast is there for management.
+/// On a machine with InfiniBand, an Ethernet port is taken for a management port unless it is known
+/// to be as fast.
 bool is_management(const Device& device, const std::vector<Device>& used) {
   return !device.infiniband && std::ranges::any_of(used, [&](const Device& other) {
     const bool as_fast = speed_of(other) > 0 && speed_of(device) >= speed_of(other);
@@ -62,7 +63,7 @@ NicChoice rank_for(const Machine& machine, const Place& memory, const std::vecto
   return choice;
 }
 
-bool usable(const Device& device) { return device.nic.up && device.objection.empty(); }
+bool usable(const Device& device) { return device.nic.up && device.excluded_because.empty(); }
 
 std::vector<Nic> named_ports(const Machine& machine, const std::vector<std::string>& named) {
   std::vector<Nic> all;
@@ -117,8 +118,8 @@ Selection select_devices(const Machine& machine, const std::vector<std::string>&
       if (std::ranges::count(wanted, device.nic) == 0) return "not named";
     } else if (!device.nic.up) {
       return "down";
-    } else if (!device.objection.empty()) {
-      return device.objection;
+    } else if (!device.excluded_because.empty()) {
+      return device.excluded_because;
     } else if (has_rdma && device.nic.kind != NicKind::rdma) {
       return "the machine has RDMA";
     }

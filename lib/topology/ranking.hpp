@@ -1,6 +1,6 @@
 #pragma once
 
-// Which NICs to use, and for which memory: pure functions of a Machine.
+// Pure functions of a Machine that choose which NICs to use, and for which memory.
 
 #include "topology/machine.hpp"
 
@@ -12,20 +12,20 @@ struct LeftOut {
 };
 
 struct Selection {
-  /// One port of each, by name.
+  /// One port of each device that is used, sorted by name.
   std::vector<Device> used;
   std::vector<LeftOut> left_out;
 };
 
-/// The `named` devices, or without any, those that Farpoint would choose. Throws `not_found`.
+/// Selects the `named` devices, or the default ones if none is named. Throws `not_found`.
 Selection select_devices(const Machine& machine, const std::vector<std::string>& named);
 
 NicMatrix rank_nics(const Machine& machine, const std::vector<Device>& used);
 
-/// The slower of its port and its PCI link; 0 when neither is known.
+/// Returns the speed of the port or of the PCI link, whichever is slower, or 0 if neither is known.
 double speed_of(const Device& device);
 
-/// The entry of `ports` that `name` or `name:port` means: without a port, the first that is up.
+/// Finds `name` or `name:port` in `ports`. A bare name means the device's first port that is up.
 const Nic* find_nic(const std::vector<Nic>& ports, std::string_view name);
 std::string names_of(const std::vector<Nic>& ports);
 
@@ -36,7 +36,7 @@ namespace farpoint {
 struct TopologyBuilder {
   static Topology from(const topology::Machine& machine,
                        const std::vector<std::string>& named = {});
-  /// Checked against this machine, and cut down to `devices` if there are any.
+  /// Checks a matrix against this machine, and keeps only `devices` if any are given.
   static Topology from_matrix(std::string_view text, const std::vector<std::string>& devices);
 };
 

@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 /// The kernel's own limit on stacking interfaces.
 constexpr int max_nesting = 8;
 
-/// The directory of the hardware interface at or under `directory`; or empty.
+/// Returns the sysfs directory of the physical interface at or below `directory`, or "".
 std::string hardware_under(const std::string& directory, int depth = 0) {
   std::error_code ignored;
   if (fs::exists(directory + "/device", ignored)) return directory;

@@ -12,7 +12,7 @@
 namespace farpoint {
 namespace {
 
-/// For memory whose place is unknown: whatever some location prefers, then the rest.
+/// Memory whose location is unknown prefers every NIC that some location prefers.
 NicChoice any_location(const NicMatrix& matrix, const std::vector<Nic>& nics) {
   std::set<std::string_view> preferred;
   for (const auto& [location, choice] : matrix) {

@@ -1,10 +1,15 @@
 #include <fcntl.h>
+#include <net/if.h>
+#include <netdb.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <array>
 #include <set>
 
+#include "base/backoff.hpp"
 #include "base/log.hpp"
+#include "base/network.hpp"
 #include "base/text.hpp"
 #include "support/peer.hpp"
 #include "support/test.hpp"
@@ -58,6 +63,66 @@ TEST_CASE("times are read as people write them, and a deadline never overflows")
   const Deadline now = Clock::now();
   CHECK(deadline_after(1s, now) == now + 1s);
   CHECK(deadline_after(Duration::max()) == Deadline::max());
+}
+
+TEST_CASE("an integer is read only if it is all of the text and fits its type") {
+  CHECK(parse_integer<std::uint8_t>("255") == 255);
+  CHECK(parse_integer<std::uint64_t>("ffffffffffffffff", 16) == UINT64_MAX);
+  for (const char* text : {"", "256", "-1", "+1", " 1", "1 ", "1.0", "0x1", "f"}) {
+    CAPTURE(text);
+    CHECK_FALSE(parse_integer<std::uint8_t>(text));
+  }
+}
+
+TEST_CASE("a back-off doubles up to its limit, and starts again after a reset") {
+  Backoff backoff(10ms, 50ms);
+  for (const Duration delay : {10ms, 20ms, 40ms}) CHECK(backoff.next() == delay);
+  for (int i = 0; i < 100; ++i) REQUIRE(backoff.next() == 50ms);
+  backoff.reset();
+  CHECK(backoff.next() == 10ms);
+  CHECK(Backoff(10ms, 1ms).next() == 1ms);
+}
+
+TEST_CASE("a sleep ends at its deadline or on a stop request", "[threads]") {
+  const Deadline deadline = deadline_after(1ms);
+  sleep_until(deadline, {});
+  CHECK(Clock::now() >= deadline);
+
+  std::jthread sleeper([](const std::stop_token& stop) {
+    sleep_until(Deadline::max(), stop);
+    ROLE_CHECK(stop.stop_requested());
+  });
+}
+
+TEST_CASE("a numeric address keeps its family, host, port and scope") {
+  for (const std::string host : {"127.0.0.1", "::1", "fe80::1%lo"}) {
+    const IpAddress address = resolve(host, 7420, "test", AF_UNSPEC, AI_NUMERICHOST).at(0);
+    CHECK(address.family() == (host == "127.0.0.1" ? AF_INET : AF_INET6));
+    CHECK(address.host() == host);
+    CHECK(address.port() == 7420);
+    CHECK(address.link_local() == host.starts_with("fe80"));
+  }
+  CHECK(resolve("", 0, "test", AF_INET).at(0).host() == "127.0.0.1");
+  CHECK(resolve("", 0, "test", AF_INET, AI_PASSIVE).at(0).host() == "0.0.0.0");
+
+  const auto wrong_family = [] { resolve("::1", 0, "the peer", AF_INET, AI_NUMERICHOST); };
+  CHECK(error_of(wrong_family) == errc::not_found);
+  CHECK(message_of(wrong_family).starts_with("the peer: "));
+}
+
+TEST_CASE("a socket binds to the loopback interface's address, and reports its port") {
+  const std::vector<InterfaceAddress> all = interface_addresses();
+  const auto loopback =
+      std::ranges::find(all, "127.0.0.1", [](const auto& each) { return each.address.host(); });
+  REQUIRE(loopback != all.end());
+  CHECK(loopback->interface == "lo");
+  CHECK((loopback->flags & IFF_LOOPBACK) != 0);
+
+  const Fd listener = checked_fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket");
+  REQUIRE(bind(listener.get(), loopback->address.get(), loopback->address.size()) == 0);
+  CHECK(bound_address(listener.get()).host() == "127.0.0.1");
+  CHECK(bound_address(listener.get()).port() != 0);
+  CHECK(error_of([] { bound_address(-1); }) == errc::io_error);
 }
 
 TEST_CASE("lists are trimmed, and quoted text cannot break a line") {

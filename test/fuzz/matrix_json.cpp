@@ -1,4 +1,4 @@
-// A matrix is refused with an Error, or else written so that it reads back the same.
+// A matrix is refused as invalid or too large, or else written so that it reads back the same.
 #include <cstdint>
 #include <cstdlib>
 
@@ -9,7 +9,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   farpoint::Topology first;
   try {
     first.read_json({reinterpret_cast<const char*>(data), size});
-  } catch (const farpoint::Error&) {
+  } catch (const farpoint::Error& error) {
+    using farpoint::errc;
+    if (error.code() != errc::invalid_argument && error.code() != errc::too_large) std::abort();
     return 0;
   }
   farpoint::Topology second;

@@ -16,7 +16,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// One test for each kind, so that a kind that this machine lacks is skipped alone.
+// Each kind of store has its own test, so that a missing server affects only that test.
 #define STORE_TEST(name, function)                  \
   TEST_CASE(name " (file)") { function("file"); }   \
   TEST_CASE(name " (http)") { function("http"); }   \
@@ -107,7 +107,7 @@ void outage(const std::string& kind) {
   CHECK(owner.ask("barrier across 2") == "ok");
   barrier.wait();
   owner.finish();
-  CHECK(next_event(client) == "left owner");  // It was never taken for lost.
+  CHECK(next_event(client) == "left owner");  // The outage did not get it reported as lost.
 }
 
 void race(const std::string& kind) {
@@ -221,7 +221,7 @@ TEST_CASE("a job needs nothing but a node that serves its store, which may start
   client.expect("ok");
   CHECK(client.ask("transfer server") == "shm");
 
-  // The store must last until the other has heard of the last barrier.
+  // The server must keep running until the client has read the last barrier's outcome.
   client.send("barrier end 2");
   REQUIRE(await_arrivals(*open_store(url), "end", 1));
   client.stop();

@@ -21,7 +21,7 @@ using namespace detail;
 const Strings own_pids{"unshare", "--pid", "--fork", "--kill-child"};
 
 /// The answers of one `find_node`: an incarnation, "none", or a failure.
-struct Sightings : Inbox<std::string> {
+struct LookupResults : Inbox<std::string> {
   auto callback() {
     return [this](const std::optional<NodeInfo>& node, const Failure& failure) {
       if (node) {
@@ -90,10 +90,10 @@ TEST_CASE("a holder on another host is asked at its presence port") {
   CHECK(message_of(claim).empty());
 }
 
-TEST_CASE("a refusal from one of our own addresses is no death") {
+TEST_CASE("a refusal from one of our own addresses does not make a node dead") {
   Presence stranger;
   stranger.place.boot_id = "another host";
-  stranger.ports = {{"127.0.0.1", free_port()}};
+  stranger.ports = {{GENERATE("127.0.0.1", "localhost", ""), free_port()}};
   CHECK(probe(stranger) == Liveness::unknown);
 }
 
@@ -161,7 +161,7 @@ TEST_CASE("publishing, replacing and retracting take effect in order", "[threads
 
 TEST_CASE("a look-up follows a node that comes, changes, goes and is damaged", "[threads]") {
   const auto store = open_store("mem://follow");
-  Sightings seen;
+  LookupResults seen;
   Member seeker(store, "seeker");
   seeker->find_node("a", seen.callback());
   CHECK(seen.pop() == "none");
@@ -206,10 +206,11 @@ TEST_CASE("a node's requests do not grow with its job", "[threads]") {
   for (int i = 0; i < size; ++i) others.emplace_back(store, std::to_string(i));
   std::atomic<std::size_t> calls = 0;
   {
-    Sightings seen;
+    LookupResults seen;
     Member member(counting(store, calls), "counted", {.lease = 1h});
     for (int i = 0; i < 10; ++i) member->find_node(std::to_string(i), seen.callback());
-    for (int i = 0; i < 10; ++i) REQUIRE(seen.pop() != "none");
+    auto other = others.begin();
+    for (int i = 0; i < 10; ++i) REQUIRE(seen.pop() == std::to_string(other++->incarnation()));
   }
   CHECK(calls == 2 + 10 + 3);  // To join, to look, and to leave.
 }
@@ -228,14 +229,14 @@ TEST_CASE("10,000 segments cost one request each", "[threads]") {
 TEST_CASE("200 look-ups of absent nodes share a few threads, which then end", "[threads]") {
   constexpr std::size_t count = 200;
   const auto store = open_store("mem://many look-ups");
-  std::vector<Sightings> seen(count);
+  std::vector<LookupResults> seen(count);
   Member seeker(store, "seeker");
   const std::size_t threads = thread_count();
   std::vector<Directory::Ticket> tickets(count);
   for (std::size_t i = 0; i < count; ++i) {
     tickets[i] = seeker->find_node(std::to_string(i), seen[i].callback());
   }
-  for (Sightings& answers : seen) REQUIRE(answers.pop() == "none");
+  for (LookupResults& answers : seen) REQUIRE(answers.pop() == "none");
   CHECK(thread_count() <= threads + 12);
   {
     std::list<Member> members;

@@ -21,7 +21,8 @@ struct TwoHosts {
     wire(left, left_address + "/64", right, "2001:db8::2/64", "eth0");
   }
 
-  /// Runs a command on the left in a PID namespace of its own, so that only the wire tells of it.
+  /// The prefix for a command in the left namespace. It gets its own PID namespace too, so that it
+  /// can be probed only over the network.
   Strings on_left() const {
     Strings prefix = left.prefix();
     prefix.insert(prefix.end(), {"unshare", "--pid", "--fork", "--kill-child"});

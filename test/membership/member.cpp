@@ -48,7 +48,7 @@ class CountingStore : public Store {
   std::atomic<std::size_t>& calls_;
 };
 
-std::string obey(Member& member, const std::string& line) {
+std::string execute(Member& member, const std::string& line) {
   std::istringstream words(line);
   std::string command;
   std::string name;
@@ -83,7 +83,7 @@ TEST_ROLE("member") {
   }
   parent.send("ok");
   parent.send_value(member->incarnation());
-  while (const auto line = parent.next()) parent.send(obey(*member, *line));
+  while (const auto line = parent.next()) parent.send(execute(*member, *line));
 }
 
 Remote::Remote(const std::string& url, const std::string& name, const RemoteOptions& options)

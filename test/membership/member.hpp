@@ -11,7 +11,7 @@
 
 namespace farpoint::test {
 
-/// Values from callbacks, in order.
+/// A queue of the values that callbacks delivered.
 template <class T>
 class Inbox {
  public:
@@ -79,7 +79,7 @@ class Member {
 
   detail::Directory::Ticket enter(const std::string& name, std::size_t members,
                                   Duration timeout = scaled(default_timeout));
-  /// Throws the failure.
+  /// Throws the failure that the look-up reports, if there is one.
   std::optional<detail::SegmentInfo> find_segment(const std::string& node, const std::string& name);
   Strings peers() { return names_of(directory_.peers()); }
   std::string next_event() { return events_.pop(); }

@@ -147,7 +147,7 @@ TEST_CASE("the arrivals of a killed job neither count nor fail a barrier") {
   old_a.send("barrier start " + earlier_count);
   old_x.send("barrier start " + earlier_count);
   REQUIRE(await_arrivals(*store, "start", 2));
-  old_a.stop();  // Or it would see the other die, and end the round.
+  old_a.stop();  // Otherwise it would see the other die, and end the round.
   old_x.kill();
   old_a.kill();
 

@@ -61,7 +61,7 @@ TEST_CASE("a Node lists its peers with their metadata, and hears them join, leav
   const Endpoint endpoint = node.connect("victim").wait();
   victim.kill();
   CHECK(next_event(node) == "lost victim");
-  CHECK(has_node(*open_store(dir.url()), "victim"));  // The broken link told, not the lease.
+  CHECK(has_node(*open_store(dir.url()), "victim"));  // Its lease has not ended yet.
   CHECK(node.peers().empty());
 }
 
@@ -86,9 +86,9 @@ TEST_CASE("a Node's barrier is reusable, and ends in a timeout, a cancel or a lo
   CHECK(error_of([&] { cancelled.wait(); }) == errc::cancelled);
   CHECK(await_arrivals(*store, "cancelled", 0));
 
-  auto doomed = node.barrier("step", 2);
+  auto failing = node.barrier("step", 2);
   other.kill();
-  CHECK(error_of([&] { doomed.wait(); }) == errc::peer_lost);
+  CHECK(error_of([&] { failing.wait(); }) == errc::peer_lost);
 }
 
 TEST_CASE("a restarted Node takes its name and segments over, and a second live one cannot") {

@@ -1,3 +1,5 @@
+#include <sstream>
+
 #include "farpoint/transfer/limits.hpp"
 #include "membership/names.hpp"
 #include "membership/samples.hpp"
@@ -17,7 +19,69 @@ std::string edited(const std::string& record, const std::string& from, const std
   return with_checksum(members.replace(members.find(from), from.size(), to));
 }
 
+// The records that release 0.1.0 wrote, one of each kind.
+std::vector<Store::Entry> released_records() {
+  std::vector<Store::Entry> records;
+  std::istringstream lines(read_file(source_path("test/formats/1/records.txt")));
+  for (std::string key, value; lines >> key >> value;) records.push_back({key, value});
+  REQUIRE(records.size() == 7);
+  return records;
+}
+
+// Decodes a record of any kind and encodes it again.
+std::string rewritten(const Store::Entry& entry) {
+  const std::string& key = entry.key;
+  if (key == "-") return encode(decode_hello(entry.value));
+  if (key.starts_with(keys::tombstones)) return encode_tombstone(decode_tombstone(entry));
+  if (key.starts_with(keys::nodes)) return encode_node(decode_node(entry));
+  if (key.starts_with(keys::segments)) return encode_segment("decode", decode_segment(entry).info);
+  if (key.ends_with("/round")) return encode_round("step", decode_round(entry));
+  if (key.ends_with("/outcome")) return encode_outcome("step", 9, decode_outcome(entry));
+  return encode_arrival("step", 9, decode_arrival(entry));
+}
+
 }  // namespace
+
+TEST_CASE("every kind of record is written exactly as release 0.1.0 wrote it") {
+  for (const Store::Entry& entry : released_records()) CHECK(rewritten(entry) == entry.value);
+}
+
+TEST_CASE("every field of every record refuses a value of the wrong type, sign, size or depth") {
+  const std::string deep = std::string(50'000, '[') + std::string(50'000, ']');
+  const std::string long_text = '"' + std::string(180'000, 'A') + '"';
+  const Strings values{"null", "true",   "-1",       "1.5", "1e3",    "18446744073709551616",
+                       "{}",   "[null]", "\"\xff\"", deep,  long_text};
+  for (const Store::Entry& entry : released_records()) {
+    const std::string members = entry.value.substr(entry.value.find(',') + 1);
+    for (std::size_t end = 0; (end = members.find("\":", end)) != std::string::npos;) {
+      end += 2;
+      for (const std::string& value : values) {
+        INFO(members.substr(0, end) << value.substr(0, 24));
+        const std::string text = std::string(members).insert(end, value + R"(,"replaced":)");
+        REQUIRE(error_of([&] { rewritten({entry.key, with_checksum(text)}); }) == errc::bad_record);
+      }
+    }
+  }
+}
+
+TEST_CASE("a node's record is read up to each documented limit, and refused past it") {
+  using Resize = void (*)(NodeRecord&, std::size_t);
+  const std::vector<std::pair<std::size_t, Resize>> cases{
+      {128 << 10, [](auto& node, auto size) { node.info.peer.metadata.resize(size); }},
+      {64 << 10, [](auto& node, auto size) { node.info.rails[0].address.resize(size); }},
+      {256, [](auto& node, auto size) { node.info.rails.resize(size); }},
+      {1024, [](auto& node, auto size) { node.info.matrix["cpu:0"].others.resize(size); }},
+      {1024, [](auto& node, auto size) { node.info.matrix["cpu:0"].others[0].resize(size); }},
+      {1024, [](auto& node, auto size) { node.info.peer.host.resize(size); }},
+      {4, [](auto& node, auto size) { node.presence.ports.resize(size); }}};
+  for (const auto& [limit, resize] : cases) {
+    NodeRecord node = sample_node();
+    resize(node, limit);
+    CHECK(rewritten(node_entry(encode_node(node))) == encode_node(node));
+    resize(node, limit + 1);
+    CHECK(error_of([&] { decode_node(node_entry(encode_node(node))); }) == errc::bad_record);
+  }
+}
 
 TEST_CASE("a node's record keeps every field") {
   const NodeRecord sent = sample_node();
@@ -35,8 +99,8 @@ TEST_CASE("a node's record keeps every field") {
   CHECK(read.info.rails == sent.info.rails);
   CHECK(read.presence.start_time == 13);
   CHECK(read.presence.born == 14);
-  CHECK(read.presence.ports.at(0).address == "2001:db8::1");
-  CHECK(read.presence.ports.at(0).number == 4000);
+  CHECK(read.presence.ports.at(0).host == "2001:db8::1");
+  CHECK(read.presence.ports.at(0).port == 4000);
   CHECK(read.lease == sent.lease);
 }
 

@@ -8,11 +8,11 @@
 namespace farpoint::test {
 namespace {
 
-class Servant {
+class NodeDriver {
  public:
-  explicit Servant(NodeOptions options) : options_(std::move(options)) {}
+  explicit NodeDriver(NodeOptions options) : options_(std::move(options)) {}
 
-  std::string obey(const std::string& line) {
+  std::string execute(const std::string& line) {
     std::istringstream words(line);
     std::string command;
     std::string name;
@@ -49,11 +49,11 @@ TEST_ROLE("node") {
   options.devices = args.at(2);
   options.lease = Duration(std::stoll(args.at(3)));
   options.serve = args.at(4) == "serve";
-  Servant servant(options);
+  NodeDriver driver(options);
   parent.send("ready");
   while (const auto line = parent.next()) {
     try {
-      parent.send(servant.obey(*line));
+      parent.send(driver.execute(*line));
     } catch (const Error& error) {
       parent.send(describe(error));
     }

@@ -12,10 +12,11 @@ NodeOptions on_loopback(const std::string& url, const std::string& name);
 /// `finish` makes it leave. It takes the commands in remote_node.cpp.
 class RemoteNode : public Peer {
  public:
-  /// Does not make its Node yet. It has the name, URL, devices, lease and `serve` of `options`.
+  /// Starts the process but not its Node. Of `options`, only the name, URL, devices, lease and
+  /// `serve` are used.
   explicit RemoteNode(const NodeOptions& options, const Strings& prefix = {});
 
-  /// "ok", another answer, or `describe` of the error.
+  /// Sends a command. Returns "ok", the command's own answer, or `describe` of its error.
   std::string ask(const std::string& command) {
     send(command);
     return receive();

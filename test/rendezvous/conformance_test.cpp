@@ -1,5 +1,5 @@
-// What every back end owes to Store. FARPOINT_TEST_STORE=URL runs these on that store alone, and
-// FARPOINT_TEST_PLUGIN=FILE first loads a shared object that registers its scheme.
+// The tests that every Store back end must pass. FARPOINT_TEST_STORE=URL runs them on that store
+// alone, and FARPOINT_TEST_PLUGIN=FILE first loads a shared object that registers its scheme.
 
 #include <dlfcn.h>
 
@@ -35,7 +35,7 @@ std::shared_ptr<Store> open_target(const std::string& url) {
   return open_patiently(url);
 }
 
-/// A test's own corner of a store that may hold other things.
+/// A store with a key prefix and a lease for one test, since the store may hold other records.
 struct Subject {
   explicit Subject(const std::string& target) : url(url_of(target)) {}
   Subject(const Subject&) = delete;
@@ -303,7 +303,9 @@ TEST_CASE("the thin-layer examples exchange an address and a key through a store
 
 TEST_CASE("a node makes as many store calls in a large job as in a small one") {
   const auto calls = [](const char* nodes) {
-    const std::string report = run({build_path("bench/rendezvous"), "--nodes", nodes}).out;
+    const Output output = run({build_path("bench/rendezvous"), "--nodes", nodes});
+    REQUIRE(output.status == 0);
+    const std::string& report = output.out;
     const std::size_t start = report.find("per node:");
     return report.substr(start, report.find(';', start) - start);
   };

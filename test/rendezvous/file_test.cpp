@@ -47,12 +47,11 @@ TEST_CASE("the default store is private, and refuses a directory that is not") {
     fs::create_directory_symlink(base / "moved", root);
     CHECK(error_of([] { open_store(""); }) == errc::unauthorized);
   }
-  // Only root can give a directory away.
-  if (geteuid() == 0) {
-    SECTION("another user's") {
-      REQUIRE(chown(root.c_str(), 1, 1) == 0);
-      CHECK_THAT(message_of([] { open_store(""); }), contains("of user 1 "));
-    }
+  SECTION("another user's") {
+    if (geteuid() != 0) skip("only root can give a directory to another user");
+    REQUIRE(chown(root.c_str(), 1, 1) == 0);
+    CHECK(error_of([] { open_store(""); }) == errc::unauthorized);
+    CHECK_THAT(message_of([] { open_store(""); }), contains("of user 1 "));
   }
 }
 
@@ -140,12 +139,13 @@ TEST_ROLE("churner") {
   const auto store = open_patiently(args.at(0));
   const std::string key = "deep/" + args.at(1) + "/key";
   for (int round = 0; !parent.ready(); ++round) {
-    error_of([&] {  // Its short lease may end on a busy machine.
+    const std::error_code failure = error_of([&] {
       const auto lease = store->grant(100ms);
       if (const auto first = store->put_if_absent(key, "one", lease)) {
         store->erase(key, store->replace(key, "two", lease, *first).value_or(0));
       }
     });
+    ROLE_CHECK(!failure || failure == errc::not_found);  // The lease may end on a busy machine.
     if (round == 5) parent.send("busy");
   }
 }

@@ -44,7 +44,7 @@ inline void in_threads(int count, const std::function<void(int)>& body) {
   for (auto& thread : threads) thread.get();
 }
 
-/// A wait on another thread, for any change from now on.
+/// Runs `Store::wait` on another thread, for any change from now on.
 class Watch {
  public:
   Watch(Store& store, const std::string& prefix)
@@ -57,11 +57,11 @@ class Watch {
   ~Watch() { stop(); }
 
   void stop() { stop_.request_stop(); }
-  /// Whether it goes on for a while; it has most likely reached its server by then.
+  /// Whether the wait is still blocked after 30 ms, by when it has most likely reached its server.
   bool stays_quiet() const {
     return result_.wait_for(std::chrono::milliseconds(30)) == std::future_status::timeout;
   }
-  /// Throws if it takes so long that a periodic look must have ended it.
+  /// Returns the result of the wait. Throws if it takes so long that a wake-up must have been lost.
   bool result() {
     if (result_.wait_for(scaled(default_timeout)) != std::future_status::ready) {
       throw std::runtime_error("the wait did not end");

@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// For what libcurl would never send.
+/// Sends raw bytes to the server, for requests that libcurl would never make.
 Fd send_raw(const StoreHost& host, std::string_view bytes) {
   Fd socket = checked_fd(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket");
   const sockaddr_in address{AF_INET, htons(host.port()), {htonl(INADDR_LOOPBACK)}, {}};
@@ -39,7 +39,7 @@ std::string number_after(const std::string& name, const std::string& text) {
   return std::to_string(std::stoull(text.substr(text.find(name + "\":") + name.size() + 2)));
 }
 
-/// All that Farpoint logs meanwhile.
+/// Captures all that Farpoint logs while it exists.
 class Log {
  public:
   Log() {
@@ -68,8 +68,9 @@ class Log {
 
 TEST_CASE("a store that comes back empty honours nothing from before, and watches go on") {
   const std::string kind = GENERATE(from_range(server_kinds()));
-  CAPTURE(kind);
-  StoreHost host(kind, {.password = "sesame"});
+  const std::string password = GENERATE("sesame", "");
+  CAPTURE(kind, password);
+  StoreHost host(kind, {.password = password});
   const Log log;
   const auto store = open_patiently(host.url());
   const auto old_lease = store->grant(long_lease);
@@ -77,13 +78,19 @@ TEST_CASE("a store that comes back empty honours nothing from before, and watche
   const auto old_listing = store->list("name").revision;
   Watch lost(*store, "name");
   CHECK(lost.stays_quiet());
-  // It makes no call during the outage.
+  // This client makes no call during the outage.
   const auto unaware = open_patiently(host.url());
   CHECK(unaware->get("name"));
 
   host.kill();
   CHECK(error_of([&] { store->renew(old_lease); }) == errc::unreachable);
   CHECK(eventually([&] { return log.says(host.address()); }));
+  // A restarted etcd refuses every login until its users have been added again.
+  const bool refuses_logins = kind == "etcd" && !password.empty();
+  if (refuses_logins) {
+    lost.stop();
+    CHECK_FALSE(lost.result());
+  }
   host.restart();
   CHECK_FALSE(unaware->renew(old_lease));
   CHECK_FALSE(unaware->get("name"));
@@ -96,10 +103,7 @@ TEST_CASE("a store that comes back empty honours nothing from before, and watche
   CHECK_FALSE(store->replace("name", "old", lease, old_revision));
   CHECK(store->wait("name", old_listing, deadline_after(scaled(default_timeout)), {}));
   CHECK(get(*store, "name").value == "successor");
-  // For a moment a new etcd has no users yet, and says so.
-  bool woken = false;
-  const std::error_code failure = error_of([&] { woken = lost.result(); });
-  CHECK((woken || (kind == "etcd" && failure == errc::unauthorized)));
+  if (!refuses_logins) CHECK(lost.result());
   CHECK_FALSE(log.says("sesame"));
 }
 
@@ -321,7 +325,7 @@ TEST_CASE("slow, waiting and oversized requests hold up no other client") {
              contains(" 413 "));
   CHECK_THAT(answer("GET /v1/job/keys/" + std::string(1025, 'k') + " HTTP/1.1\r\n\r\n"),
              contains(" 413 "));
-  CHECK_THAT(answer("GET /" + std::string(20000, 'k')), !contains(" 200 "));
+  CHECK_THAT(answer("GET /" + std::string(20000, 'k')), contains(" 400 "));
   CHECK_THAT(answer("junk\r\n\r\n"), contains(" 400 "));
   put(*store, "key", "value", lease);
   CHECK(keys_of(store->list("")) == Strings{"big", "key"});

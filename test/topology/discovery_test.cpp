@@ -1,4 +1,5 @@
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -162,8 +163,12 @@ TEST_CASE("an address has a location once its page is there") {
   CHECK(error_of([&] { bind_memory(page.data(), 1, "cuda:0"); }) == errc::invalid_argument);
   CHECK(error_of([&] { bind_memory(page.data(), 1, "cpu:4000"); }) == errc::not_found);
   page.data()[0] = 1;
+  if (syscall(SYS_move_pages, 0, 0UL, nullptr, nullptr, nullptr, 0) != 0) {
+    CHECK(location_of(page.data()) == "*");
+    skip("this kernel or container does not allow move_pages");
+  }
   const std::string location = location_of(page.data() + 100);
-  if (location == "*") skip("this kernel or container does not say where pages are");
+  CHECK(location.starts_with("cpu:"));
   CHECK(Topology::discover({"lo"}).matrix().contains(location));
 }
 

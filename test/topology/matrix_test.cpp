@@ -9,7 +9,7 @@ Topology four_nics() {
   return Topology::parse(R"({"cpu:0": [["a", "b"], ["c", "d"]], "cpu:1": [["c"], ["a"]]})");
 }
 
-/// The NICs of these attempts, in a row.
+/// Concatenates the names of the NICs that these attempts select.
 std::string picks(Topology& matrix, const std::string& location, const std::vector<int>& attempts) {
   std::string names;
   for (const int attempt : attempts) {

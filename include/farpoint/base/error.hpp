@@ -8,7 +8,7 @@
 
 namespace farpoint {
 
-/// The values travel between peers, so they never change.
+/// Farpoint's error codes. Peers send them to each other, so their values never change.
 enum class errc {
   not_found = 1,           ///< No such peer, segment, file or device.
   name_taken = 2,          ///< A live node, or a segment of this node, has that name.
@@ -23,8 +23,8 @@ enum class errc {
   bad_record = 11,         ///< A record is damaged or in an unknown format.
   unauthorized = 12,       ///< Credentials or file permissions were refused.
   unreachable = 13,        ///< No working route to the peer or the store.
-  too_large = 14,          ///< Past a stated limit.
-  invalid_argument = 15,   ///< A wrong call or option.
+  too_large = 14,          ///< A size or a count is past a documented limit.
+  invalid_argument = 15,   ///< An argument or an option is not valid.
   unsupported = 16,        ///< This build, UCX or transport cannot do that.
   resource_limit = 17,     ///< Out of memory, descriptors, locked memory or disk.
   closed = 18,             ///< The object was closed.
@@ -46,7 +46,7 @@ class FARPOINT_API Error : public std::system_error {
   const char* what() const noexcept override { return message_.what(); }
 
  private:
-  std::runtime_error message_;  // Copies without throwing, unlike a string.
+  std::runtime_error message_;  // Unlike a string, it is copied without throwing.
 };
 
 }  // namespace farpoint

@@ -8,7 +8,7 @@ using Clock = std::chrono::steady_clock;
 using Duration = std::chrono::nanoseconds;
 using Deadline = Clock::time_point;
 
-/// `from + timeout`, saturating, so that `Duration::max()` means never.
+/// Returns `from + timeout` without overflowing, so a timeout of `Duration::max()` means never.
 inline Deadline deadline_after(Duration timeout, Deadline from = Clock::now()) {
   return timeout >= Deadline::max() - from ? Deadline::max() : from + timeout;
 }

@@ -6,7 +6,7 @@
 
 namespace farpoint {
 
-/// Of the library that is loaded, such as "0.1.0".
+/// The version of the library that is loaded, such as "0.1.0".
 FARPOINT_API std::string_view version();
 
 }  // namespace farpoint

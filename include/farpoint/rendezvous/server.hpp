@@ -8,11 +8,12 @@
 namespace farpoint {
 
 struct ServerOptions {
-  /// `HOST:PORT`, with an IPv6 address in brackets. Port 0 takes a free one.
+  /// The address to listen on, as `HOST:PORT` with an IPv6 address in brackets. With port 0 the
+  /// kernel picks a free port.
   std::string listen = "127.0.0.1:7420";
-  /// What clients must present. Empty means `FARPOINT_TOKEN`.
+  /// The token that clients must send. If it is empty, `FARPOINT_TOKEN` is used.
   std::string token{};
-  /// Allows an address beyond loopback without a token.
+  /// Lets the server listen on an address other than loopback although it has no token.
   bool insecure = false;
 };
 
@@ -20,13 +21,13 @@ struct ServerOptions {
 /// own thread until it is destroyed.
 class FARPOINT_API StoreServer {
  public:
-  /// Listens, or throws; `unsupported` in a build without the `http` feature.
+  /// Starts listening, or throws. A build without the `http` feature throws `unsupported`.
   explicit StoreServer(const ServerOptions& options = {});
   StoreServer(const StoreServer&) = delete;
   StoreServer& operator=(const StoreServer&) = delete;
   ~StoreServer();
 
-  /// `http://HOST:PORT`, with the port that it got. Append `/JOB` for `open_store`.
+  /// The server's URL, `http://HOST:PORT`, with the actual port. Append `/JOB` for `open_store`.
   const std::string& url() const { return url_; }
 
  private:

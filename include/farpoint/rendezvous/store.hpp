@@ -15,15 +15,16 @@
 
 namespace farpoint {
 
-/// Small records under leases, in one job's key space.
+/// The key-value store through which the nodes of one job find each other. As in etcd, every record
+/// is attached to a lease, and is erased when that lease ends.
 ///
-/// Keys and values are arbitrary bytes. Every call is thread-safe and blocks, for at most
-/// `StoreOptions::timeout` unless it takes a deadline. Failures are thrown as `Error`:
-/// `unreachable`, `timed_out`, `unauthorized`, `too_large`, and `not_found` for a lease that has
-/// ended.
+/// Keys and values are arbitrary bytes. Every call is thread-safe. A call blocks for at most
+/// `StoreOptions::timeout`, unless it takes a deadline. Failures are thrown as `Error`, with the
+/// code `unreachable`, `timed_out`, `unauthorized` or `too_large`. A write under a lease that has
+/// ended throws `not_found`.
 class FARPOINT_API Store {
  public:
-  /// Opaque, and to be compared for equality alone.
+  /// Identifies one write. Revisions have no order, so compare them only for equality.
   using Revision = std::uint64_t;
   using Lease = std::uint64_t;
 
@@ -33,12 +34,12 @@ class FARPOINT_API Store {
   struct Entry {
     std::string key;
     std::string value;
-    Revision revision = 0;  ///< Of this key's last write.
+    Revision revision = 0;  ///< The revision of this key's last write.
   };
 
   struct Listing {
     std::vector<Entry> entries;  ///< Sorted by key.
-    Revision revision = 0;       ///< For `wait`: it then misses no change that this listing lacks.
+    Revision revision = 0;       ///< Pass this to `wait` to hear of changes after this listing.
   };
 
   Store() = default;
@@ -46,49 +47,53 @@ class FARPOINT_API Store {
   Store& operator=(const Store&) = delete;
   virtual ~Store() = default;
 
-  /// A lease ends, and takes its records along, `ttl` after it was granted or last renewed.
-  /// Destroying the Store ends none.
+  /// Creates a lease, which ends `ttl` after it was granted or last renewed. Destroying the Store
+  /// object does not end its leases.
   virtual Lease grant(Duration ttl) = 0;
-  /// False when the lease has ended or the store has forgotten it.
+  /// Restarts the lease's time. Returns false if it has ended or the store has forgotten it.
   virtual bool renew(Lease lease) = 0;
   virtual void revoke(Lease lease) = 0;
 
-  /// The new revision, or nothing when the key exists.
+  /// Writes a new key. Returns its revision, or nothing if the key exists.
   virtual std::optional<Revision> put_if_absent(std::string_view key, std::string_view value,
                                                 Lease lease) = 0;
-  /// The new revision, or nothing when the key is not at `expected`. A revision from before the
-  /// store lost its data matches nothing.
+  /// Overwrites the key if its revision is `expected`. Returns the new revision, or nothing if it
+  /// is not. A revision from before the store lost its data never matches.
   virtual std::optional<Revision> replace(std::string_view key, std::string_view value, Lease lease,
                                           Revision expected) = 0;
-  /// False when the key is not at `expected`.
+  /// Erases the key if its revision is `expected`, and returns whether it did.
   virtual bool erase(std::string_view key, Revision expected) = 0;
 
   virtual std::optional<Entry> get(std::string_view key) = 0;
   virtual Listing list(std::string_view prefix) = 0;
 
-  /// True once a key under `prefix` may have been written, erased or expired after the listing
-  /// of that prefix that gave `since`: list again to see. A key that came and went meanwhile may go
-  /// unnoticed. False at the deadline, or soon after `stop`.
+  /// Waits for a key under `prefix` to be written, erased or expired. `since` is the revision of an
+  /// earlier listing of the same prefix. Returns true if something may have changed since that
+  /// listing, and the caller then lists again to see what. Returns false at the deadline, or soon
+  /// after `stop` is requested. A key that was created and erased again may go unnoticed.
   virtual bool wait(std::string_view prefix, Revision since, Deadline deadline,
                     std::stop_token stop) = 0;
 
-  /// The URL without its secrets, for messages.
+  /// The store's URL without its user and password, for use in messages.
   virtual std::string url() const = 0;
 };
 
 struct StoreOptions {
-  std::string token{};  ///< For `http://`. Empty means `FARPOINT_TOKEN`.
+  /// The token of an `http://` store. If it is empty, `FARPOINT_TOKEN` is used.
+  std::string token{};
   Duration timeout = std::chrono::seconds(5);
 };
 
-/// Opens the back end that the URL's scheme names; "" is the private per-user directory.
+/// Opens a store with the back end that the URL's scheme names. An empty URL opens the default
+/// store, a directory that is private to this user.
 FARPOINT_API std::shared_ptr<Store> open_store(std::string_view url,
                                                const StoreOptions& options = {});
 
 using StoreFactory =
     std::function<std::shared_ptr<Store>(std::string_view url, const StoreOptions&)>;
 
-/// Makes `open_store`, and so every Node, know `scheme`. Throws `name_taken` if it is known.
+/// Adds a back end for `scheme` to `open_store`, and so to every Node. Throws `name_taken` if the
+/// scheme already has one.
 FARPOINT_API void register_store(std::string_view scheme, StoreFactory factory);
 
 }  // namespace farpoint

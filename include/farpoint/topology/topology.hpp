@@ -16,14 +16,15 @@ namespace farpoint {
 enum class NicKind { rdma, ethernet };
 
 struct Nic {
-  /// `mlx5_0` or `eth0`.
+  /// The name of the device, such as `mlx5_0` or `eth0`.
   std::string name{};
   NicKind kind = NicKind::rdma;
-  /// An RDMA device's port, from 1.
+  /// The port of an RDMA device, counted from 1.
   int port = 1;
-  /// Its network interface: an Ethernet NIC's own name; empty for an RDMA device that has none.
+  /// The network interface. It equals `name` for an Ethernet NIC, and is empty for an RDMA device
+  /// that has no interface.
   std::string interface {};
-  /// False only for a NIC that was asked for by name and whose link is down.
+  /// Whether the link is up. A NIC whose link is down is listed only if it was asked for by name.
   bool up = true;
 
   bool operator==(const Nic&) const = default;
@@ -37,46 +38,52 @@ struct NicChoice {
   bool operator==(const NicChoice&) const = default;
 };
 
-/// By location: `cpu:N` (the OS's NUMA index), `cuda:N`, `rocm:N`, or the wildcard `*`.
+/// The NICs to use for each memory location. A location is `cpu:N` (N is the operating system's
+/// NUMA index), `cuda:N`, `rocm:N`, or the wildcard `*`.
 using NicMatrix = std::map<std::string, NicChoice, std::less<>>;
 
-/// Which NICs suit which memory. A plain value: its const members are thread-safe.
+/// Says which NICs are nearest to which memory. It is a copyable value, and its const members are
+/// thread-safe.
 class FARPOINT_API Topology {
  public:
-  /// This machine's usable RDMA devices or, if it has none, its Ethernet interfaces. With
-  /// `devices` (`mlx5_0`, `mlx5_0:2`, `lo`, `docker0`), exactly those; an unknown one is
-  /// `not_found`.
+  /// Finds this machine's usable RDMA devices or, if it has none, its Ethernet interfaces. If
+  /// `devices` is given (such as `mlx5_0`, `mlx5_0:2`, `lo` or `docker0`), exactly those are used,
+  /// and an unknown one throws `not_found`.
   static Topology discover(const std::vector<std::string>& devices = {});
-  /// A file for use on this machine: hwloc's XML, or a matrix of NICs that this machine has.
+  /// Reads a file for use on this machine. It holds hwloc's XML, or a JSON matrix that names only
+  /// NICs of this machine.
   static Topology load(const std::string& file, const std::vector<std::string>& devices = {});
-  /// hwloc's XML or a matrix, of any machine.
+  /// Parses hwloc's XML or a JSON matrix, which may describe any machine.
   static Topology parse(std::string_view text);
 
-  /// Replaces the matrix, and `nics()`, with Mooncake's JSON. If this topology came from a machine,
-  /// the JSON may name only that machine's devices. When it throws, nothing has changed.
+  /// Replaces the matrix and `nics()` with those of `text`, which is in Mooncake's JSON format. If
+  /// this topology describes a machine, the JSON may name only that machine's devices. If the call
+  /// throws, nothing has changed.
   void read_json(std::string_view text);
   std::string to_json() const;
 
-  /// Each NIC once. Disabling one does not move the others.
+  /// Lists each NIC once. Disabling a NIC does not change any index.
   const std::vector<Nic>& nics() const { return nics_; }
-  /// The usable Ethernet interfaces, best first, also where `nics()` holds RDMA devices alone.
+  /// The usable Ethernet interfaces, best first, even if `nics()` holds only RDMA devices.
   const std::vector<Nic>& interfaces() const { return interfaces_; }
   const NicMatrix& matrix() const { return matrix_; }
   bool empty() const { return nics_.empty() && matrix_.empty(); }
   void clear() { *this = {}; }
 
-  /// The enabled NICs for `location`; when no preferred one is left, the others become preferred.
-  /// A location that has none gets the entry `*`, or without that every NIC.
+  /// Returns the enabled NICs for `location`. If all its preferred NICs are disabled, the others
+  /// become preferred. A location without NICs uses the entry `*`, or failing that every NIC.
   NicChoice choice(std::string_view location) const;
 
-  /// An index into `nics()`, or nothing if none is enabled. Attempt 0 moves on to the location's
-  /// next preferred NIC; attempts 1, 2, ... then visit every other NIC before any repeats.
+  /// Picks a NIC for `location`. Returns its index in `nics()`, or nothing if no NIC is enabled.
+  /// Attempt 0 takes the preferred NICs in turn. Retries (attempts 1, 2, ...) visit every other NIC
+  /// before any repeats.
   std::optional<std::size_t> select(std::string_view location, std::size_t attempt = 0);
-  /// The same for transfers that overlap: each passes its own number as `turn` on every attempt.
+  /// Picks a NIC without changing the topology, for concurrent transfers. Each transfer passes its
+  /// own sequence number as `turn`, the same on all its attempts.
   std::optional<std::size_t> select(std::string_view location, std::size_t attempt,
                                     std::size_t turn) const;
 
-  /// Throw `not_found` for a NIC that is not in `nics()`.
+  /// Both throw `not_found` for a NIC that is not in `nics()`.
   void disable(std::string_view nic);
   void enable(std::string_view nic);
 
@@ -84,7 +91,7 @@ class FARPOINT_API Topology {
   friend struct TopologyBuilder;
   std::size_t index_of(std::string_view nic) const;
 
-  /// Every port of the machine, if there is a machine.
+  /// Every port of the machine. It is unset if this topology was parsed from a matrix alone.
   std::optional<std::vector<Nic>> known_;
   std::vector<Nic> nics_;
   std::vector<Nic> interfaces_;
@@ -93,12 +100,12 @@ class FARPOINT_API Topology {
   std::map<std::string, std::size_t, std::less<>> turns_;
 };
 
-/// `cpu:N` for the page at `address`, or `*` when that is unknown, as for a page that nobody has
-/// touched or for device memory. The memory is not read.
+/// Returns `cpu:N` for the NUMA node that holds the page at `address`. Returns `*` if that is
+/// unknown, as for device memory or a page that was never touched. The memory is not read.
 FARPOINT_API std::string location_of(const void* address);
 
-/// Places the pages of a range at `cpu:N`, moving those that are already elsewhere. Throws
-/// `invalid_argument` for another kind of location and `not_found` for a node that is not there.
+/// Binds the pages of a range to the NUMA node `cpu:N`, and moves those that are elsewhere. Throws
+/// `invalid_argument` for another kind of location, and `not_found` if there is no such node.
 FARPOINT_API void bind_memory(void* address, std::size_t size, std::string_view location);
 
 }  // namespace farpoint

@@ -17,12 +17,12 @@ constexpr int permission_denied = 7;
 constexpr int resource_exhausted = 8;
 constexpr int unauthenticated = 16;
 
-/// A failure that a member reported, so it is up: it may be electing a leader.
-struct Refusal : Error {
-  explicit Refusal(const Error& error) : Error(error) {}
+/// An error that an etcd member reported. The member is up, and may be electing a leader.
+struct MemberError : Error {
+  explicit MemberError(const Error& error) : Error(error) {}
 };
 
-// A streaming method wraps its result or its error once more than the others.
+// A streaming method nests its result or error one level deeper than the other methods.
 Answer answer_of(json body) {
   if (body.contains("result")) return {ok, std::move(body["result"])};
   if (!body.contains("error") && !body.contains("code")) return {ok, std::move(body)};
@@ -46,7 +46,7 @@ Cluster::Cluster(ServerUrl url, Duration timeout)
       timeout_(timeout),
       client_(url_.shown,
               {url_.parameter("cacert"), url_.parameter("cert"), url_.parameter("key")}),
-      choice_{.member = random_id() % url_.addresses.size()} {
+      current_{.member = random_id() % url_.addresses.size()} {
   if (url_.user.empty() != url_.password.empty()) {
     throw malformed_url("etcd takes a user with a password, as in etcd://USER:PASSWORD@HOST");
   }
@@ -54,27 +54,28 @@ Cluster::Cluster(ServerUrl url, Duration timeout)
 
 Answer Cluster::call(std::string_view method, const json& request, Code tolerated,
                      const std::stop_token& stop) {
-  const Bounds bounds{deadline_after(timeout_), stop};
+  const CallLimits limits{deadline_after(timeout_), stop};
   const std::size_t members = url_.addresses.size();
-  // A request that went to a leader as it died is never answered, so one attempt gets only a share.
+  // A request to a dying leader is never answered, so one attempt gets only part of the timeout.
   const Duration share = members == 1 ? timeout_ : timeout_ / 3;
   const std::string body = request.dump();
-  std::size_t member = choice().member;
-  std::size_t silent = 0;
+  std::size_t member = current().member;
+  std::size_t unreachable_members = 0;
   for (bool repeated = false;; repeated = true, member = (member + 1) % members) {
     try {
-      Answer answer = call_member(member, method, body, bounds.within(share));
-      if (answer.code != ok && answer.code != tolerated) throw Refusal(failure(answer));
-      if (repeated) choose(member);
+      Answer answer = call_member(member, method, body, limits.within(share));
+      if (answer.code != ok && answer.code != tolerated) throw MemberError(failure(answer));
+      if (repeated) switch_to(member);
       answer.repeated = repeated;
       return answer;
     } catch (const Error& error) {
       if (error.code() != errc::unreachable && error.code() != errc::timed_out) throw;
-      // When no member is up, waiting is no use.
-      const bool answered = dynamic_cast<const Refusal*>(&error) != nullptr;
-      silent = answered || error.code() == errc::timed_out ? 0 : silent + 1;
-      if (answered) pause(bounds, 50ms);
-      if (silent == members || Clock::now() >= bounds.deadline) {
+      // Give up early once every member has refused the connection.
+      const bool answered = dynamic_cast<const MemberError*>(&error) != nullptr;
+      unreachable_members =
+          answered || error.code() == errc::timed_out ? 0 : unreachable_members + 1;
+      if (answered) pause(limits, 50ms);
+      if (unreachable_members == members || Clock::now() >= limits.deadline) {
         forget_token();
         throw;
       }
@@ -83,14 +84,14 @@ Answer Cluster::call(std::string_view method, const json& request, Code tolerate
   }
 }
 
-bool Cluster::watch(const json& request, const Bounds& bounds) {
-  // A member whose host is gone closes nothing, so a watch follows the other calls away from it.
-  const auto [member, left] = choice();
+bool Cluster::watch(const json& request, const CallLimits& limits) {
+  // A dead host does not close its connections, so end the watch when other calls change members.
+  const auto [member, left] = current();
   std::stop_source end;
   const auto request_end = [&end] { end.request_stop(); };
-  const std::stop_callback on_stop(bounds.stop, request_end);
+  const std::stop_callback on_stop(limits.stop, request_end);
   const std::stop_callback on_leaving(left.get_token(), request_end);
-  const Bounds watching{bounds.deadline, end.get_token()};
+  const CallLimits watching{limits.deadline, end.get_token()};
 
   const std::string body = request.dump();
   bool changed = false;
@@ -110,8 +111,8 @@ bool Cluster::watch(const json& request, const Bounds& bounds) {
     if (error.code() == errc::timed_out || error.code() == errc::cancelled) return false;
     if (error.code() != errc::unreachable) throw;
   }
-  // Compaction, a lost leader, an old token: the caller's next read mends or reports each.
-  if (!changed) pause(bounds, 100ms);
+  // After compaction, a lost leader or a stale token, the caller's next read recovers or throws.
+  if (!changed) pause(limits, 100ms);
   return changed;
 }
 
@@ -120,26 +121,26 @@ void Cluster::forget_token() {
   token_.clear();
 }
 
-Cluster::Choice Cluster::choice() {
+Cluster::CurrentMember Cluster::current() {
   const std::scoped_lock lock(mutex_);
-  return choice_;
+  return current_;
 }
 
-void Cluster::choose(std::size_t member) {
+void Cluster::switch_to(std::size_t member) {
   std::unique_lock lock(mutex_);
-  if (member == choice_.member) return;
-  Choice old = std::exchange(choice_, {.member = member});
+  if (member == current_.member) return;
+  CurrentMember old = std::exchange(current_, {.member = member});
   lock.unlock();
   old.left.request_stop();
 }
 
 Answer Cluster::call_member(std::size_t member, std::string_view method, const std::string& body,
-                            const Bounds& bounds) {
+                            const CallLimits& limits) {
   for (int attempt = 0;; ++attempt) {
     HttpClient::Request request = request_for(member, method);
     request.body = body;
-    if (!url_.user.empty()) request.headers.push_back("Authorization: " + token(member, bounds));
-    Answer answer = send(request, bounds);
+    if (!url_.user.empty()) request.headers.push_back("Authorization: " + token(member, limits));
+    Answer answer = send(request, limits);
     if (url_.user.empty() || !token_is_stale(answer) || attempt > 0) return answer;
     forget_token();
   }
@@ -150,12 +151,12 @@ HttpClient::Request Cluster::request_for(std::size_t member, std::string_view me
   return {.method = "POST",
           .url = fmt::format("{}://{}/v3/{}", tls ? "https" : "http", url_.addresses[member].text(),
                              method),
-          // A member that is cut off then fails, where it would have kept silent.
+          // With Hasleader, a member that is cut off from the leader fails instead of hanging.
           .headers = {"Content-Type: application/json", "Grpc-Metadata-Hasleader: true"}};
 }
 
-Answer Cluster::send(const HttpClient::Request& request, const Bounds& bounds) {
-  const HttpClient::Reply reply = client_.send(request, bounds);
+Answer Cluster::send(const HttpClient::Request& request, const CallLimits& limits) {
+  const HttpClient::Reply reply = client_.send(request, limits);
   json body = json::parse(reply.body, nullptr, false);
   if (body.is_object()) {
     Answer answer = answer_of(std::move(body));
@@ -168,7 +169,7 @@ Answer Cluster::send(const HttpClient::Request& request, const Bounds& bounds) {
       url(), reply.status, reply.body.substr(0, 160));
 }
 
-std::string Cluster::token(std::size_t member, const Bounds& bounds) {
+std::string Cluster::token(std::size_t member, const CallLimits& limits) {
   std::unique_lock lock(mutex_);
   if (!token_.empty()) return token_;
   lock.unlock();
@@ -176,8 +177,8 @@ std::string Cluster::token(std::size_t member, const Bounds& bounds) {
       -1, ' ', false, json::error_handler_t::replace);
   HttpClient::Request request = request_for(member, "auth/authenticate");
   request.body = body;
-  const Answer answer = send(request, bounds);
-  if (answer.code != ok) throw Refusal(failure(answer));
+  const Answer answer = send(request, limits);
+  if (answer.code != ok) throw MemberError(failure(answer));
   lock.lock();
   return token_ = answer.body.value("token", "");
 }

@@ -7,60 +7,60 @@
 
 namespace farpoint::rendezvous::etcd {
 
-/// The gRPC status codes that are told apart.
+/// The gRPC status codes that callers handle.
 enum Code : int {
   ok = 0,
-  not_found = 5,            // Of a lease.
+  not_found = 5,            // The lease does not exist.
   failed_precondition = 9,  // The lease exists.
-  out_of_range = 11,        // The revision was compacted, or is yet to come.
+  out_of_range = 11,        // The revision was compacted, or is in the future.
 };
 
 struct Answer {
   Code code = ok;
   nlohmann::json body{};
-  /// An earlier attempt failed, and may yet have taken effect.
+  /// Whether an earlier attempt failed, in which case it may still have taken effect.
   bool repeated = false;
 };
 
-/// Calls etcd's v3 JSON gateway on whichever member answers, and logs in when it must.
+/// Calls etcd's v3 JSON gateway, failing over between members and logging in when necessary.
 class Cluster {
  public:
   Cluster(ServerUrl url, Duration timeout);
 
-  /// Throws any failure besides `tolerated`.
+  /// Throws on any status other than `ok` and `tolerated`.
   Answer call(std::string_view method, const nlohmann::json& request, Code tolerated = ok,
               const std::stop_token& stop = {});
 
-  /// True at the first event. False at the deadline, or when the watch must be made anew.
-  bool watch(const nlohmann::json& request, const Bounds& bounds);
+  /// Returns true at the first event, and false at the deadline or if the watch must be restarted.
+  bool watch(const nlohmann::json& request, const CallLimits& limits);
 
-  /// Makes the next call log in. A token holds an index into etcd's log, and an etcd that has come
-  /// back empty does not refuse it: it keeps the call until its log is that long again.
+  /// Makes the next call log in again. A token holds an index into etcd's log, and an etcd that
+  /// restarted empty does not refuse an old token, but holds the call until its log is that long.
   void forget_token();
 
   const std::string& url() const { return url_.shown; }
 
  private:
-  /// The member in use. `left` is stopped once a call has had to use another.
-  struct Choice {
+  /// The member that calls go to. `left` is stopped when they fail over to another.
+  struct CurrentMember {
     std::size_t member = 0;
     std::stop_source left{};
   };
 
-  Choice choice();
-  void choose(std::size_t member);
+  CurrentMember current();
+  void switch_to(std::size_t member);
   Answer call_member(std::size_t member, std::string_view method, const std::string& body,
-                     const Bounds& bounds);
+                     const CallLimits& limits);
   HttpClient::Request request_for(std::size_t member, std::string_view method) const;
-  Answer send(const HttpClient::Request& request, const Bounds& bounds);
-  std::string token(std::size_t member, const Bounds& bounds);
+  Answer send(const HttpClient::Request& request, const CallLimits& limits);
+  std::string token(std::size_t member, const CallLimits& limits);
   Error failure(const Answer& answer) const;
 
   ServerUrl url_;
   Duration timeout_;
   HttpClient client_;
   std::mutex mutex_;
-  Choice choice_;
+  CurrentMember current_;
   std::string token_;
 };
 

@@ -1,9 +1,8 @@
 #include <openssl/evp.h>
 
-#include <charconv>
-
 #include "base/format.hpp"
 #include "base/system.hpp"
+#include "base/text.hpp"
 #include "rendezvous/backends.hpp"
 #include "rendezvous/etcd/cluster.hpp"
 
@@ -15,11 +14,11 @@ using nlohmann::json;
 constexpr std::uint16_t etcd_port = 2379;
 constexpr int page_size = 1000;
 
-// An etcd that comes back empty counts its revisions from 1 again. So a Revision is the key's
-// mod_revision under the top bits of its lease, which is random, and a condition checks both.
+// An etcd that restarts empty counts its revisions from 1 again. So a Revision combines the key's
+// mod_revision with the top bits of its random lease id, and conditional writes compare both.
 constexpr unsigned counter_bits = 40;
 constexpr std::uint64_t counter_mask = (std::uint64_t{1} << counter_bits) - 1;
-// Leaves room to compare with the next value of those top bits, in etcd's signed integers.
+// Lease ids have 62 bits, so that the bounds in `is_at` fit etcd's signed integers.
 constexpr std::uint64_t lease_mask = (std::uint64_t{1} << 62U) - 1;
 
 Store::Revision revision_of(std::uint64_t counter, Store::Lease lease) {
@@ -28,10 +27,7 @@ Store::Revision revision_of(std::uint64_t counter, Store::Lease lease) {
 
 // The gateway writes 64-bit integers as strings, and leaves zeros out.
 std::uint64_t number(const json& object, const char* name) {
-  const std::string text = object.value(name, "");
-  std::uint64_t value = 0;
-  std::from_chars(text.data(), text.data() + text.size(), value);
-  return value;
+  return parse_integer<std::uint64_t>(object.value(name, "")).value_or(0);
 }
 
 std::string decimal(std::uint64_t value) {
@@ -74,10 +70,13 @@ json is_at(const std::string& key, Store::Revision revision) {
                       comparison(key, "LEASE", "lease", "LESS", lowest_lease + counter_mask + 1)});
 }
 
-class EtcdStore final : public Store {
+class EtcdStore final : public BuiltinStore {
  public:
   EtcdStore(const ServerUrl& url, Duration timeout)
-      : job_(fmt::format("farpoint/{}/", url.job)), timeout_(timeout), cluster_(url, timeout) {}
+      : BuiltinStore(url.shown),
+        job_(fmt::format("farpoint/{}/", url.job)),
+        timeout_(timeout),
+        cluster_(url, timeout) {}
 
   Lease grant(Duration ttl) override {
     const auto seconds = std::chrono::ceil<std::chrono::seconds>(checked_ttl(ttl));
@@ -91,22 +90,12 @@ class EtcdStore final : public Store {
   bool renew(Lease lease) override {
     const etcd::Answer answer = cluster_.call("lease/keepalive", {{"ID", decimal(lease)}});
     if (number(answer.body, "TTL") > 0) return true;
-    cluster_.forget_token();  // etcd may have come back empty between two calls.
+    cluster_.forget_token();  // etcd may have restarted empty between two calls.
     return false;
   }
 
   void revoke(Lease lease) override {
     cluster_.call("lease/revoke", {{"ID", decimal(lease)}}, etcd::not_found);
-  }
-
-  std::optional<Revision> put_if_absent(std::string_view key, std::string_view value,
-                                        Lease lease) override {
-    return put(key, value, lease, std::nullopt);
-  }
-
-  std::optional<Revision> replace(std::string_view key, std::string_view value, Lease lease,
-                                  Revision expected) override {
-    return put(key, value, lease, expected);
   }
 
   bool erase(std::string_view key, Revision expected) override {
@@ -132,19 +121,17 @@ class EtcdStore final : public Store {
   bool wait(std::string_view prefix, Revision since, Deadline deadline,
             std::stop_token stop) override {
     const json range = range_of(prefix);
-    const Bounds bounds{deadline, stop};
-    return wait_across_outages(bounds, timeout_, [&] {
+    const CallLimits limits{deadline, stop};
+    return wait_across_outages(limits, timeout_, [&] {
       json keys = range;
       keys["keys_only"] = true;
       const Snapshot found = read(keys, stop);
       if (fingerprint(found.entries) != since) return true;
       json watch = range;
       watch["start_revision"] = decimal(found.counter + 1);
-      return cluster_.watch({{"create_request", watch}}, bounds.within(longest_watch));
+      return cluster_.watch({{"create_request", watch}}, limits.within(longest_watch));
     });
   }
-
-  std::string url() const override { return cluster_.url(); }
 
  private:
   struct Snapshot {
@@ -169,9 +156,8 @@ class EtcdStore final : public Store {
   }
 
   std::optional<Revision> put(std::string_view key, std::string_view value, Lease lease,
-                              std::optional<Revision> expected) {
-    check_record(key, value);
-    if (lease == 0) throw lease_ended(url());  // To etcd it means a record that never ends.
+                              std::optional<Revision> expected) override {
+    if (lease == 0) throw lease_ended(url());  // To etcd, lease 0 means that the key never expires.
     const std::string name = name_of(key);
     const json operation{
         {"request_put", {{"key", name}, {"value", to_base64(value)}, {"lease", decimal(lease)}}}};
@@ -185,7 +171,7 @@ class EtcdStore final : public Store {
       return revision_of(number(answer.body.at("header"), "revision"), lease);
     }
     if (!answer.repeated) return std::nullopt;
-    // What stood in the way may be this very write, whose first answer was lost.
+    // The comparison may have failed on our own earlier attempt, whose reply was lost.
     const auto found = get(key);
     if (found && found->value == value && found->revision == revision_of(found->revision, lease)) {
       return found->revision;
@@ -200,7 +186,7 @@ class EtcdStore final : public Store {
       request["limit"] = page_size;
       const etcd::Answer page = cluster_.call("kv/range", request, etcd::out_of_range, stop);
       if (page.code == etcd::out_of_range) {
-        // Compacted meanwhile. Going on at the newest still finds every key that stayed.
+        // The revision was compacted. Continuing at the newest one still finds every lasting key.
         if (request.erase("revision") > 0) continue;
         throw make_error(errc::io_error, "the store {} cannot read its newest revision", url());
       }

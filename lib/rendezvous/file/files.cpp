@@ -15,7 +15,7 @@
 
 namespace farpoint::rendezvous::files {
 
-bool won(int result, std::string_view action, const std::string& path) {
+bool succeeded(int result, std::string_view action, const std::string& path) {
   if (result >= 0) return true;
   const int number = errno;
   if (number == ENOENT || number == ESTALE || number == EEXIST || number == ENOTEMPTY) return false;
@@ -24,17 +24,17 @@ bool won(int result, std::string_view action, const std::string& path) {
 
 Fd open(const std::string& path, int flags) {
   const int fd = ::open(path.c_str(), flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0666);
-  return won(fd, "open", path) ? Fd(fd) : Fd();
+  return succeeded(fd, "open", path) ? Fd(fd) : Fd();
 }
 
 std::optional<std::string> read(const std::string& path, std::size_t limit) {
   const Fd file = open(path, O_RDONLY);
   struct stat status {};
-  if (!file || !won(fstat(file.get(), &status), "read", path)) return std::nullopt;
+  if (!file || !succeeded(fstat(file.get(), &status), "read", path)) return std::nullopt;
   std::string content(std::min(static_cast<std::size_t>(status.st_size), limit), '\0');
   for (std::size_t done = 0; done < content.size();) {
     const ssize_t count = ::read(file.get(), &content[done], content.size() - done);
-    if (!won(static_cast<int>(count), "read", path)) return std::nullopt;
+    if (!succeeded(static_cast<int>(count), "read", path)) return std::nullopt;
     if (count == 0) content.resize(done);
     done += static_cast<std::size_t>(count);
   }
@@ -46,29 +46,29 @@ bool write(const std::string& path, std::string_view content) {
   if (!file) return false;
   while (!content.empty()) {
     const ssize_t count = ::write(file.get(), content.data(), content.size());
-    if (!won(static_cast<int>(count), "write", path)) return false;
+    if (!succeeded(static_cast<int>(count), "write", path)) return false;
     content.remove_prefix(static_cast<std::size_t>(count));
   }
   return true;
 }
 
 bool make_directory(const std::string& path) {
-  return won(mkdir(path.c_str(), 0777), "create", path);
+  return succeeded(mkdir(path.c_str(), 0777), "create", path);
 }
 
 bool link(const std::string& from, const std::string& to) {
-  return won(::link(from.c_str(), to.c_str()), "link", to);
+  return succeeded(::link(from.c_str(), to.c_str()), "link", to);
 }
 
 bool rename(const std::string& from, const std::string& to) {
-  return won(std::rename(from.c_str(), to.c_str()), "rename a file to", to);
+  return succeeded(std::rename(from.c_str(), to.c_str()), "rename a file to", to);
 }
 
 std::vector<std::string> names(const std::string& directory, std::string_view prefix) {
   std::vector<std::string> found;
   const auto close = [](DIR* opened) { closedir(opened); };
   const std::unique_ptr<DIR, decltype(close)> stream(opendir(directory.c_str()));
-  if (!won(stream ? 0 : -1, "list", directory)) return found;
+  if (!succeeded(stream ? 0 : -1, "list", directory)) return found;
   // NOLINTNEXTLINE(concurrency-mt-unsafe): safe on a stream that one thread uses.
   while (const dirent* entry = readdir(stream.get())) {
     const std::string_view name = entry->d_name;

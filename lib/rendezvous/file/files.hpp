@@ -7,25 +7,24 @@
 
 #include "base/system.hpp"
 
-/// File operations among processes that remove each other's files. Losing such a race is a result;
-/// any other failure is thrown.
+/// File operations for processes that create and remove each other's files. Losing such a race
+/// gives false or an empty result, and any other failure is thrown.
 namespace farpoint::rendezvous::files {
 
-/// Whether a system call returned success. Throws unless it did, or lost a race.
-bool won(int result, std::string_view action, const std::string& path);
+/// Returns true if a system call succeeded and false if it lost a race. Otherwise it throws.
+bool succeeded(int result, std::string_view action, const std::string& path);
 
-/// Empty when the file is not there.
 Fd open(const std::string& path, int flags);
-/// At most `limit` bytes from the start.
+/// Reads at most `limit` bytes from the start of the file.
 std::optional<std::string> read(const std::string& path, std::size_t limit);
-/// A new file. False when its directory is not there.
+/// Creates a file. Returns false if it exists or its directory does not.
 bool write(const std::string& path, std::string_view content);
 bool make_directory(const std::string& path);
 bool link(const std::string& from, const std::string& to);
 bool rename(const std::string& from, const std::string& to);
-/// Those in a directory that start with `prefix`.
+/// Lists the names in `directory` that start with `prefix`.
 std::vector<std::string> names(const std::string& directory, std::string_view prefix = {});
-/// With all that it holds. What cannot be removed is left for the next sweep.
+/// Removes a file or a whole directory. What cannot be removed is left for the next sweep.
 void remove(const std::string& path) noexcept;
 
 }  // namespace farpoint::rendezvous::files

@@ -5,18 +5,17 @@
 #include <unistd.h>
 
 #include <array>
-#include <charconv>
 
+#include "base/text.hpp"
 #include "rendezvous/file/files.hpp"
 #include "rendezvous/file/records.hpp"
 
 namespace farpoint::rendezvous {
 namespace {
 
-// Zero for any name that `id_name` did not make.
+// Returns zero for a name that `id_name` did not make.
 std::uint64_t parse_id(std::string_view name) {
-  std::uint64_t id = 0;
-  std::from_chars(name.data(), name.data() + name.size(), id, 16);
+  const std::uint64_t id = parse_integer<std::uint64_t>(name, 16).value_or(0);
   return id_name(id) == name ? id : 0;
 }
 
@@ -25,7 +24,7 @@ bool extend(const std::string& term, Duration ttl) {
   const auto seconds = std::chrono::floor<std::chrono::seconds>(end);
   const timespec time{seconds.count(), (end - seconds).count()};
   const std::array times{time, time};
-  return files::won(utimensat(AT_FDCWD, term.c_str(), times.data(), 0), "renew", term);
+  return files::succeeded(utimensat(AT_FDCWD, term.c_str(), times.data(), 0), "renew", term);
 }
 
 }  // namespace
@@ -34,7 +33,7 @@ std::string LeaseFiles::path_of(Lease lease) const { return root_ + "/leases/" +
 
 std::optional<Store::Lease> LeaseFiles::grant(Duration ttl) const {
   const Lease lease = random_id();
-  // Made aside, since a sweep takes a lease without a term for one that has ended.
+  // Build the directory elsewhere, because a sweep removes a lease that has no `term` file yet.
   const std::string staged = root_ + "/work/" + id_name(lease);
   if (files::make_directory(staged) &&
       files::write(staged + "/term", id_name(static_cast<std::uint64_t>(ttl.count()))) &&
@@ -53,12 +52,12 @@ bool LeaseFiles::renew(Lease lease) const {
 
 std::optional<WallClock::time_point> LeaseFiles::end_of(Lease lease) const {
   const std::string term = path_of(lease) + "/term";
-  // Read first, so that a pause in this process cannot end a lease that was renewed meanwhile.
+  // Read the clock first, so that a pause in this process cannot expire a renewed lease.
   const WallClock::time_point now = WallClock::now();
-  // Opening makes NFS fetch the attributes anew, which stat alone does not.
+  // Unlike stat alone, opening the file makes NFS refresh its attributes.
   const Fd file = files::open(term, O_RDONLY);
   struct stat status {};
-  if (!file || !files::won(fstat(file.get(), &status), "read", term)) return std::nullopt;
+  if (!file || !files::succeeded(fstat(file.get(), &status), "read", term)) return std::nullopt;
   const WallClock::time_point end(std::chrono::seconds(status.st_mtim.tv_sec) +
                                   Duration(status.st_mtim.tv_nsec));
   if (end > now) return end;
@@ -76,7 +75,7 @@ void LeaseFiles::detach(Lease lease, Store::Revision revision) const {
 
 void LeaseFiles::revoke(Lease lease, const Erase& erase) const {
   const std::string directory = path_of(lease) + '/';
-  files::won(unlink((directory + "term").c_str()), "remove the term of", directory);
+  files::succeeded(unlink((directory + "term").c_str()), "remove the term of", directory);
   for (const std::string& name : files::names(directory)) {
     const auto key = files::read(directory + name, Store::max_key_size);
     if (key) erase(*key, parse_id(name));

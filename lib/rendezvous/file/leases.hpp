@@ -8,27 +8,26 @@ namespace farpoint::rendezvous {
 
 using WallClock = std::chrono::system_clock;
 
-/// One directory per lease under `leases/`. Its file `term` holds the lease's length, and has its
-/// end as the time of modification. A file per record names that record's key, so that ending a
-/// lease needs no search.
+/// Keeps each lease as a directory under `leases/`. Its file `term` holds the lease's TTL, and that
+/// file's modification time is the expiry time. One more file per record holds the record's key.
 class LeaseFiles {
  public:
   using Lease = Store::Lease;
 
   explicit LeaseFiles(std::string root) : root_(std::move(root)) {}
 
-  /// Nothing when a race was lost.
+  /// Returns nothing if it lost a race and should be retried.
   std::optional<Lease> grant(Duration ttl) const;
   bool renew(Lease lease) const;
-  /// Nothing for a lease that has ended. Once anyone has seen that, it cannot be renewed.
+  /// Returns the expiry time, or nothing if it has passed, after which the lease cannot be renewed.
   std::optional<WallClock::time_point> end_of(Lease lease) const;
 
-  /// False when the lease has ended.
+  /// Adds a record to the lease. Returns false if the lease has ended.
   bool attach(Lease lease, Store::Revision revision, std::string_view key) const;
   void detach(Lease lease, Store::Revision revision) const;
 
   using Erase = std::function<void(std::string_view key, Store::Revision)>;
-  /// Ends the lease, has its records erased and removes its files.
+  /// Ends the lease, calls `erase` for each of its records and removes its files.
   void revoke(Lease lease, const Erase& erase) const;
   std::vector<Lease> all() const;
 

@@ -5,11 +5,12 @@
 #include <zlib.h>
 
 #include <algorithm>
-#include <charconv>
 #include <ctime>
 #include <thread>
 
+#include "base/backoff.hpp"
 #include "base/format.hpp"
+#include "base/text.hpp"
 #include "rendezvous/file/files.hpp"
 
 namespace farpoint::rendezvous {
@@ -17,7 +18,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Escaped, a piece still fits NAME_MAX.
+// A piece of a key this long still fits NAME_MAX once it is escaped.
 constexpr std::size_t longest_piece = 80;
 // The header is "REVISION LEASE KEYSIZE\n", each as 16 hexadecimal digits.
 constexpr std::size_t field_size = 17;
@@ -34,8 +35,8 @@ std::string escape(std::string_view piece) {
   return name;
 }
 
-// A key becomes a path with a directory `.d` for each slash and `.c` for each cut in a long name,
-// so the keys with one prefix are those whose paths have one prefix.
+// Turns a key into a path, with a `.d` directory for each slash and a `.c` directory wherever a
+// long name is cut. Keys with a common prefix thus have paths with a common prefix.
 std::string stem_of(std::string_view key) {
   std::string path;
   for (;;) {
@@ -59,10 +60,8 @@ std::optional<Record> read_file(const std::string& path) {
   if (!text) return std::nullopt;
   if (text->size() <= header_size) return Record{};
   const auto field = [&](std::size_t index) {
-    std::uint64_t number = 0;
-    const char* first = text->data() + index * field_size;
-    std::from_chars(first, first + field_size - 1, number, 16);
-    return number;
+    const auto digits = std::string_view(*text).substr(index * field_size, field_size - 1);
+    return parse_integer<std::uint64_t>(digits, 16).value_or(0);
   };
   const std::size_t key_size = field(2);
   if (key_size >= text->size() - header_size) return Record{};
@@ -72,26 +71,27 @@ std::optional<Record> read_file(const std::string& path) {
 }
 
 /// A path that is removed at the end of the scope.
-class Scratch {
+class TempPath {
  public:
-  explicit Scratch(const std::string& root) : path_(root + "/work/" + id_name(random_id())) {}
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() { files::remove(path_); }
+  explicit TempPath(const std::string& root) : path_(root + "/work/" + id_name(random_id())) {}
+  TempPath(const TempPath&) = delete;
+  TempPath& operator=(const TempPath&) = delete;
+  ~TempPath() { files::remove(path_); }
 
   const std::string& path() const { return path_; }
-  void now_at(std::string path) { path_ = std::move(path); }
+  void moved_to(std::string path) { path_ = std::move(path); }
 
  private:
   std::string path_;
 };
 
 // Waits for the lock's present owner, and breaks the lock if that takes too long.
-void outlast(const std::string& lock) {
+void wait_or_break_lock(const std::string& lock) {
   for (const std::string& owner : files::names(lock)) {
     const std::string token = fmt::format("{}/{}", lock, owner);
-    for (Duration pause = 50us; pause < 200ms && access(token.c_str(), F_OK) == 0; pause *= 2) {
-      std::this_thread::sleep_for(pause);
+    Backoff backoff(50us, 100ms);  // Its first 12 delays add up to 200 ms.
+    for (int waits = 0; waits < 12 && access(token.c_str(), F_OK) == 0; ++waits) {
+      std::this_thread::sleep_for(backoff.next());
     }
     files::remove(token);
   }
@@ -138,7 +138,7 @@ void RecordFiles::for_each(std::string_view prefix,
 }
 
 RecordFiles::Outcome RecordFiles::create(const Record& record) const {
-  const Scratch staged(root_);
+  const TempPath staged(root_);
   if (!files::write(staged.path(), encode(record))) return Outcome::try_again;
   const std::string path = path_of(record.entry.key);
   if (files::link(staged.path(), path)) return Outcome::done;
@@ -148,7 +148,7 @@ RecordFiles::Outcome RecordFiles::create(const Record& record) const {
   if (files::link(staged.path(), path)) return Outcome::done;
   const auto found = read(record.entry.key);
   if (!found) return Outcome::try_again;
-  // NFS reports a link that it had to send twice as a failure.
+  // NFS reports a retransmitted link as failed even if it succeeded.
   return found->entry.revision == record.entry.revision ? Outcome::done : Outcome::refused;
 }
 
@@ -174,17 +174,17 @@ RecordFiles::Outcome RecordFiles::change(std::string_view key, Store::Revision e
   const std::string token = '/' + id_name(random_id());
   Outcome outcome = Outcome::refused;
   {
-    Scratch mine(root_);
+    TempPath mine(root_);
     const bool staged = files::make_directory(mine.path()) &&
                         (next != nullptr ? files::write(mine.path() + token, encode(*next))
                                          : files::make_directory(mine.path() + token));
     if (!staged) return Outcome::try_again;
-    // A directory can be renamed only over an empty one.
+    // This takes the lock, because a directory can be renamed only over an empty one.
     if (!files::rename(mine.path(), lock)) {
-      outlast(lock);
+      wait_or_break_lock(lock);
       return Outcome::try_again;
     }
-    mine.now_at(lock + token);
+    mine.moved_to(lock + token);
     if (as_expected()) {
       const bool changed = next != nullptr ? files::rename(mine.path(), path_of(key))
                                            : files::rename(path_of(key), mine.path() + "/erased");
@@ -203,7 +203,7 @@ void RecordFiles::prune(std::string path) const {
 }
 
 void RecordFiles::sweep() const {
-  // Removing these is safe at any time: an owner that still lives tries again.
+  // Removing these is always safe, because a process that still uses one retries.
   for (const std::string& name : files::names(root_ + "/work")) {
     const std::string path = root_ + "/work/" + name;
     struct stat status {};

@@ -6,9 +6,9 @@
 
 namespace farpoint::rendezvous {
 
-/// The same in every process and build, unlike std::hash.
+/// Unlike std::hash, this hash is the same in every process and build.
 std::uint32_t stable_hash(std::string_view bytes);
-/// A lease or a revision as a file's name.
+/// Formats a lease or a revision as a file name.
 std::string id_name(std::uint64_t id);
 
 struct Record {
@@ -18,12 +18,12 @@ struct Record {
   bool damaged() const { return entry.revision == 0; }
 };
 
-/// One file per key under `records/`, changed atomically by any number of processes and hosts.
+/// Keeps each key as a file under `records/`, which any process or host can change atomically.
 ///
-/// A record is created by `link`, which fails when it exists. It is replaced or erased under a
-/// lock that anyone may break at any time: the lock is a directory that holds its owner's token,
-/// and the change is a `rename` out of or into that token. Whoever removes the token so makes sure
-/// that a stopped owner changes nothing when it wakes.
+/// A record is created with `link`, which fails if it exists. It is replaced or erased under a
+/// lock, which is a directory that holds its owner's token. The change itself is a `rename` out of
+/// or into that token. So anyone can break the lock safely by removing the token: if the owner was
+/// only stopped, its `rename` fails when it resumes.
 class RecordFiles {
  public:
   enum class Outcome { done, refused, try_again };
@@ -37,7 +37,7 @@ class RecordFiles {
   Outcome replace(const Record& record, Store::Revision expected) const;
   Outcome erase(std::string_view key, Store::Revision expected) const;
 
-  /// Removes what processes that died in the middle of a change left.
+  /// Removes the temporary files of processes that died during a change.
   void sweep() const;
 
  private:

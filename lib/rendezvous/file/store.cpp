@@ -11,8 +11,8 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "rendezvous/backends.hpp"
-#include "rendezvous/file/bell.hpp"
 #include "rendezvous/file/files.hpp"
+#include "rendezvous/file/futex_file.hpp"
 #include "rendezvous/file/leases.hpp"
 #include "rendezvous/file/records.hpp"
 
@@ -22,7 +22,7 @@ namespace {
 using namespace std::chrono_literals;
 using Outcome = RecordFiles::Outcome;
 
-// What PATH_MAX leaves beside the longest key's path.
+// A longer root would not leave room in PATH_MAX for the longest key.
 constexpr std::size_t longest_root = 900;
 
 enum class Sharing { as_found, owner_only };
@@ -38,10 +38,13 @@ void require_private(const std::string& root) {
                    status.st_uid, status.st_mode & 0777U);
 }
 
-class FileStore final : public Store {
+class FileStore final : public BuiltinStore {
  public:
   FileStore(std::string root, Sharing sharing, Duration timeout)
-      : root_(std::move(root)), sharing_(sharing), timeout_(timeout) {
+      : BuiltinStore("file://" + root),
+        root_(std::move(root)),
+        sharing_(sharing),
+        timeout_(timeout) {
     make_directories();
     sweep_if_due();
   }
@@ -50,7 +53,7 @@ class FileStore final : public Store {
     ttl = checked_ttl(ttl);
     sweep_if_due();
     std::optional<Lease> lease;
-    persist([&] {
+    retry([&] {
       make_directories();
       lease = leases_.grant(ttl);
       return lease ? Outcome::done : Outcome::try_again;
@@ -66,28 +69,7 @@ class FileStore final : public Store {
 
   void revoke(Lease lease) override {
     leases_.revoke(lease, [&](std::string_view key, Revision revision) {
-      if (!remove(key, revision)) remove(key, 0);  // The second takes a damaged file.
-    });
-  }
-
-  std::optional<Revision> put_if_absent(std::string_view key, std::string_view value,
-                                        Lease lease) override {
-    return put(key, value, lease, [&](const Record& record) {
-      const auto found = records_.read(key);
-      if (found && alive(*found)) return Outcome::refused;
-      if (found) remove(key, found->entry.revision);
-      return records_.create(record) == Outcome::done ? Outcome::done : Outcome::try_again;
-    });
-  }
-
-  std::optional<Revision> replace(std::string_view key, std::string_view value, Lease lease,
-                                  Revision expected) override {
-    return put(key, value, lease, [&](const Record& record) {
-      const auto found = records_.read(key);
-      if (!found || !alive(*found)) return Outcome::refused;
-      const Outcome outcome = records_.replace(record, expected);
-      if (outcome == Outcome::done) leases_.detach(found->lease, expected);
-      return outcome;
+      if (!remove(key, revision)) remove(key, 0);  // Revision 0 matches a damaged file.
     });
   }
 
@@ -116,23 +98,21 @@ class FileStore final : public Store {
   bool wait(std::string_view prefix, Revision since, Deadline deadline,
             std::stop_token stop) override {
     for (;;) {
-      const auto bell = current_bell();
-      const std::stop_callback on_stop(stop, [&] { bell->ring(prefix); });
-      const std::uint32_t rings = bell->rings(prefix);
+      const auto futexes = futex_file();
+      const std::stop_callback on_stop(stop, [&] { futexes->wake(prefix); });
+      const std::uint32_t counter = futexes->counter(prefix);
       if (stop.stop_requested()) return false;
       const Deadline start = Clock::now();
       const Scan found = scan(prefix);
       if (found.listing.revision != since) return true;
       const Deadline now = Clock::now();
       if (now >= deadline) return false;
-      // Other hosts ring no bell here. Looking for their changes stays a small share of a core.
+      // Other hosts cannot wake our futex, so poll too, at a rate that costs little CPU.
       const Duration poll = std::clamp<Duration>((now - start) * 200, 200ms, 2s);
-      bell->sleep(prefix, rings,
-                  std::min({poll, deadline - now, found.first_end - WallClock::now()}));
+      futexes->sleep(prefix, counter,
+                     std::min({poll, deadline - now, found.first_end - WallClock::now()}));
     }
   }
-
-  std::string url() const override { return "file://" + root_; }
 
  private:
   struct Scan {
@@ -141,7 +121,7 @@ class FileStore final : public Store {
   };
 
   void make_directories() const {
-    std::error_code ignored;  // The next call fails too, and names the cause.
+    std::error_code ignored;  // If this fails, mkdir below fails too and gives the cause.
     std::filesystem::create_directories(std::filesystem::path(root_).parent_path(), ignored);
     if (mkdir(root_.c_str(), 0700) != 0 && errno != EEXIST) {
       throw system_error("cannot create the store's directory " + quote(root_));
@@ -150,19 +130,19 @@ class FileStore final : public Store {
     for (const char* name : {"/records", "/leases", "/work"}) files::make_directory(root_ + name);
   }
 
-  // Once a cleaner has removed the default directory, another user could make one in its place.
+  // If a /tmp cleaner removes the default directory, another user could create one in its place.
   void check_root() const {
     if (sharing_ == Sharing::owner_only && access(root_.c_str(), F_OK) == 0) require_private(root_);
   }
 
   template <class Attempt>
-  bool persist(const Attempt& attempt) const {
+  bool retry(const Attempt& attempt) const {
     const Deadline deadline = deadline_after(timeout_);
     for (int count = 0;; ++count) {
       if (const Outcome outcome = attempt(); outcome != Outcome::try_again) {
         return outcome == Outcome::done;
       }
-      // A process that was itself stopped past the deadline still gets a fair try.
+      // Always retry a few times, since this process may have been stopped past the deadline.
       if (count > 2 && Clock::now() > deadline) {
         throw make_error(errc::timed_out, "other processes kept changing the store {} for {}",
                          url(), format_duration(timeout_));
@@ -171,29 +151,42 @@ class FileStore final : public Store {
     }
   }
 
-  template <class Attempt>
+  Outcome try_create(const Record& record) {
+    const auto found = records_.read(record.entry.key);
+    if (found && alive(*found)) return Outcome::refused;
+    if (found) remove(record.entry.key, found->entry.revision);
+    return records_.create(record) == Outcome::done ? Outcome::done : Outcome::try_again;
+  }
+
+  Outcome try_replace(const Record& record, Revision expected) {
+    const auto found = records_.read(record.entry.key);
+    if (!found || !alive(*found)) return Outcome::refused;
+    const Outcome outcome = records_.replace(record, expected);
+    if (outcome == Outcome::done) leases_.detach(found->lease, expected);
+    return outcome;
+  }
+
   std::optional<Revision> put(std::string_view key, std::string_view value, Lease lease,
-                              const Attempt& attempt) {
-    check_record(key, value);
+                              std::optional<Revision> expected) override {
     const Revision revision = random_id();
     const Record record{{std::string(key), std::string(value), revision}, lease};
     if (!leases_.attach(lease, revision, key)) throw lease_ended(url());
-    if (!persist([&] { return attempt(record); })) {
+    if (!retry([&] { return expected ? try_replace(record, *expected) : try_create(record); })) {
       leases_.detach(lease, revision);
       return std::nullopt;
     }
     if (!leases_.end_of(lease)) {
-      // Whoever cleared the lease away may have looked before the record was there.
+      // The process that cleaned up the lease may have run before this record existed.
       remove(key, revision);
       throw lease_ended(url());
     }
-    current_bell()->ring(key);
+    futex_file()->wake(key);
     return revision;
   }
 
   bool remove(std::string_view key, Revision revision) {
-    if (!persist([&] { return records_.erase(key, revision); })) return false;
-    current_bell()->ring(key);
+    if (!retry([&] { return records_.erase(key, revision); })) return false;
+    futex_file()->wake(key);
     return true;
   }
 
@@ -221,12 +214,12 @@ class FileStore final : public Store {
     std::ranges::sort(entries, {}, &Entry::key);
     // A directory that changes while it is read may give a name twice.
     entries.erase(std::ranges::unique(entries, {}, &Entry::key).begin(), entries.end());
-    // Revisions are random, so their sum tells one state from another.
+    // Revisions are random, so their sum changes whenever the listing does.
     for (const Entry& entry : entries) found.listing.revision += entry.revision;
     return found;
   }
 
-  // Whoever comes by clears up after the dead, once a second among all processes.
+  // Removes expired leases and temporary files. Any process may do so, once a second among all.
   void sweep_if_due() {
     const std::string mark = root_ + "/swept";
     struct stat status {};
@@ -242,10 +235,11 @@ class FileStore final : public Store {
     }
   }
 
-  std::shared_ptr<const Bell> current_bell() {
-    const std::scoped_lock lock(bell_mutex_);
-    if (!bell_ || !bell_->current()) bell_ = std::make_shared<Bell>(root_ + "/bell");
-    return bell_;
+  std::shared_ptr<const FutexFile> futex_file() {
+    // The file's name is part of the directory's format, which all releases share.
+    const std::scoped_lock lock(futexes_mutex_);
+    if (!futexes_ || !futexes_->current()) futexes_ = std::make_shared<FutexFile>(root_ + "/bell");
+    return futexes_;
   }
 
   std::string root_;
@@ -253,8 +247,8 @@ class FileStore final : public Store {
   Duration timeout_;
   RecordFiles records_{root_};
   LeaseFiles leases_{root_};
-  std::mutex bell_mutex_;
-  std::shared_ptr<const Bell> bell_;
+  std::mutex futexes_mutex_;
+  std::shared_ptr<const FutexFile> futexes_;
 };
 
 std::shared_ptr<Store> open_directory(std::string root, Sharing sharing,

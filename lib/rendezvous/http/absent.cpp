@@ -1,4 +1,4 @@
-// Stands in for the server in a build without the http feature.
+// This file replaces the server in a build without the http feature.
 
 #include "farpoint/rendezvous/server.hpp"
 #include "rendezvous/backends.hpp"

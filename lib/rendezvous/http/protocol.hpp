@@ -7,7 +7,7 @@
 #include "base/system.hpp"
 #include "rendezvous/remote/url.hpp"
 
-/// What the server and its client agree on. docs/rendezvous.md lists the routes.
+/// Definitions that the server and its client share. docs/rendezvous.md lists the routes.
 namespace farpoint::rendezvous::http {
 
 constexpr std::uint16_t default_port = 7420;
@@ -25,7 +25,7 @@ enum Status : int {
   server_fault = 500,
 };
 
-/// The URL's, or else `given`, or else `FARPOINT_TOKEN`.
+/// Returns the token in the URL, or else `given`, or else `FARPOINT_TOKEN`.
 inline std::string choose_token(std::string given, const ServerUrl& url = {}) {
   if (!url.user.empty()) given = url.user;
   if (!url.password.empty()) given = url.password;

@@ -4,7 +4,6 @@
 #include <event2/bufferevent.h>
 #include <event2/keyvalq_struct.h>
 
-#include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "base/format.hpp"
@@ -25,15 +24,11 @@ timeval to_timeval(Duration length) {
 }
 
 std::uint64_t parse_number(std::string_view text) {
-  std::uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc{} || end != text.data() + text.size()) {
-    throw make_error(errc::invalid_argument, "{} is not a number", quote(text));
-  }
-  return number;
+  if (const auto number = parse_integer<std::uint64_t>(text)) return *number;
+  throw make_error(errc::invalid_argument, "{} is not a number", quote(text));
 }
 
-// Its time does not tell how much of a guess was right.
+// Compares in constant time, so that timing does not reveal how much of a guess was right.
 bool same_secret(std::string_view guess, std::string_view secret) {
   std::size_t difference = guess.size() ^ secret.size();
   for (std::size_t i = 0; i < guess.size(); ++i) {
@@ -99,7 +94,7 @@ class Call {
   bool is(evhttp_cmd_type method) const { return evhttp_request_get_command(request_) == method; }
   const std::string& route() const { return route_; }
   const std::string& name() const { return name_; }
-  /// The name within its job, as the table has it.
+  /// The key in the table, which is the job followed by the name.
   std::string key() const { return job_ + name_; }
 
   bool has(const char* name) const { return evhttp_find_header(&parameters_, name) != nullptr; }
@@ -243,7 +238,7 @@ void Routes::wait(const Call& call) {
     finish(place, true);
     return;
   }
-  // evhttp does not read while it awaits a reply, so a client that hangs up is noticed here.
+  // evhttp does not read the socket while a reply is pending, so watch it here for a hang-up.
   const evutil_socket_t socket = bufferevent_getfd(
       evhttp_connection_get_bufferevent(evhttp_request_get_connection(call.request())));
   const auto on_end = [](evutil_socket_t, short, void* context) {

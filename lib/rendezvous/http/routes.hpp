@@ -10,10 +10,10 @@
 namespace farpoint::rendezvous::http {
 
 template <auto free>
-struct Freed {
+struct Deleter {
   void operator()(auto* object) const { free(object); }
 };
-using Event = std::unique_ptr<event, Freed<event_free>>;
+using Event = std::unique_ptr<event, Deleter<event_free>>;
 
 class Call;
 

@@ -2,12 +2,12 @@
 
 #include <event2/bufferevent.h>
 #include <event2/listener.h>
-#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/eventfd.h>
 
 #include "base/log.hpp"
+#include "base/network.hpp"
 #include "base/text.hpp"
 #include "rendezvous/embed.hpp"
 #include "rendezvous/http/protocol.hpp"
@@ -17,36 +17,24 @@ namespace farpoint {
 namespace {
 
 namespace http = rendezvous::http;
-using http::Freed;
+using http::Deleter;
 
 constexpr std::size_t longest_headers = 16384;
 constexpr int idle_seconds = 60;
 
-bool is_loopback(const sockaddr* address) {
-  if (address->sa_family == AF_INET6) {
-    return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr);
-  }
-  return ntohl(reinterpret_cast<const sockaddr_in*>(address)->sin_addr.s_addr) >>
-             IN_CLASSA_NSHIFT ==
-         IN_LOOPBACKNET;
+bool is_loopback(const IpAddress& address) {
+  return address.host() == "::1" || address.host().starts_with("127.");
 }
 
-std::uint16_t port_of(evutil_socket_t socket) {
-  sockaddr_in6 address{};  // The port is at the same place in both families.
-  socklen_t size = sizeof address;
-  getsockname(socket, reinterpret_cast<sockaddr*>(&address), &size);
-  return ntohs(address.sin6_port);
-}
-
-// Out of descriptors the socket stays readable, and the loop would spin on it.
-void rest_after_failed_accept(evconnlistener* listener, void* /*server*/) {
+// When descriptors run out, the listener stays readable and the event loop would spin on it.
+void pause_after_failed_accept(evconnlistener* listener, void* /*server*/) {
   log::warn("{}", system_error("the store's server cannot accept a client").what());
   evconnlistener_disable(listener);
-  const timeval rest{1, 0};
-  const auto resume = [](evutil_socket_t, short, void* resting) {
-    evconnlistener_enable(static_cast<evconnlistener*>(resting));
+  const timeval delay{1, 0};
+  const auto resume = [](evutil_socket_t, short, void* paused) {
+    evconnlistener_enable(static_cast<evconnlistener*>(paused));
   };
-  event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, resume, listener, &rest);
+  event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, resume, listener, &delay);
 }
 
 // Bounds what a client can pile up by sending requests without reading the replies.
@@ -61,7 +49,7 @@ bufferevent* bounded_connection(event_base* base, void* /*unused*/) {
 event_base* new_base() {
   // libevent ends the process when it cannot make its descriptors.
   require_descriptors(8, "cannot start the store's server");
-  const std::unique_ptr<event_config, Freed<event_config_free>> config(event_config_new());
+  const std::unique_ptr<event_config, Deleter<event_config_free>> config(event_config_new());
   event_config_set_flag(config.get(), EVENT_BASE_FLAG_PRECISE_TIMER | EVENT_BASE_FLAG_NOLOCK);
   event_base* base = event_base_new_with_config(config.get());
   if (base == nullptr) throw system_error("cannot start the store's server");
@@ -98,25 +86,25 @@ class StoreServer::Loop {
     if (thread_.joinable()) thread_.join();
   }
 
-  /// The port, or nothing with errno set.
-  std::optional<std::uint16_t> start(const addrinfo& address) {
+  /// Listens on `address` and starts the thread. Returns the port, or nothing with errno set.
+  std::optional<std::uint16_t> start(const IpAddress& address) {
     evconnlistener* listener =
         evconnlistener_new_bind(base_.get(), nullptr, nullptr,
                                 LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE,
-                                SOMAXCONN, address.ai_addr, static_cast<int>(address.ai_addrlen));
+                                SOMAXCONN, address.get(), static_cast<int>(address.size()));
     if (listener == nullptr) return std::nullopt;
     const evutil_socket_t socket = evconnlistener_get_fd(listener);
     const int on = 1;  // Accepted sockets inherit it.
     setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     evhttp_bind_listener(http_.get(), listener);
-    evconnlistener_set_error_cb(listener, rest_after_failed_accept);
+    evconnlistener_set_error_cb(listener, pause_after_failed_accept);
     thread_ = start_thread("fp-store", [this] { event_base_dispatch(base_.get()); });
-    return port_of(socket);
+    return bound_address(socket).port();
   }
 
  private:
-  std::unique_ptr<event_base, Freed<event_base_free>> base_{new_base()};
-  std::unique_ptr<evhttp, Freed<evhttp_free>> http_{evhttp_new(base_.get())};
+  std::unique_ptr<event_base, Deleter<event_base_free>> base_{new_base()};
+  std::unique_ptr<evhttp, Deleter<evhttp_free>> http_{evhttp_new(base_.get())};
   http::Routes routes_;
   Fd stop_ = checked_fd(eventfd(0, EFD_CLOEXEC), "cannot start the store's server");
   http::Event on_stop_;
@@ -128,30 +116,23 @@ StoreServer::StoreServer(const ServerOptions& options) {
   auto address = rendezvous::parse_address(options.listen, http::default_port, failed);
   const std::string token = http::choose_token(options.token);
 
-  addrinfo hints{};
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* first = nullptr;
-  const int error =
-      getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &first);
-  if (error != 0) throw make_error(errc::not_found, "{}: {}", failed, gai_strerror(error));
-  const std::unique_ptr<addrinfo, Freed<freeaddrinfo>> resolved(first);
-
+  const std::vector<IpAddress> candidates = resolve(address.host, address.port, failed);
   loop_ = std::make_unique<Loop>(token);
-  for (const addrinfo* candidate = first;; candidate = candidate->ai_next) {
-    if (token.empty() && !options.insecure && !is_loopback(candidate->ai_addr)) {
+  for (const IpAddress& candidate : candidates) {
+    if (token.empty() && !options.insecure && !is_loopback(candidate)) {
       throw make_error(errc::invalid_argument,
                        "{} without a token: whoever reaches it could read the keys to every "
                        "segment; set FARPOINT_TOKEN, or pass --insecure (the option `insecure`)",
                        failed);
     }
-    if (const auto port = loop_->start(*candidate)) {
+    if (const auto port = loop_->start(candidate)) {
       address.port = *port;
       break;
     }
-    // Only an address that this host lacks is passed over. A second server on a name's other
-    // address would split the job.
+    // Try the next address only if this host lacks this one. If it is in use, a second server on
+    // the name's other address would split the job in two.
     const bool lacking = errno == EADDRNOTAVAIL || errno == EAFNOSUPPORT;
-    if (!lacking || candidate->ai_next == nullptr) throw system_error(failed);
+    if (!lacking || &candidate == &candidates.back()) throw system_error(failed);
   }
   url_ = "http://" + address.text();
 }

@@ -19,14 +19,14 @@ Store::Entry entry_of(const json& entry) {
   return {bytes_of(entry.at("key")), bytes_of(entry.at("value")), entry.at("revision")};
 }
 
-class HttpStore final : public Store {
+class HttpStore final : public BuiltinStore {
  public:
   HttpStore(const ServerUrl& url, const StoreOptions& options)
-      : shown_(url.shown),
+      : BuiltinStore(url.shown),
         base_(fmt::format("http://{}/v1/{}/", url.only_address().text(), url.job)),
         token_(http::choose_token(options.token, url)),
         timeout_(options.timeout),
-        client_(shown_, {}) {}
+        client_(url.shown, {}) {}
 
   Lease grant(Duration ttl) override {
     return call("POST", fmt::format("leases?ttl={}ns", checked_ttl(ttl).count())).body.at("lease");
@@ -37,16 +37,6 @@ class HttpStore final : public Store {
   }
 
   void revoke(Lease lease) override { call("DELETE", fmt::format("leases/{}", lease)); }
-
-  std::optional<Revision> put_if_absent(std::string_view key, std::string_view value,
-                                        Lease lease) override {
-    return put(key, value, fmt::format("?lease={}", lease));
-  }
-
-  std::optional<Revision> replace(std::string_view key, std::string_view value, Lease lease,
-                                  Revision expected) override {
-    return put(key, value, fmt::format("?lease={}&revision={}", lease, expected));
-  }
 
   bool erase(std::string_view key, Revision expected) override {
     return call("DELETE", fmt::format("{}?revision={}", route("keys", key), expected)).status ==
@@ -69,9 +59,9 @@ class HttpStore final : public Store {
   bool wait(std::string_view prefix, Revision since, Deadline deadline,
             std::stop_token stop) override {
     const std::string target = route("wait", prefix);
-    const Bounds bounds{deadline, stop};
-    return wait_across_outages(bounds, timeout_, [&] {
-      const std::chrono::milliseconds length(bounds.within(longest_watch).milliseconds_left());
+    const CallLimits limits{deadline, stop};
+    return wait_across_outages(limits, timeout_, [&] {
+      const std::chrono::milliseconds length(limits.within(longest_watch).milliseconds_left());
       const json body =
           call("GET", fmt::format("{}?since={}&timeout={}ms", target, since, length.count()), {},
                {deadline_after(timeout_, Clock::now() + length), stop})
@@ -80,8 +70,6 @@ class HttpStore final : public Store {
       return body.at("changed").get<bool>();
     });
   }
-
-  std::string url() const override { return shown_; }
 
  private:
   struct Answer {
@@ -94,12 +82,13 @@ class HttpStore final : public Store {
     return fmt::format("{}/{}", name, percent_encode(key));
   }
 
-  std::optional<Revision> put(std::string_view key, std::string_view value,
-                              const std::string& query) {
-    check_record(key, value);
+  std::optional<Revision> put(std::string_view key, std::string_view value, Lease lease,
+                              std::optional<Revision> expected) override {
+    std::string query = fmt::format("?lease={}", lease);
+    if (expected) query += fmt::format("&revision={}", *expected);
     const Answer answer =
         call("PUT", route("keys", key) + query, value, {deadline_after(timeout_)});
-    if (answer.status == http::lease_gone) throw lease_ended(shown_);
+    if (answer.status == http::lease_gone) throw lease_ended(url());
     if (answer.status != http::ok) return std::nullopt;
     return answer.body.at("revision").get<Revision>();
   }
@@ -109,32 +98,31 @@ class HttpStore final : public Store {
   }
 
   Answer call(const char* method, const std::string& target, std::string_view body,
-              const Bounds& bounds) {
+              const CallLimits& limits) {
     HttpClient::Request request{.method = method, .url = base_ + target, .body = body};
     request.headers.push_back(fmt::format("Accept: {}", http::binary_type));
     if (!token_.empty()) request.headers.push_back("Authorization: Bearer " + token_);
-    const HttpClient::Reply reply = client_.send(request, bounds);
+    const HttpClient::Reply reply = client_.send(request, limits);
 
     json answer = json::from_msgpack(reply.body, true, false);
     if (!answer.is_object()) {
       throw make_error(errc::unreachable,
                        "{} is not a Farpoint server (it answered with HTTP status {}); check the "
                        "URL's scheme and port",
-                       shown_, reply.status);
+                       url(), reply.status);
     }
     if (reply.status == http::wrong_token) {
       throw make_error(errc::unauthorized, "the store {} {}; set FARPOINT_TOKEN to the server's",
-                       shown_, token_.empty() ? "needs a token" : "refused the token");
+                       url(), token_.empty() ? "needs a token" : "refused the token");
     }
     if (reply.status != http::ok && reply.status != http::absent &&
         reply.status != http::conflict && reply.status != http::lease_gone) {
-      throw make_error(errc::io_error, "the store {} failed: {:?}", shown_,
+      throw make_error(errc::io_error, "the store {} failed: {:?}", url(),
                        answer.value("error", ""));
     }
     return {reply.status, std::move(answer)};
   }
 
-  std::string shown_;
   std::string base_;
   std::string token_;
   Duration timeout_;

@@ -12,9 +12,9 @@
 
 namespace farpoint::rendezvous::redis {
 
-Connection::Connection(const ServerUrl& url, const Bounds& bounds) : url_(url) {
+Connection::Connection(const ServerUrl& url, const CallLimits& limits) : url_(url) {
   const Address& address = url.only_address();
-  const long left = std::clamp(bounds.milliseconds_left(), 1, 3'600'000);
+  const long left = std::clamp(limits.milliseconds_left(), 1, 3'600'000);
   context_.reset(redisConnectWithTimeout(address.host.c_str(), address.port,
                                          {left / 1000, left % 1000 * 1000}));
   if (!context_) throw std::bad_alloc();
@@ -25,16 +25,16 @@ Connection::Connection(const ServerUrl& url, const Bounds& bounds) : url_(url) {
   fcntl(context_->fd, F_SETFD, FD_CLOEXEC);
 
   if (!url.user.empty() && !url.password.empty()) {
-    checked(call({"AUTH", url.user, url.password}, bounds));
+    checked(call({"AUTH", url.user, url.password}, limits));
   } else if (!url.user.empty() || !url.password.empty()) {
-    checked(call({"AUTH", url.user + url.password}, bounds));  // Alone, either is the password.
+    checked(call({"AUTH", url.user + url.password}, limits));  // A lone user name is the password.
   }
   if (const std::string database = url.parameter("db"); !database.empty()) {
-    checked(call({"SELECT", database}, bounds));
+    checked(call({"SELECT", database}, limits));
   }
 }
 
-Reply Connection::call(const std::vector<std::string_view>& command, const Bounds& bounds) {
+Reply Connection::call(const std::vector<std::string_view>& command, const CallLimits& limits) {
   std::vector<const char*> words;
   std::vector<std::size_t> sizes;
   for (const std::string_view word : command) {
@@ -50,12 +50,12 @@ Reply Connection::call(const std::vector<std::string_view>& command, const Bound
   std::string_view rest(formatted, static_cast<std::size_t>(size));
   do {
     const ssize_t sent = send(context_->fd, rest.data(), rest.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
-    // A server that hung up may have said why, so the failure is left to the read.
+    // A server that hung up may have sent the reason, so let the read report the failure.
     if (sent < 0 && errno != EAGAIN) break;
     if (sent > 0) rest.remove_prefix(static_cast<std::size_t>(sent));
-  } while (!rest.empty() && ready(POLLOUT, bounds));
+  } while (!rest.empty() && ready(POLLOUT, limits));
 
-  Reply reply = receive(bounds);
+  Reply reply = receive(limits);
   if (!reply) throw make_error(errc::timed_out, "the store {} did not answer in time", url_.shown);
   return reply;
 }
@@ -89,13 +89,13 @@ Reply Connection::checked(Reply reply) const {
   throw make_error(code, "the store {} answered {}", url_.shown, quote(text));
 }
 
-Reply Connection::receive(const Bounds& bounds) {
+Reply Connection::receive(const CallLimits& limits) {
   for (;;) {
     void* reply = nullptr;
     if (redisGetReplyFromReader(context_.get(), &reply) != REDIS_OK) {
       throw unreachable("it does not answer as Redis does; check the URL's scheme and port");
     }
-    if (reply != nullptr || !ready(POLLIN, bounds)) {
+    if (reply != nullptr || !ready(POLLIN, limits)) {
       return {static_cast<redisReply*>(reply), freeReplyObject};
     }
     if (redisBufferRead(context_.get()) != REDIS_OK) throw unreachable(context_->errstr);
@@ -104,11 +104,11 @@ Reply Connection::receive(const Bounds& bounds) {
 
 bool Connection::stale() const { return ready(POLLIN, {Clock::now()}); }
 
-bool Connection::ready(short events, const Bounds& bounds) const {
-  const std::stop_callback on_stop(bounds.stop, [this] { shutdown(context_->fd, SHUT_RDWR); });
+bool Connection::ready(short events, const CallLimits& limits) const {
+  const std::stop_callback on_stop(limits.stop, [this] { shutdown(context_->fd, SHUT_RDWR); });
   pollfd socket{context_->fd, events, 0};
-  while (poll(&socket, 1, bounds.milliseconds_left()) <= 0) {
-    if (Clock::now() >= bounds.deadline) return false;
+  while (poll(&socket, 1, limits.milliseconds_left()) <= 0) {
+    if (Clock::now() >= limits.deadline) return false;
   }
   return true;
 }

@@ -11,26 +11,26 @@ using Reply = std::unique_ptr<redisReply, decltype(&freeReplyObject)>;
 
 inline std::string_view text_of(const redisReply& reply) { return {reply.str, reply.len}; }
 
-/// One connection, logged in and on the URL's database. After an exception it is of no more use.
+/// A connection that is logged in and has selected the URL's database. Discard it if a call throws.
 ///
-/// hiredis formats and parses. The socket is driven here, since hiredis's own writes raise SIGPIPE
-/// and its timeouts restart with every byte.
+/// hiredis only formats commands and parses replies. This class drives the socket, because
+/// hiredis's own writes raise SIGPIPE and its timeouts restart with every byte.
 class Connection {
  public:
-  /// `url` outlives it.
-  Connection(const ServerUrl& url, const Bounds& bounds);
+  /// `url` must outlive the connection.
+  Connection(const ServerUrl& url, const CallLimits& limits);
 
-  /// The reply may be an error.
-  Reply call(const std::vector<std::string_view>& command, const Bounds& bounds);
-  /// Throws if it is an error.
+  /// Returns the reply, even if that is an error.
+  Reply call(const std::vector<std::string_view>& command, const CallLimits& limits);
+  /// Throws if `reply` is an error, and otherwise returns it.
   Reply checked(Reply reply) const;
-  /// The next reply or message; null at the deadline.
-  Reply receive(const Bounds& bounds);
+  /// Returns the next reply or published message, or null at the deadline.
+  Reply receive(const CallLimits& limits);
   /// Whether the server has closed this idle connection.
   bool stale() const;
 
  private:
-  bool ready(short events, const Bounds& bounds) const;
+  bool ready(short events, const CallLimits& limits) const;
   Error unreachable(std::string_view why) const;
 
   const ServerUrl& url_;

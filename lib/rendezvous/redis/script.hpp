@@ -31,7 +31,7 @@ local function remove(key, lease)
   call('ZREM', index, 'k' .. key, 'h' .. lease .. key)
 end
 
-local function outlast_leases()
+local function extend_key_expiry()
   local last = call('ZRANGE', ends, -1, -1, 'WITHSCORES')[2]
   for _, key in ipairs(KEYS) do call('PEXPIREAT', key, last + 1) end
 end
@@ -49,7 +49,7 @@ function op.renew(lease)
   local ttl = call('HGET', data, 't' .. lease)
   if not ttl then return 0 end
   call('ZADD', ends, now + ttl, lease)
-  outlast_leases()
+  extend_key_expiry()
   return 1
 end
 
@@ -66,7 +66,7 @@ function op.put(key, value, lease, revision, expected)
   call('HSET', data, 'm' .. key, revision .. lease, 'v' .. key, value)
   if holder then call('ZREM', index, 'h' .. holder .. key) end
   call('ZADD', index, 0, 'k' .. key, 0, 'h' .. lease .. key)
-  outlast_leases()
+  extend_key_expiry()
   return 1
 end
 

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "base/format.hpp"
 #include "base/system.hpp"
+#include "base/text.hpp"
 #include "rendezvous/backends.hpp"
 #include "rendezvous/redis/connection.hpp"
 #include "rendezvous/redis/script.hpp"
@@ -27,19 +27,19 @@ std::string pattern_for(std::string_view prefix) {
 
 unsigned database_of(const ServerUrl& url) {
   const std::string text = url.parameter("db");
-  unsigned number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number);
+  const unsigned number = parse_integer<unsigned>(text).value_or(0);
   if (!text.empty() && text != std::to_string(number)) throw malformed_url("db is not a number");
   return number;
 }
 
-class RedisStore final : public Store {
+class RedisStore final : public BuiltinStore {
  public:
-  RedisStore(ServerUrl url, Duration timeout) : url_(std::move(url)), timeout_(timeout) {
+  RedisStore(ServerUrl url, Duration timeout)
+      : BuiltinStore(url.shown), url_(std::move(url)), timeout_(timeout) {
     url_.only_address();
     const std::string job = fmt::format("farpoint:{{{}}}:", url_.job);
     keys_ = {job + "data", job + "index", job + "ends"};
-    // Channels are shared by all databases.
+    // Redis shares channels among all databases, so the name includes the database.
     channel_ = fmt::format("{}{}:", job, database_of(url_));
   }
 
@@ -53,16 +53,6 @@ class RedisStore final : public Store {
   bool renew(Lease lease) override { return run({"renew", hex(lease)})->integer == 1; }
 
   void revoke(Lease lease) override { run({"revoke", hex(lease)}); }
-
-  std::optional<Revision> put_if_absent(std::string_view key, std::string_view value,
-                                        Lease lease) override {
-    return put(key, value, lease, "");
-  }
-
-  std::optional<Revision> replace(std::string_view key, std::string_view value, Lease lease,
-                                  Revision expected) override {
-    return put(key, value, lease, hex(expected));
-  }
 
   bool erase(std::string_view key, Revision expected) override {
     check_key(key);
@@ -88,23 +78,21 @@ class RedisStore final : public Store {
             std::stop_token stop) override {
     check_key(prefix);
     const std::string pattern = pattern_for(channel_ + std::string(prefix));
-    const Bounds bounds{deadline, stop};
-    return wait_across_outages(bounds, timeout_, [&] {
-      const Bounds setup{deadline_after(timeout_), stop};
+    const CallLimits limits{deadline, stop};
+    return wait_across_outages(limits, timeout_, [&] {
+      const CallLimits setup{deadline_after(timeout_), stop};
       Connection subscriber(url_, setup);
       subscriber.checked(subscriber.call({"PSUBSCRIBE", pattern}, setup));
-      const Bounds watch = bounds.within(longest_watch);
+      const CallLimits watch = limits.within(longest_watch);
       do {
         const Scan found = scan(prefix, Values::skip, stop);
         if (fingerprint(found.entries) != since) return true;
-        // Nothing runs in Redis when a lease ends; the next scan ends it.
+        // Redis sends no message when a lease expires, so wake then and let the scan remove it.
         if (subscriber.receive(watch.within(found.first_end))) return true;
       } while (Clock::now() < watch.deadline);
       return false;
     });
   }
-
-  std::string url() const override { return url_.shown; }
 
  private:
   enum class Values { read, skip };
@@ -115,10 +103,11 @@ class RedisStore final : public Store {
   };
 
   std::optional<Revision> put(std::string_view key, std::string_view value, Lease lease,
-                              std::string_view expected) {
-    check_record(key, value);
+                              std::optional<Revision> expected) override {
     const Revision revision = random_id();
-    const auto outcome = run({"put", key, value, hex(lease), hex(revision), expected})->integer;
+    const auto outcome =
+        run({"put", key, value, hex(lease), hex(revision), expected ? hex(*expected) : ""})
+            ->integer;
     if (outcome < 0) throw lease_ended(url_.shown);
     return outcome == 1 ? std::optional(revision) : std::nullopt;
   }
@@ -135,10 +124,9 @@ class RedisStore final : public Store {
       from = text_of(item(*page, 0));
       for (std::size_t i = 1; i < page->elements; ++i) {
         const redisReply& record = item(*page, i);
-        Entry entry{std::string(text_of(item(record, 0))), std::string(text_of(item(record, 3)))};
-        const std::string_view revision = text_of(item(record, 1));
-        std::from_chars(revision.data(), revision.data() + revision.size(), entry.revision, 16);
-        found.entries.push_back(std::move(entry));
+        found.entries.push_back(
+            {std::string(text_of(item(record, 0))), std::string(text_of(item(record, 3))),
+             parse_integer<Revision>(text_of(item(record, 1)), 16).value_or(0)});
         found.first_end =
             std::min<Duration>(found.first_end, std::chrono::milliseconds(item(record, 2).integer));
       }
@@ -152,31 +140,31 @@ class RedisStore final : public Store {
   }
 
   Reply run(std::initializer_list<std::string_view> arguments, const std::stop_token& stop = {}) {
-    const Bounds bounds{deadline_after(timeout_), stop};
+    const CallLimits limits{deadline_after(timeout_), stop};
     std::unique_ptr<Connection> connection = pool_.take();
-    if (!connection || connection->stale()) connection = std::make_unique<Connection>(url_, bounds);
+    if (!connection || connection->stale()) connection = std::make_unique<Connection>(url_, limits);
 
-    const std::string digest = script_digest(*connection, bounds);
+    const std::string digest = script_digest(*connection, limits);
     std::vector<std::string_view> command{"EVALSHA", digest,   "3",     keys_[0],
                                           keys_[1],  keys_[2], channel_};
     command.insert(command.end(), arguments);
-    Reply reply = connection->call(command, bounds);
+    Reply reply = connection->call(command, limits);
     if (reply->type == REDIS_REPLY_ERROR && text_of(*reply).starts_with("NOSCRIPT")) {
       command[0] = "EVAL";
       command[1] = redis::script;
-      reply = connection->call(command, bounds);
+      reply = connection->call(command, limits);
     }
     reply = connection->checked(std::move(reply));
     pool_.give_back(std::move(connection));
     return reply;
   }
 
-  std::string script_digest(Connection& connection, const Bounds& bounds) {
+  std::string script_digest(Connection& connection, const CallLimits& limits) {
     std::unique_lock lock(digest_mutex_);
     if (digest_.empty()) {
       lock.unlock();
       const Reply reply =
-          connection.checked(connection.call({"SCRIPT", "LOAD", redis::script}, bounds));
+          connection.checked(connection.call({"SCRIPT", "LOAD", redis::script}, limits));
       lock.lock();
       digest_ = text_of(*reply);
     }

@@ -2,54 +2,51 @@
 
 #include <algorithm>
 #include <climits>
-#include <condition_variable>
 
+#include "base/backoff.hpp"
 #include "base/log.hpp"
+#include "base/system.hpp"
 
 namespace farpoint::rendezvous {
 
 using namespace std::chrono_literals;
 
-int Bounds::milliseconds_left() const {
+int CallLimits::milliseconds_left() const {
   const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
   return static_cast<int>(std::clamp<std::int64_t>(left.count(), 0, INT_MAX));
 }
 
-Bounds Bounds::within(Duration longest) const {
+CallLimits CallLimits::within(Duration longest) const {
   return {std::min(deadline, deadline_after(longest)), stop};
 }
 
-bool wait_across_outages(const Bounds& bounds, Duration timeout,
+bool wait_across_outages(const CallLimits& limits, Duration timeout,
                          const std::function<bool()>& watch) {
   Deadline give_up = Deadline::max();
-  Duration rest = 10ms;
+  Backoff backoff(10ms, 250ms);
   do {
     const Deadline start = Clock::now();
     try {
       if (watch()) return true;
       give_up = Deadline::max();
     } catch (const Error& error) {
-      if (bounds.stop.stop_requested()) return false;
+      if (limits.stop.stop_requested()) return false;
       if (error.code() != errc::unreachable && error.code() != errc::timed_out) throw;
-      // A watch that lasted was served, so its end starts a new outage.
+      // A watch that ran this long was connected, so its failure starts a new outage.
       if (error.code() == errc::unreachable && Clock::now() - start > timeout) {
         give_up = Deadline::max();
       }
       give_up = std::min(give_up, deadline_after(timeout));
-      if (Clock::now() >= std::min(give_up, bounds.deadline)) throw;
+      if (Clock::now() >= std::min(give_up, limits.deadline)) throw;
       log::debug("a watch will be tried again: {}", error.what());
-      pause(bounds, rest);
-      rest = std::min<Duration>(rest * 2, 250ms);
+      pause(limits, backoff.next());
     }
-  } while (!bounds.stop.stop_requested() && Clock::now() < bounds.deadline);
+  } while (!limits.stop.stop_requested() && Clock::now() < limits.deadline);
   return false;
 }
 
-void pause(const Bounds& bounds, Duration length) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_until(lock, bounds.stop, bounds.within(length).deadline,
-                                           [] { return false; });
+void pause(const CallLimits& limits, Duration length) {
+  sleep_until(limits.within(length).deadline, limits.stop);
 }
 
 Store::Revision fingerprint(const std::vector<Store::Entry>& entries) {

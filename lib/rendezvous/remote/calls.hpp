@@ -8,39 +8,39 @@
 
 namespace farpoint::rendezvous {
 
-/// What ends a call to a server early, with `timed_out` or `cancelled`.
-struct Bounds {
+/// The deadline and stop token of a call to a server. They end it with `timed_out` or `cancelled`.
+struct CallLimits {
   Deadline deadline;
   std::stop_token stop{};
 
-  /// Rounded up, and at most what poll takes.
+  /// The time left, rounded up and clamped for poll.
   int milliseconds_left() const;
-  Bounds within(Duration longest) const;
+  CallLimits within(Duration longest) const;
 };
 
-/// The longest that a wait relies on one silent connection.
+/// A wait reconnects after this long without news, in case its connection is dead.
 constexpr Duration longest_watch = std::chrono::seconds(30);
 
-/// `Store::wait`, from a `watch` that returns true on a change and false when it should be called
-/// again. A server that is away for less than `timeout` goes unnoticed.
-bool wait_across_outages(const Bounds& bounds, Duration timeout,
+/// Implements `Store::wait` by calling `watch` until it returns true for a change. It retries
+/// through an outage of the server that is shorter than `timeout`.
+bool wait_across_outages(const CallLimits& limits, Duration timeout,
                          const std::function<bool()>& watch);
 
-/// Sleeps, unless the bounds end that first.
-void pause(const Bounds& bounds, Duration length);
+/// Sleeps for `length`, or until the deadline or the stop.
+void pause(const CallLimits& limits, Duration length);
 
-/// Stands for a listing's keys and revisions. As the listing's revision it holds across a server's
-/// restart and compaction, which the server's own counters do not.
+/// Hashes the keys and revisions of a listing, for use as the listing's revision. Unlike a server's
+/// own counter, the hash stays valid across restarts and compaction.
 Store::Revision fingerprint(const std::vector<Store::Entry>& entries);
 
-/// The first key after all those that start with `prefix`, whose first byte is not 0xff.
+/// Returns the first key after all that start with `prefix`, whose first byte must not be 0xff.
 std::string prefix_end(std::string prefix);
 
-/// Idle connections, so that threads do not wait for each other and seldom connect.
+/// Keeps idle connections, so that each concurrent call has its own and seldom has to connect.
 template <class Connection>
 class Pool {
  public:
-  /// Null when there is none.
+  /// Returns null if no connection is idle.
   std::unique_ptr<Connection> take() {
     const std::scoped_lock lock(mutex_);
     if (idle_.empty()) return nullptr;

@@ -40,7 +40,7 @@ std::size_t receive(char* data, std::size_t /*one*/, std::size_t size, void* con
   }
 }
 
-// libcurl's own sockets would be inherited by the program's children.
+// libcurl does not set close-on-exec, so the application's children would inherit its sockets.
 curl_socket_t open_socket(void* context, curlsocktype /*purpose*/, curl_sockaddr* address) {
   const int fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
   if (fd < 0) static_cast<Exchange*>(context)->socket_error = errno;
@@ -68,7 +68,7 @@ class HttpClient::Session {
     if (!tls.key.empty()) set(CURLOPT_SSLKEY, tls.key.c_str());
   }
 
-  Reply send(const Request& request, const Bounds& bounds) {
+  Reply send(const Request& request, const CallLimits& limits) {
     const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
         curl_slist_append(nullptr, "Expect:"), curl_slist_free_all);
     for (const std::string& header : request.headers) {
@@ -84,7 +84,7 @@ class HttpClient::Session {
     if (std::string_view(request.method) == "GET") set(CURLOPT_HTTPGET, 1L);
     set(CURLOPT_CUSTOMREQUEST, request.method);
 
-    const CURLcode code = perform(bounds);
+    const CURLcode code = perform(limits);
     if (exchange.failure) std::rethrow_exception(exchange.failure);
     if (code != CURLE_OK && !exchange.satisfied) throw failure(code, exchange.socket_error);
     curl_easy_getinfo(easy_.get(), CURLINFO_RESPONSE_CODE, &exchange.reply.status);
@@ -97,19 +97,19 @@ class HttpClient::Session {
     curl_easy_setopt(easy_.get(), option, value);
   }
 
-  // curl_easy_perform cannot be interrupted, and a wait must end soon after its stop.
-  CURLcode perform(const Bounds& bounds) {
-    const std::stop_callback on_stop(bounds.stop, [this] { curl_multi_wakeup(multi_.get()); });
+  // This uses the multi interface because a stop request cannot interrupt curl_easy_perform.
+  CURLcode perform(const CallLimits& limits) {
+    const std::stop_callback on_stop(limits.stop, [this] { curl_multi_wakeup(multi_.get()); });
     detail_[0] = '\0';
     curl_multi_add_handle(multi_.get(), easy_.get());
     int count = 0;
     while (curl_multi_perform(multi_.get(), &count) == CURLM_OK && count > 0 &&
-           !bounds.stop.stop_requested() && Clock::now() < bounds.deadline) {
-      curl_multi_poll(multi_.get(), nullptr, 0, bounds.milliseconds_left(), nullptr);
+           !limits.stop.stop_requested() && Clock::now() < limits.deadline) {
+      curl_multi_poll(multi_.get(), nullptr, 0, limits.milliseconds_left(), nullptr);
     }
     const CURLMsg* message = curl_multi_info_read(multi_.get(), &count);
     const CURLcode early =
-        bounds.stop.stop_requested() ? CURLE_ABORTED_BY_CALLBACK : CURLE_OPERATION_TIMEDOUT;
+        limits.stop.stop_requested() ? CURLE_ABORTED_BY_CALLBACK : CURLE_OPERATION_TIMEDOUT;
     const CURLcode code = message != nullptr ? message->data.result : early;
     curl_multi_remove_handle(multi_.get(), easy_.get());
     return code;
@@ -161,10 +161,10 @@ HttpClient::HttpClient(std::string store, Tls tls)
 
 HttpClient::~HttpClient() = default;
 
-HttpClient::Reply HttpClient::send(const Request& request, const Bounds& bounds) {
+HttpClient::Reply HttpClient::send(const Request& request, const CallLimits& limits) {
   auto session = pool_.take();
   if (!session) session = std::make_unique<Session>(store_, tls_);
-  Reply reply = session->send(request, bounds);
+  Reply reply = session->send(request, limits);
   pool_.give_back(std::move(session));
   return reply;
 }

@@ -4,10 +4,10 @@
 
 namespace farpoint::rendezvous {
 
-/// Thread-safe HTTP calls over kept connections. It never uses a proxy or follows a redirect.
+/// A thread-safe HTTP client that reuses connections. It never uses a proxy or follows a redirect.
 class HttpClient {
  public:
-  /// Paths of PEM files; "" for the default.
+  /// The paths of PEM files. An empty path means the default.
   struct Tls {
     std::string authority{};
     std::string certificate{};
@@ -19,7 +19,7 @@ class HttpClient {
     std::string url;
     std::vector<std::string> headers{};
     std::string_view body{};
-    /// For a streamed reply: given each complete line of a 200; false ends the call.
+    /// If set, it is called with each line of a 200 reply as it arrives, until it returns false.
     std::function<bool(std::string_view)> on_line{};
   };
 
@@ -28,14 +28,14 @@ class HttpClient {
     std::string body;
   };
 
-  /// `store` is its name in messages.
+  /// `store` names the store in error messages.
   HttpClient(std::string store, Tls tls);
   HttpClient(const HttpClient&) = delete;
   HttpClient& operator=(const HttpClient&) = delete;
   ~HttpClient();
 
-  /// Throws `unreachable`, `timed_out`, `cancelled`, or `unauthorized` for a certificate.
-  Reply send(const Request& request, const Bounds& bounds);
+  /// Throws `unreachable`, `timed_out` or `cancelled`, or `unauthorized` for an untrusted server.
+  Reply send(const Request& request, const CallLimits& limits);
 
  private:
   class Session;

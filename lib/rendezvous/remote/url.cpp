@@ -19,7 +19,7 @@ using CurlText = std::unique_ptr<char, decltype(&curl_free)>;
 
 class ParsedUrl {
  public:
-  /// `rest` follows the scheme, which libcurl need not know.
+  /// `rest` is the URL after its scheme, since libcurl does not know our schemes.
   ParsedUrl(std::string_view rest, std::string_view what) {
     if (rest.empty() || rest.starts_with('/')) {
       throw make_error(errc::invalid_argument, "{}: it names no host", what);
@@ -99,11 +99,11 @@ ServerUrl parse_url(std::string_view url, std::uint16_t default_port,
   result.scheme = url.substr(0, url.find(':'));
   url.remove_prefix(result.scheme.size() + std::string_view("://").size());
 
-  // A list of hosts is no standard URL, so it is cut out and each host is parsed alone.
+  // A list of hosts is not standard URL syntax, so cut it out and parse each host separately.
   const std::size_t hosts_end = std::min(url.find_first_of("/?#"), url.size());
   const std::size_t hosts_start = url.rfind('@') + 1;
   if (hosts_start > hosts_end || url.find('#') != std::string_view::npos) {
-    // Most likely part of a password, which must not be taken for a job and shown.
+    // This is probably an unescaped password, which must not be taken for a job and printed.
     throw malformed_url("in a password or job, write / ? # @ as %2F %3F %23 %40");
   }
   std::vector<std::string> hosts;

@@ -12,14 +12,14 @@
 namespace farpoint::rendezvous {
 
 struct Address {
-  std::string host;  // Without brackets.
+  std::string host;  // An IPv6 address has no brackets here.
   std::uint16_t port = 0;
 
   /// `HOST:PORT`, as in a URL.
   std::string text() const;
 };
 
-/// `scheme://[USER:PASSWORD@]HOST[:PORT][,HOST...][/JOB][?NAME=VALUE&...]`, decoded.
+/// The decoded parts of `scheme://[USER:PASSWORD@]HOST[:PORT][,HOST...][/JOB][?NAME=VALUE&...]`.
 struct ServerUrl {
   std::string scheme;
   std::string user;
@@ -27,11 +27,11 @@ struct ServerUrl {
   std::vector<Address> addresses;
   std::string job;  // Percent-encoded, so it holds no separator that a back end might use.
   std::map<std::string, std::string, std::less<>> parameters;
-  std::string shown;  // Without the user and password.
+  std::string shown;  // The URL without its user and password.
 
-  /// "" when it was not given.
+  /// Returns "" if the URL has no such parameter.
   std::string parameter(std::string_view name) const;
-  /// Throws unless there is exactly one.
+  /// Throws unless the URL has exactly one address.
   const Address& only_address() const;
 };
 

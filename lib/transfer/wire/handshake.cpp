@@ -1,39 +1,37 @@
 #include "transfer/wire/handshake.hpp"
 
-#include "base/format.hpp"
 #include "transfer/wire/descriptor_json.hpp"
 
 namespace farpoint::detail {
 
 std::string encode(const Hello& hello) {
-  return RecordWriter()
-      .text("name", hello.name)
-      .wide("incarnation", hello.incarnation)
-      .wide("born", hello.born)
-      .number("serial", hello.serial)
-      .wide("target", hello.target)
-      .text("ucx_version", hello.ucx_version)
-      .object("rail", write_rail(hello.rail))
-      .seal("hello");
+  return dump_record({{"name", hello.name},
+                      {"incarnation", Hex{hello.incarnation}},
+                      {"born", Hex{hello.born}},
+                      {"serial", hello.serial},
+                      {"target", Hex{hello.target}},
+                      {"ucx_version", hello.ucx_version},
+                      {"rail", hello.rail}},
+                     "hello");
 }
 
 Hello decode_hello(std::string_view text) try {
-  const RecordReader fields(text, "hello");
-  return {.name = read_name(fields, "name"),
-          .incarnation = fields.wide("incarnation"),
-          .born = fields.wide("born"),
-          .serial = fields.number("serial"),
-          .target = fields.wide("target"),
-          .ucx_version = fields.text("ucx_version"),
-          .rail = read_rail(fields.object("rail"))};
+  const Json json = parse_record(text, "hello");
+  return {.name = get_name(json, "name"),
+          .incarnation = get_field<Hex>(json, "incarnation").value,
+          .born = get_field<Hex>(json, "born").value,
+          .serial = get_field<std::uint64_t>(json, "serial"),
+          .target = get_field<Hex>(json, "target").value,
+          .ucx_version = get_field<std::string>(json, "ucx_version"),
+          .rail = get_field<RailInfo>(json, "rail")};
 } catch (const Error& error) {
   throw make_error(errc::bad_record, "a peer's greeting cannot be read: {}", error.what());
 }
 
-std::string encode(const SegmentInfo& segment) { return write_segment(segment).seal("segment"); }
+std::string encode(const SegmentInfo& segment) { return dump_record(segment, "segment"); }
 
 SegmentInfo decode_segment(std::string_view text) try {
-  return read_segment(RecordReader(text, "segment"));
+  return parse_record(text, "segment").get<SegmentInfo>();
 } catch (const Error& error) {
   throw make_error(errc::bad_record, "a segment's record cannot be read: {}", error.what());
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The bodies of the control frames. They are rare, so they are JSON, which can grow.
+// The bodies of the control frames. These frames are rare, so they use JSON, which can gain fields.
 
 #include <cstdint>
 #include <string>
@@ -10,15 +10,15 @@
 
 namespace farpoint::detail {
 
-/// Opens one lane of a link.
+/// The first frame that a connecting node sends on each channel of a link.
 struct Hello {
   std::string name;
   std::uint64_t incarnation = 0;
-  std::uint64_t born = 0;    // Wall-clock nanoseconds; orders the incarnations of a name.
-  std::uint64_t serial = 0;  // Orders the links of an incarnation.
-  std::uint64_t target = 0;  // The incarnation that it means to reach.
+  std::uint64_t born = 0;    // When the node started, in wall-clock ns. It orders restarts.
+  std::uint64_t serial = 0;  // Orders the links that one incarnation opens.
+  std::uint64_t target = 0;  // The incarnation that the sender wants to reach.
   std::string ucx_version;
-  RailInfo rail;  // Where to answer; empty in shared memory.
+  RailInfo rail;  // The rail to reply to. It is empty for shared memory.
 };
 
 // Each encoding carries a format version and a checksum. Each decoder checks both before it reads

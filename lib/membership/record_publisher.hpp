@@ -7,20 +7,19 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "membership/tenure.hpp"
+#include "membership/name_lease.hpp"
 
 namespace farpoint::detail {
 
-/// The thread that makes the store match what the node has published, and keeps it so through
-/// outages, lost data and ended leases. When the crew stops, it leaves the job.
-class Keeper {
+/// A thread that writes the node's records to the store and renews their lease. It writes them
+/// again if the lease ends or the store loses its data, and removes them at shutdown.
+class RecordPublisher {
  public:
-  using Failure = std::optional<Error>;
   using Attempted = std::function<void(Failure)>;
 
-  Keeper(DirectoryContext& context, NodeInfo self);
+  RecordPublisher(DirectoryContext& context, NodeInfo self);
 
-  /// Blocks until the name is claimed.
+  /// Blocks until the node's name is claimed, then starts the thread.
   void start(Duration timeout);
 
   void republish(NodeInfo self);
@@ -28,10 +27,10 @@ class Keeper {
   void set_segment(const std::string& name, std::shared_ptr<const SegmentInfo> segment,
                    Attempted attempted);
 
-  Store::Lease lease() const { return tenure_.lease(); }
-  /// There is a sign that the lease has ended or the node's record is gone.
+  Store::Lease lease() const { return name_lease_.lease(); }
+  /// Checks the lease and the node's record now, because one of them seems to be gone.
   void check_now();
-  /// The last call to the store failed.
+  /// Whether the last call to the store failed.
   bool failing() const;
 
  private:
@@ -54,14 +53,14 @@ class Keeper {
 
   DirectoryContext& context_;
   Store& store_;
-  Tenure tenure_;
+  NameLease name_lease_;
   Backoff backoff_;
-  bool retrying_ = false;  // No write has succeeded since one found the lease ended.
+  bool retrying_ = false;  // A write found the lease ended, and none has succeeded since.
 
   mutable std::mutex mutex_;
   std::condition_variable_any changed_;
   Deadline maintenance_;
-  bool doubted_ = false;
+  bool must_confirm_ = false;
   Failure failure_;
   std::optional<NodeInfo> new_self_;
   std::unordered_map<std::string, Record> records_;

@@ -1,4 +1,4 @@
-#include "membership/tenure.hpp"
+#include "membership/name_lease.hpp"
 
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -9,24 +9,24 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration store_start_patience = 10s;
-// etcd rounds leases up to whole seconds, 2 at the least, and looks for ended ones twice a second.
+constexpr Duration store_start_timeout = 10s;
+// etcd rounds a lease up to whole seconds, at least 2, and expires leases only twice a second.
 constexpr Duration expiry_slack = 3s;
-constexpr Duration tombstone_life = 10s;
+constexpr Duration tombstone_ttl = 10s;
 
 }  // namespace
 
-Tenure::Tenure(DirectoryContext& context, NodeInfo self)
+NameLease::NameLease(DirectoryContext& context, NodeInfo self)
     : context_(context),
       store_(*context.store),
       key_(keys::node(context.name)),
-      record_{std::move(self), context.beacon.presence(), context.lease} {}
+      record_{std::move(self), context.sockets.presence(), context.lease} {}
 
-void Tenure::claim(Duration timeout) {
+void NameLease::claim(Duration timeout) {
   const Deadline deadline = deadline_after(timeout);
-  const Deadline store_deadline = deadline_after(std::min(timeout, store_start_patience));
-  for (Backoff backoff(200ms);;) {
-    const auto failure = failure_of([&] { outlast_rivals(deadline); });
+  const Deadline store_deadline = deadline_after(std::min(timeout, store_start_timeout));
+  for (Backoff backoff(10ms, 200ms);;) {
+    const auto failure = failure_of([&] { wait_for_name(deadline); });
     if (!failure) return;
     const bool lease_ended = granted_ && failure->code() == errc::not_found;
     const bool store_down = failure->code() == errc::unreachable;
@@ -42,25 +42,25 @@ void Tenure::claim(Duration timeout) {
   }
 }
 
-void Tenure::outlast_rivals(Deadline deadline) {
+void NameLease::wait_for_name(Deadline deadline) {
   std::uint64_t awaited = 0;
   Deadline expiry;
   for (;;) {
     if (!granted_) grant();
     if (Clock::now() - renewed_ > context_.lease / 3) renew();
-    const auto rival = write_record();
-    if (!rival) return;
-    const Peer& holder = rival->record.info.peer;
+    const auto other = write_record();
+    if (!other) return;
+    const Peer& holder = other->record.info.peer;
     if (std::exchange(awaited, holder.incarnation) != holder.incarnation) {
-      expiry = deadline_after(rival->record.lease + expiry_slack);
+      expiry = deadline_after(other->record.lease + expiry_slack);
     }
-    if (rival->liveness == Liveness::alive || Clock::now() >= expiry) {
+    if (other->liveness == Liveness::alive || Clock::now() >= expiry) {
       throw taken_by(holder, "end that node or choose another name");
     }
     if (Clock::now() >= deadline) {
       throw taken_by(holder, fmt::format("it does not answer, and if it is dead the name is free "
                                          "once its lease of {} has run out",
-                                         format_duration(rival->record.lease)));
+                                         format_duration(other->record.lease)));
     }
     const Store::Listing listing = store_.list(key_);
     if (listing.entries.empty()) continue;
@@ -68,7 +68,7 @@ void Tenure::outlast_rivals(Deadline deadline) {
   }
 }
 
-void Tenure::grant() {
+void NameLease::grant() {
   const Deadline asked = Clock::now();
   lease_ = store_.grant(context_.lease);
   granted_ = true;
@@ -77,7 +77,7 @@ void Tenure::grant() {
   revision_.reset();
 }
 
-bool Tenure::renew() {
+bool NameLease::renew() {
   const Deadline asked = Clock::now();
   if (!store_.renew(lease_)) {
     grant();
@@ -87,8 +87,8 @@ bool Tenure::renew() {
   return true;
 }
 
-// Returns the holder that is in the way.
-std::optional<Tenure::Rival> Tenure::write_record() {
+// Returns nothing on success, or else the node that holds the name.
+std::optional<NameLease::Holder> NameLease::write_record() {
   const std::string text = encode_node(record_);
   std::optional<Store::Revision> expected = revision_;
   for (int race = 0; race < max_write_races; ++race) {
@@ -107,49 +107,49 @@ std::optional<Tenure::Rival> Tenure::write_record() {
                        "lease ends, or choose another name",
                        quote(context_.name), store_.url(), damage->what());
     }
-    // It is our own after a write whose answer was lost.
+    // The record is our own if an earlier write succeeded but its reply was lost.
     if (holder.presence.incarnation != context_.incarnation) {
       const Liveness liveness = probe(holder.presence);
-      if (liveness != Liveness::dead) return Rival{std::move(holder), liveness};
+      if (liveness != Liveness::dead) return Holder{std::move(holder), liveness};
     }
     expected = entry->revision;
   }
-  throw make_error(errc::name_taken, "the name {} in {} keeps changing hands", quote(context_.name),
-                   store_.url());
+  throw make_error(errc::name_taken, "the name {} in {} keeps changing owners",
+                   quote(context_.name), store_.url());
 }
 
-void Tenure::restore() {
+void NameLease::restore() {
   if (current_) return;
-  // An empty store is no licence to race a successor that is about to republish.
+  // The store may have lost the record of a successor. Leave the name to it while it lives.
   if (!successor_ || probe(successor_->presence) == Liveness::dead) {
-    auto rival = write_record();
-    if (!rival) {
+    auto other = write_record();
+    if (!other) {
       successor_.reset();
       return;
     }
-    successor_ = std::move(rival->record);
+    successor_ = std::move(other->record);
   }
   throw taken_by(successor_->info.peer,
                  "it took over while this node was silent, so peers no longer find this one");
 }
 
-void Tenure::confirm() {
+void NameLease::confirm() {
   const auto entry = store_.get(key_);
   if (entry && entry->revision == revision_) return;
   current_ = false;
   restore();
 }
 
-void Tenure::describe(NodeInfo self) {
+void NameLease::set_info(NodeInfo self) {
   record_.info = std::move(self);
   current_ = false;
 }
 
-void Tenure::leave() {
-  // The tombstone comes first, so whoever misses the record finds it. Its lease just runs out.
+void NameLease::leave() {
+  // Write the tombstone first, so that a peer that misses the node's record finds it.
   const auto failure = failure_of([this] {
     store_.put_if_absent(keys::tombstone(context_.incarnation), encode_tombstone(record_.info.peer),
-                         store_.grant(tombstone_life));
+                         store_.grant(tombstone_ttl));
   });
   if (failure && (failure->code() == errc::unreachable || failure->code() == errc::timed_out)) {
     throw Error(*failure);
@@ -157,7 +157,7 @@ void Tenure::leave() {
   store_.revoke(lease_);
 }
 
-Error Tenure::taken_by(const Peer& holder, std::string_view advice) const {
+Error NameLease::taken_by(const Peer& holder, std::string_view advice) const {
   return make_error(errc::name_taken, "the name {} in {} is taken by process {} on {}; {}",
                     quote(context_.name), store_.url(), holder.pid, quote(holder.host), advice);
 }

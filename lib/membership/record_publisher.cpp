@@ -1,4 +1,4 @@
-#include "membership/keeper.hpp"
+#include "membership/record_publisher.hpp"
 
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -6,27 +6,27 @@
 
 namespace farpoint::detail {
 
-Keeper::Keeper(DirectoryContext& context, NodeInfo self)
+RecordPublisher::RecordPublisher(DirectoryContext& context, NodeInfo self)
     : context_(context),
       store_(*context.store),
-      tenure_(context, std::move(self)),
+      name_lease_(context, std::move(self)),
       backoff_(context.backoff()) {}
 
-void Keeper::start(Duration timeout) {
-  tenure_.claim(timeout);
-  maintenance_ = deadline_after(context_.lease / 3, tenure_.renewed());
-  context_.crew.spawn("fp-lease", [this] { run(); });
+void RecordPublisher::start(Duration timeout) {
+  name_lease_.claim(timeout);
+  maintenance_ = deadline_after(context_.lease / 3, name_lease_.renewed());
+  context_.threads.spawn("fp-lease", [this] { run(); });
 }
 
-void Keeper::republish(NodeInfo self) {
+void RecordPublisher::republish(NodeInfo self) {
   const std::scoped_lock lock(mutex_);
   new_self_ = std::move(self);
   maintenance_ = {};
   changed_.notify_one();
 }
 
-void Keeper::set_segment(const std::string& name, std::shared_ptr<const SegmentInfo> segment,
-                         Attempted attempted) {
+void RecordPublisher::set_segment(const std::string& name,
+                                  std::shared_ptr<const SegmentInfo> segment, Attempted attempted) {
   const std::scoped_lock lock(mutex_);
   Record& record = records_[name];
   record.wanted = std::move(segment);
@@ -34,56 +34,56 @@ void Keeper::set_segment(const std::string& name, std::shared_ptr<const SegmentI
   changed_.notify_one();
   if (!attempted) return;
   if (failure_) {
-    context_.clock.post_call(std::bind_front(std::move(attempted), failure_));
+    context_.timers.post_callback(std::bind_front(std::move(attempted), failure_));
   } else {
     record.waiters.push_back(std::move(attempted));
   }
 }
 
-void Keeper::check_now() {
+void RecordPublisher::check_now() {
   const std::scoped_lock lock(mutex_);
-  doubted_ = true;
+  must_confirm_ = true;
   if (!failure_) maintenance_ = {};
   changed_.notify_one();
 }
 
-bool Keeper::failing() const {
+bool RecordPublisher::failing() const {
   const std::scoped_lock lock(mutex_);
   return failure_ && failure_->code() != errc::name_taken;
 }
 
-void Keeper::enqueue(const std::string& name, Record& record) {
+void RecordPublisher::enqueue(const std::string& name, Record& record) {
   if (!std::exchange(record.queued, true)) queue_.push_back(name);
 }
 
-void Keeper::run() {
-  const std::stop_token stop = context_.crew.stopping();
+void RecordPublisher::run() {
+  const std::stop_token stop = context_.threads.stopping();
   const auto can_write = [this] { return !failure_ && !queue_.empty(); };
   for (;;) {
     std::unique_lock lock(mutex_);
     const Deadline due = maintenance_;
     changed_.wait_until(lock, stop, due, [&] { return can_write() || maintenance_ < due; });
     if (stop.stop_requested()) break;
-    // Renewal comes first, however long the queue is.
+    // Renewing the lease comes first, however many writes are queued.
     const bool write = can_write() && Clock::now() < maintenance_;
     lock.unlock();
     if (const auto failure = failure_of([&] { write ? write_next() : maintain(); })) fail(*failure);
   }
-  if (const auto failure = failure_of([this] { tenure_.leave(); })) {
+  if (const auto failure = failure_of([this] { name_lease_.leave(); })) {
     log::info("node {} could not take its records out of the store; they will expire: {}",
               quote(context_.name), failure->what());
   }
 }
 
-void Keeper::maintain() {
-  context_.beacon.sweep();
+void RecordPublisher::maintain() {
+  context_.sockets.drain_accept_queues();
   std::unique_lock lock(mutex_);
   maintenance_ = deadline_after(context_.lease / 3);
-  if (auto self = std::exchange(new_self_, std::nullopt)) tenure_.describe(std::move(*self));
-  const bool doubted = std::exchange(doubted_, false);
+  if (auto self = std::exchange(new_self_, std::nullopt)) name_lease_.set_info(std::move(*self));
+  const bool must_confirm = std::exchange(must_confirm_, false);
   lock.unlock();
 
-  if (!tenure_.renew()) {
+  if (!name_lease_.renew()) {
     log::info("the lease of node {} has ended; publishing its records again", quote(context_.name));
     const std::scoped_lock requeuing(mutex_);
     for (auto& [name, record] : records_) {
@@ -91,17 +91,17 @@ void Keeper::maintain() {
       enqueue(name, record);
     }
   }
-  tenure_.restore();
-  if (doubted) tenure_.confirm();
+  name_lease_.restore();
+  if (must_confirm) name_lease_.confirm();
 
   lock.lock();
   if (queue_.empty()) backoff_.reset();
   const Failure past = std::exchange(failure_, std::nullopt);
   lock.unlock();
-  if (past) log::info("node {} is in touch with {} again", quote(context_.name), store_.url());
+  if (past) log::info("node {} can reach {} again", quote(context_.name), store_.url());
 }
 
-void Keeper::write_next() {
+void RecordPublisher::write_next() {
   std::unique_lock lock(mutex_);
   const std::string name = std::move(queue_.front());
   queue_.pop_front();
@@ -125,7 +125,7 @@ void Keeper::write_next() {
   if (failure && failure->code() != errc::too_large) {
     enqueue(name, record);
     std::ranges::move(waiters, std::back_inserter(record.waiters));
-    // An ended lease is no outage: the waiters stay for the attempt under a new one.
+    // An ended lease is not an outage, so the waiters get the result of a retry under a new lease.
     if (failure->code() != errc::not_found || std::exchange(retrying_, true)) {
       throw Error(*failure);
     }
@@ -137,40 +137,42 @@ void Keeper::write_next() {
   record.revision = revision;
   if (!record.wanted && !record.queued) records_.erase(name);
   lock.unlock();
-  for (const Attempted& attempted : waiters) context_.crew.call([&] { attempted(failure); });
+  for (const Attempted& attempted : waiters)
+    context_.threads.run_callback([&] { attempted(failure); });
 }
 
-std::optional<Store::Revision> Keeper::write(const std::string& key, const SegmentInfo& segment,
-                                             std::optional<Store::Revision> expected) {
+std::optional<Store::Revision> RecordPublisher::write(const std::string& key,
+                                                      const SegmentInfo& segment,
+                                                      std::optional<Store::Revision> expected) {
   const std::string text = encode_segment(context_.name, segment);
   for (int race = 0; race < max_write_races; ++race) {
     const auto written = expected ? store_.replace(key, text, lease(), *expected)
                                   : store_.put_if_absent(key, text, lease());
     if (written) return written;
     const auto entry = store_.get(key);
-    // If the name is ours after that record was read, a successor cannot have written it.
-    if (entry && !is_ours(*entry)) tenure_.confirm();
+    // Another incarnation wrote this record. If we still hold the name, it was an earlier one.
+    if (entry && !is_ours(*entry)) name_lease_.confirm();
     expected = entry ? std::optional(entry->revision) : std::nullopt;
   }
   throw make_error(errc::io_error, "someone else keeps writing {} in {}", quote(key), store_.url());
 }
 
-void Keeper::erase(const std::string& key, std::optional<Store::Revision> expected) {
+void RecordPublisher::erase(const std::string& key, std::optional<Store::Revision> expected) {
   if (expected && store_.erase(key, *expected)) return;
   if (const auto entry = store_.get(key); entry && is_ours(*entry)) {
     store_.erase(key, entry->revision);
   }
 }
 
-bool Keeper::is_ours(const Store::Entry& entry) const {
+bool RecordPublisher::is_ours(const Store::Entry& entry) const {
   std::uint64_t writer = 0;
   failure_of([&] { writer = decode_segment(entry).info.incarnation; });
   return writer == context_.incarnation;
 }
 
-void Keeper::fail(const Error& error) {
+void RecordPublisher::fail(const Error& error) {
   std::unique_lock lock(mutex_);
-  const bool news = !failure_ || failure_->code() != error.code();
+  const bool is_new = !failure_ || failure_->code() != error.code();
   failure_ = error;
   const bool superseded = error.code() == errc::name_taken;
   maintenance_ = deadline_after(superseded ? context_.lease / 3 : backoff_.next());
@@ -181,11 +183,12 @@ void Keeper::fail(const Error& error) {
     waiting.clear();
   }
   lock.unlock();
-  if (news) {
+  if (is_new) {
     log::warn("node {} cannot keep its records in the store, and will go on trying: {}",
               quote(context_.name), error.what());
   }
-  for (const Attempted& attempted : waiters) context_.crew.call([&] { attempted(error); });
+  for (const Attempted& attempted : waiters)
+    context_.threads.run_callback([&] { attempted(error); });
 }
 
 }  // namespace farpoint::detail

@@ -1,4 +1,4 @@
-#include "rendezvous/file/bell.hpp"
+#include "rendezvous/file/futex_file.hpp"
 
 #include <fcntl.h>
 #include <linux/futex.h>
@@ -19,7 +19,7 @@ namespace {
 
 constexpr std::size_t word_count = 4096;
 constexpr std::size_t file_size = word_count * sizeof(std::uint32_t);
-// Longer prefixes share the word of their start, which bounds the cost of a write.
+// Only this many bytes of a prefix are hashed, which bounds the futex calls per write.
 constexpr std::size_t longest_prefix = 64;
 
 std::size_t word_of(std::string_view prefix) {
@@ -28,27 +28,29 @@ std::size_t word_of(std::string_view prefix) {
 
 }  // namespace
 
-Bell::Bell(std::string path) : path_(std::move(path)), file_(files::open(path_, O_RDWR | O_CREAT)) {
+FutexFile::FutexFile(std::string path)
+    : path_(std::move(path)), file_(files::open(path_, O_RDWR | O_CREAT)) {
   struct stat status {};
-  // Without its directory the bell is mute and never current, so it is opened again later.
-  if (!file_ || !files::won(fstat(file_.get(), &status), "read", path_)) return;
-  if (status.st_size != file_size) files::won(ftruncate(file_.get(), file_size), "size", path_);
+  // If the directory is gone, `current` returns false and the caller opens the file again later.
+  if (!file_ || !files::succeeded(fstat(file_.get(), &status), "read", path_)) return;
+  if (status.st_size != file_size)
+    files::succeeded(ftruncate(file_.get(), file_size), "size", path_);
   inode_ = status.st_ino;
   void* mapping = mmap(nullptr, file_size, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
   // Some file systems have no shared mappings. Waiters then poll, as they do for other hosts.
   if (mapping != MAP_FAILED) words_ = static_cast<std::uint32_t*>(mapping);
 }
 
-Bell::~Bell() {
+FutexFile::~FutexFile() {
   if (words_ != nullptr) munmap(words_, file_size);
 }
 
-bool Bell::current() const {
+bool FutexFile::current() const {
   struct stat status {};
   return stat(path_.c_str(), &status) == 0 && status.st_ino == inode_;
 }
 
-void Bell::ring(std::string_view key) const {
+void FutexFile::wake(std::string_view key) const {
   if (words_ == nullptr) return;
   for (std::size_t size = 0; size <= std::min(key.size(), longest_prefix); ++size) {
     std::uint32_t* word = words_ + word_of(key.substr(0, size));
@@ -57,18 +59,18 @@ void Bell::ring(std::string_view key) const {
   }
 }
 
-std::uint32_t Bell::rings(std::string_view prefix) const {
+std::uint32_t FutexFile::counter(std::string_view prefix) const {
   std::uint32_t count = 0;
   const auto offset = static_cast<off_t>(word_of(prefix) * sizeof count);
   return pread(file_.get(), &count, sizeof count, offset) == sizeof count ? count : 0;
 }
 
-void Bell::sleep(std::string_view prefix, std::uint32_t rings, Duration longest) const {
+void FutexFile::sleep(std::string_view prefix, std::uint32_t counter, Duration longest) const {
   if (longest <= Duration::zero()) return;
   const auto seconds = std::chrono::floor<std::chrono::seconds>(longest);
   const timespec timeout{seconds.count(), (longest - seconds).count()};
   if (words_ != nullptr &&
-      (syscall(SYS_futex, words_ + word_of(prefix), FUTEX_WAIT, rings, &timeout) == 0 ||
+      (syscall(SYS_futex, words_ + word_of(prefix), FUTEX_WAIT, counter, &timeout) == 0 ||
        errno == EAGAIN || errno == EINTR || errno == ETIMEDOUT)) {
     return;
   }

@@ -1,4 +1,4 @@
-// When members are probed, and what follows from the answers.
+// The part of Membership that schedules probes and acts on their results.
 
 #include "base/system.hpp"
 #include "membership/keys.hpp"
@@ -9,10 +9,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A dying process closes its links before its other descriptors, so one look is not enough.
-constexpr Duration suspicion_span = 1s;
-// One lost packet is no death.
-constexpr unsigned fatal_silences = 3;
+// A peer is probed repeatedly for this long after its link breaks, because a dying process closes
+// its links before the sockets that a probe tests.
+constexpr Duration suspicion_period = 1s;
+// Several probes must go unanswered, since one packet may simply be lost.
+constexpr unsigned max_unanswered_probes = 3;
 
 }  // namespace
 
@@ -22,21 +23,22 @@ void Membership::suspect(std::uint64_t incarnation) {
   if (found == members_.end() || found->second.ending) return;
   Member& member = found->second;
   const Deadline now = Clock::now();
-  if (now - member.suspected_at > suspicion_span) member.suspected_at = now;
+  if (now - member.suspected_at > suspicion_period) member.suspected_at = now;
   member.due = {};
-  plan_patrol({});
+  schedule_probes({});
 }
 
-void Membership::plan_patrol(Deadline when) {
-  if (when >= patrol_.first) return;
-  context_.clock.cancel(patrol_);
-  // Never ahead of what is already due, so that probes cannot starve deadlines and events.
-  patrol_ = context_.clock.post_at(std::max(when, Clock::now()), [this] { patrol(); });
+void Membership::schedule_probes(Deadline when) {
+  if (when >= probe_timer_.first) return;
+  context_.timers.cancel(probe_timer_);
+  // Queue behind the tasks that are due, so that probes cannot starve deadlines and events.
+  probe_timer_ =
+      context_.timers.post_at(std::max(when, Clock::now()), [this] { probe_due_members(); });
 }
 
-void Membership::patrol() {
+void Membership::probe_due_members() {
   std::unique_lock lock(mutex_);
-  patrol_ = {Deadline::max(), 0};
+  probe_timer_ = {Deadline::max(), 0};
   std::vector<std::pair<Deadline, Member*>> due;
   const Deadline now = Clock::now();
   for (auto& [incarnation, member] : members_) {
@@ -54,43 +56,47 @@ void Membership::probe_members(std::unique_lock<std::mutex>& lock,
                                const std::vector<Presence>& presences) {
   const Deadline asked = Clock::now();
   lock.unlock();
-  const std::vector<Liveness> verdicts = probe(presences);
+  const std::vector<Liveness> results = probe(presences);
   lock.lock();
   for (std::size_t i = 0; i < presences.size(); ++i) {
     const auto found = members_.find(presences[i].incarnation);
-    if (found != members_.end()) judge(found->second, verdicts[i], asked);
+    if (found != members_.end()) apply_probe(found->second, results[i], asked);
   }
   announce_joined();
-  Deadline first = Deadline::max();
-  for (const auto& [incarnation, member] : members_) first = std::min(first, member.due);
-  plan_patrol(first);
+  schedule_probes(earliest_probe());
 }
 
-void Membership::judge(Member& member, Liveness liveness, Deadline asked) {
+Deadline Membership::earliest_probe() const {
+  Deadline first = Deadline::max();
+  for (const auto& [incarnation, member] : members_) first = std::min(first, member.due);
+  return first;
+}
+
+void Membership::apply_probe(Member& member, Liveness liveness, Deadline asked) {
   member.due = Deadline::max();
   if (member.ending) return;
   member.probed_at = asked;
-  member.silences = liveness == Liveness::unknown && !member.listed ? member.silences + 1 : 0;
-  // The record is the only sign of life from a node that cannot be probed.
+  member.unanswered = liveness == Liveness::unknown && !member.listed ? member.unanswered + 1 : 0;
+  // A node that does not answer probes counts as alive while it has a record.
   if (liveness == Liveness::alive || (liveness == Liveness::unknown && member.listed)) {
     member.alive_at = asked;
   }
   // After an outage of the store, a member has one lease to republish.
-  const bool expired =
-      member.silences >= (member.watched ? fatal_silences : 1) && asked - member.lease > shaken_at_;
+  const bool expired = member.unanswered >= (member.watched ? max_unanswered_probes : 1) &&
+                       asked - member.lease > last_outage_;
   if (liveness != Liveness::dead && !expired) {
     member.due = next_probe(member);
     return;
   }
 
   const std::uint64_t incarnation = member.peer.incarnation;
-  // Once this node has used events or barriers, it matters how the member ended.
+  // Whether the member left or was lost matters only once this node has used events or barriers.
   if (watches_started_ == 0 || (!member.listed && !member.watched && !member.announced)) {
     end(incarnation, std::nullopt);
     return;
   }
-  if (asked - member.suspected_at > 2 * suspicion_span) member.suspected_at = Clock::now();
-  if (keeper_.failing()) {
+  if (asked - member.suspected_at > 2 * suspicion_period) member.suspected_at = Clock::now();
+  if (publisher_.failing()) {
     end(incarnation, PeerEvent::Kind::lost);
     return;
   }
@@ -102,13 +108,13 @@ Deadline Membership::next_probe(const Member& member) const {
   if (member.ending) return Deadline::max();
   std::optional<Duration> pause;
   const auto within = [&](Duration limit) { pause = std::min(pause.value_or(limit), limit); };
-  if (const Duration since = member.probed_at - member.suspected_at; since < suspicion_span) {
+  if (const Duration since = member.probed_at - member.suspected_at; since < suspicion_period) {
     within(std::max<Duration>(since, 2ms));
   }
-  if (!member.listed && watch_) within(member.silences > 0 ? 100ms : 500ms);
-  if (vigils_ > 0) {
-    // About 100 probes a second in a job of any size. They are spread at random, and the first
-    // member of a barrier to find a death tells the others.
+  if (!member.listed && watch_) within(member.unanswered > 0 ? 100ms : 500ms);
+  if (active_barriers_ > 0) {
+    // Send about 100 probes a second, whatever the job's size. The times are random, and the first
+    // member of a barrier to find a dead peer tells the others through the outcome.
     const Duration mean = std::max<Duration>(50ms, 10ms * static_cast<int>(members_.size()));
     within(mean / 2 + Duration(random_id() % static_cast<std::uint64_t>(mean.count())));
   }

@@ -1,4 +1,4 @@
-#include "membership/crew.hpp"
+#include "membership/store_threads.hpp"
 
 #include <algorithm>
 
@@ -18,27 +18,27 @@ void run_logged(const std::function<void()>& task) {
 
 }  // namespace
 
-void Crew::spawn(const char* name, std::function<void()> body) {
+void StoreThreads::spawn(const char* name, std::function<void()> body) {
   const std::scoped_lock lock(mutex_);
   if (stopped_) return;
-  hands_.remove_if([](Hand& hand) {
-    if (hand.finished) hand.thread.join();
-    return hand.finished;
+  threads_.remove_if([](Thread& entry) {
+    if (entry.finished) entry.thread.join();
+    return entry.finished;
   });
-  std::list<Hand> added(1);
-  Hand& hand = added.front();
-  hand.thread =
-      start_thread(name, [this, &hand, owner = owner_.lock(), body = std::move(body)]() mutable {
-        // What the body holds goes first, so that joining a finished thread waits for nothing.
+  std::list<Thread> added(1);
+  Thread& entry = added.front();
+  entry.thread =
+      start_thread(name, [this, &entry, owner = owner_.lock(), body = std::move(body)]() mutable {
+        // Destroy the body before setting `finished`, so that the join cannot block on it.
         run_logged(std::exchange(body, nullptr));
         const std::scoped_lock finishing(mutex_);
-        hand.finished = true;
+        entry.finished = true;
         changed_.notify_all();
       });
-  hands_.splice(hands_.end(), added);
+  threads_.splice(threads_.end(), added);
 }
 
-void Crew::call(const std::function<void()>& callback) {
+void StoreThreads::run_callback(const std::function<void()>& callback) {
   std::unique_lock lock(mutex_);
   if (stopped_) return;
   calling_.push_back(std::this_thread::get_id());
@@ -49,7 +49,7 @@ void Crew::call(const std::function<void()>& callback) {
   changed_.notify_all();
 }
 
-void Crew::stop() {
+void StoreThreads::stop() {
   std::unique_lock lock(mutex_);
   stopped_ = true;
   changed_.wait(lock, [this] {
@@ -59,37 +59,37 @@ void Crew::stop() {
   stop_.request_stop();
 }
 
-void Crew::dismiss(Deadline deadline) {
+void StoreThreads::join_until(Deadline deadline) {
   std::unique_lock lock(mutex_);
   changed_.wait_until(lock, deadline, [this] {
-    return std::ranges::all_of(hands_, [](const Hand& hand) {
-      return hand.finished || hand.thread.get_id() == std::this_thread::get_id();
+    return std::ranges::all_of(threads_, [](const Thread& entry) {
+      return entry.finished || entry.thread.get_id() == std::this_thread::get_id();
     });
   });
-  for (Hand& hand : hands_) hand.finished ? hand.thread.join() : hand.thread.detach();
+  for (Thread& entry : threads_) entry.finished ? entry.thread.join() : entry.thread.detach();
 }
 
-Strand::Timer Strand::post_at(Deadline when, std::function<void()> task) {
+TaskQueue::Timer TaskQueue::post_at(Deadline when, std::function<void()> task) {
   const std::scoped_lock lock(mutex_);
-  if (!started_) crew_.spawn(name_, [this] { run(); });
+  if (!started_) threads_.spawn(name_, [this] { run(); });
   started_ = true;
   const auto added = tasks_.emplace(Timer(when, ++posted_), std::move(task)).first;
   if (added == tasks_.begin()) changed_.notify_one();
   return added->first;
 }
 
-void Strand::post_call(std::function<void()> callback) {
-  post([this, callback = std::move(callback)] { crew_.call(callback); });
+void TaskQueue::post_callback(std::function<void()> callback) {
+  post([this, callback = std::move(callback)] { threads_.run_callback(callback); });
 }
 
-void Strand::cancel(const Timer& timer) {
-  std::unique_lock lock(mutex_);
-  const auto task = tasks_.extract(timer);
-  lock.unlock();
+void TaskQueue::cancel(const Timer& timer) {
+  decltype(tasks_)::node_type task;  // It is destroyed after the lock is released.
+  const std::scoped_lock lock(mutex_);
+  task = tasks_.extract(timer);
 }
 
-void Strand::run() {
-  const std::stop_token stop = crew_.stopping();
+void TaskQueue::run() {
+  const std::stop_token stop = threads_.stopping();
   std::unique_lock lock(mutex_);
   const auto next = [this] {
     return tasks_.empty() ? Deadline::max() : tasks_.begin()->first.first;
@@ -106,21 +106,15 @@ void Strand::run() {
   }
 }
 
-std::stop_token Nudge::arm() {
+std::stop_token Wakeup::token() {
   const std::scoped_lock lock(mutex_);
   if (source_.stop_requested()) source_ = {};
   return source_.get_token();
 }
 
-void Nudge::ring() {
+void Wakeup::wake() {
   const std::scoped_lock lock(mutex_);
   source_.request_stop();
-}
-
-void sleep_for(Duration duration, const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, duration, [] { return false; });
 }
 
 }  // namespace farpoint::detail

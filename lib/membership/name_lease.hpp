@@ -9,38 +9,38 @@
 
 namespace farpoint::detail {
 
-/// A node's hold on its name: its lease and its own record. Every call blocks on the store and
-/// throws the store's failures. For one thread at a time, except `lease`.
-class Tenure {
+/// Holds a node's name in the store, as the node's record under a lease. Calls block on the store
+/// and throw its errors. Only `lease` is thread-safe.
+class NameLease {
  public:
-  Tenure(DirectoryContext& context, NodeInfo self);
+  NameLease(DirectoryContext& context, NodeInfo self);
 
-  /// The first claim. It waits for a store that is not up yet, and for the lease of a holder that
-  /// cannot be probed. Throws `name_taken` and `bad_record` too.
+  /// Claims the name. It waits for a store that is not up yet, and for the lease of a holder that
+  /// does not answer probes to end. It may also throw `name_taken` or `bad_record`.
   void claim(Duration timeout);
-  /// Renews the lease. If it has ended, takes a new one and returns false: the records are gone.
+  /// Renews the lease. If it has ended, and its records with it, takes a new one and returns false.
   bool renew();
-  /// Writes the node's record unless it is there and current. Throws `name_taken` while another
-  /// incarnation has the name.
+  /// Writes the node's record if it is missing or out of date. Throws `name_taken` while another
+  /// incarnation holds the name.
   void restore();
-  /// Reads the store. Throws `name_taken` unless the name is still this incarnation's.
+  /// Checks in the store that this incarnation still holds the name, or throws `name_taken`.
   void confirm();
-  /// Takes effect at the next `restore`.
-  void describe(NodeInfo self);
+  /// Sets the record that the next `restore` writes.
+  void set_info(NodeInfo self);
   void leave();
 
   Store::Lease lease() const { return lease_; }
   Deadline renewed() const { return renewed_; }
 
  private:
-  struct Rival {
+  struct Holder {
     NodeRecord record;
     Liveness liveness;
   };
 
   void grant();
-  std::optional<Rival> write_record();
-  void outlast_rivals(Deadline deadline);
+  std::optional<Holder> write_record();
+  void wait_for_name(Deadline deadline);
   Error taken_by(const Peer& holder, std::string_view advice) const;
 
   DirectoryContext& context_;
