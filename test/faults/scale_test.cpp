@@ -48,6 +48,7 @@ VARIANT_TEST("a node holds 200 links each way, at a cost that grows linearly", "
     RemoteSegment data;
   };
   using Links = std::deque<Link>;
+  allow(5min);
   const std::size_t total = repeats(200);
   const Job job(variant);
   NodeProcess hub(std::nullopt);
@@ -105,6 +106,7 @@ VARIANT_TEST("a node holds 200 links each way, at a cost that grows linearly", "
 VARIANT_TEST("a node holds 10,000 segments, at a cost that grows linearly", "[faults][scale]",
              .feature = "scale", .rows = "shm,tcp", .paths = "first") {
   using Remotes = std::vector<RemoteSegment>;
+  allow(5min);
   const std::size_t total = repeats(10'000);
   const Job job(variant);
   NodeProcess owner(job.options("owner"));

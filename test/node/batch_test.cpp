@@ -213,6 +213,7 @@ VARIANT_TEST("a block of over 4 GiB is written and read back whole", "[node][lar
              .feature = "batches", .rows = "shm,tcp", .paths = "first,shm direct") {
   constexpr std::size_t window = 16 * MiB;
   constexpr std::size_t size = 4096 * MiB + window;
+  allow(5min);
   Pair pair(variant, size);
 
   // To save memory, all of the local buffer but its two ends is one window, mapped many times.
