@@ -15,7 +15,7 @@
 #include <map>
 #include <tuple>
 
-#include "node/checks.hpp"
+#include "node/helpers.hpp"
 #include "support/peer.hpp"
 
 namespace farpoint::test {

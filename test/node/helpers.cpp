@@ -1,4 +1,4 @@
-#include "node/checks.hpp"
+#include "node/helpers.hpp"
 
 #include <sys/mman.h>
 
