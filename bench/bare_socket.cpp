@@ -14,7 +14,7 @@ void require(int result) {
   if (result != 0) throw system_error(failed);
 }
 
-/// Both ends of a connection over loopback.
+/// Returns both ends of a TCP connection over loopback.
 std::array<Fd, 2> connected_pair() {
   const auto make = [] { return checked_fd(socket(AF_INET, SOCK_STREAM, 0), failed); };
   const Fd listener = make();
@@ -36,7 +36,7 @@ std::array<Fd, 2> connected_pair() {
   return ends;
 }
 
-/// Unlike a `recv` that finds nothing, this does not take the socket's lock from the sender.
+/// Unlike an empty `recv`, `poll` does not contend with the sender for the socket's lock.
 bool is_ready(const Fd& socket, short event) {
   pollfd state{.fd = socket.get(), .events = event, .revents = 0};
   return poll(&state, 1, 0) > 0;
@@ -59,9 +59,10 @@ void move_all(const Fd& socket, short direction, std::span<std::byte> bytes) {
   }
 }
 
-class BareSocket final : public Paired {
+class BareSocket final : public ForkedContender {
  public:
-  explicit BareSocket(const Workload& workload) : Paired(Workload::strided(1, workload.bytes())) {
+  explicit BareSocket(const Workload& workload)
+      : ForkedContender(Workload::strided(1, workload.bytes())) {
     std::array<Fd, 2> ends = connected_pair();
     start_peer([&](const Channel& parent) {
       socket_ = std::move(ends[1]);
@@ -103,7 +104,7 @@ class BareSocket final : public Paired {
 
 }  // namespace
 
-std::unique_ptr<Paired> make_bare_socket(const Workload& workload) {
+std::unique_ptr<ForkedContender> make_bare_socket(const Workload& workload) {
   return std::make_unique<BareSocket>(workload);
 }
 

@@ -1,8 +1,9 @@
-#include <ifaddrs.h>
+
 #include <net/if.h>
 
 #include <algorithm>
 
+#include "base/network.hpp"
 #include "command.hpp"
 #include "farpoint/ucp/context.hpp"
 #include "files.hpp"
@@ -27,14 +28,14 @@ std::vector<Row> select_rows(const Arguments& arguments) {
   std::vector<Row> rows = all_rows(arguments.python);
   for (Row& row : rows) {
     if (arguments.targets_only)
-      std::erase_if(row.goals, [](const Goal& goal) { return goal.target == 0; });
+      std::erase_if(row.baselines, [](const Baseline& baseline) { return baseline.target == 0; });
   }
   std::erase_if(rows, [&](const Row& row) {
     const auto in_name = [&](const std::string& pattern) {
       return row.name.find(pattern) != std::string::npos;
     };
     return (!patterns.empty() && std::ranges::none_of(patterns, in_name)) ||
-           (arguments.targets_only && row.goals.empty() && row.limit == 0);
+           (arguments.targets_only && row.baselines.empty() && row.limit == 0);
   });
   if (rows.empty()) {
     throw make_error(errc::invalid_argument, "no row matches {}; names look like {}",
@@ -43,17 +44,14 @@ std::vector<Row> select_rows(const Arguments& arguments) {
   return rows;
 }
 
-/// The peers listen on whatever interface they find.
+/// NIXL and Mooncake listen on any interface that they find, so no other may have an IP address.
 void require_loopback_alone() {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) throw system_error("cannot list the interfaces");
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owned(first, freeifaddrs);
-  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-    if ((each->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP) continue;
+  for (const InterfaceAddress& each : interface_addresses()) {
+    if ((each.flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP) continue;
     throw make_error(
         errc::invalid_argument,
         "{} is up, and the peers need a network with loopback alone; use ./dev bench --peers",
-        each->ifa_name);
+        each.interface);
   }
 }
 
@@ -62,7 +60,7 @@ void print_line(std::string_view name, std::string_view note, std::string_view c
   print("{:<32} {:<7} {:>9} {:>10}  {}\n", name, note, cost, bandwidth, rest);
 }
 
-struct Tally {
+struct Totals {
   std::string verdict(bool met) {
     missed += met ? 0 : 1;
     return met ? "met" : "MISSED";
@@ -73,47 +71,47 @@ struct Tally {
   std::vector<Ratio> ratios;
 };
 
-void run_row(const Row& row, int rounds, Tally& tally) {
+void run_row(const Row& row, int rounds, Totals& totals) {
   std::vector<std::unique_ptr<Contender>> contenders;
   contenders.push_back(row.make());
-  for (const Goal& goal : row.goals) contenders.push_back(goal.make());
-  const std::vector<Standing> standings =
-      race(contenders, row.operation, rounds, {.warm_up = 15ms, .duration = 75ms});
+  for (const Baseline& baseline : row.baselines) contenders.push_back(baseline.make());
+  const std::vector<Measurement> measurements =
+      compare(contenders, row.operation, rounds, {.warm_up = 15ms, .duration = 75ms});
 
   const auto cost = [&](double value) {
     return row.counts_instructions ? three_digits(value) + " instr" : format_seconds(value);
   };
-  const auto show = [&](const std::string& name, const Standing& standing,
+  const auto show = [&](const std::string& name, const Measurement& measurement,
                         const std::string& rest) {
-    const double median = standing.cost.median;
-    print_line(name, standing.note, cost(median),
+    const double median = measurement.cost.median;
+    print_line(name, measurement.note, cost(median),
                row.bytes != 0 ? format_bandwidth(static_cast<double>(row.bytes) / median) : "",
                rest);
   };
-  const Spread& own = standings[0].cost;
+  const Spread& own = measurements[0].cost;
   std::string rest = fmt::format("[{} to {}]", cost(own.least), cost(own.most));
   if (row.limit > 0)
     rest = fmt::format("{:<22} target {}: {}", rest, cost(row.limit),
-                       tally.verdict(own.median <= row.limit));
-  show(row.name, standings[0], rest);
+                       totals.verdict(own.median <= row.limit));
+  show(row.name, measurements[0], rest);
 
-  for (std::size_t i = 0; i < row.goals.size(); ++i) {
-    const Goal& goal = row.goals[i];
-    const Standing& standing = standings[i + 1];
-    if (!standing.failure.empty()) {
-      ++tally.failed;
-      print("    {} did not run: {}\n", goal.yardstick, without_controls(standing.failure));
+  for (std::size_t i = 0; i < row.baselines.size(); ++i) {
+    const Baseline& baseline = row.baselines[i];
+    const Measurement& measurement = measurements[i + 1];
+    if (!measurement.failure.empty()) {
+      ++totals.failed;
+      print("    {} did not run: {}\n", baseline.name, without_controls(measurement.failure));
       continue;
     }
-    const Spread& ratio = standing.ratio;
+    const Spread& ratio = measurement.ratio;
     rest = fmt::format("{}x [{} to {}]", three_digits(ratio.median), three_digits(ratio.least),
                        three_digits(ratio.most));
-    if (goal.target > 0)
-      rest = fmt::format("{:<22} target {:.3g}x: {}", rest, goal.target,
-                         tally.verdict(ratio.median >= goal.target));
-    show("    " + goal.yardstick, standing, rest);
-    if (goal.target > 0 || goal.yardstick == "NIXL" || goal.yardstick == "Mooncake")
-      tally.ratios.push_back({row.name, goal.yardstick, ratio, goal.target});
+    if (baseline.target > 0)
+      rest = fmt::format("{:<22} target {:.3g}x: {}", rest, baseline.target,
+                         totals.verdict(ratio.median >= baseline.target));
+    show("    " + baseline.name, measurement, rest);
+    if (baseline.target > 0 || baseline.name == "NIXL" || baseline.name == "Mooncake")
+      totals.ratios.push_back({row.name, baseline.name, ratio, baseline.target});
   }
 }
 
@@ -130,18 +128,18 @@ void bench(const Arguments& arguments) {
     print("NIXL and Mooncake are called from Python, whose overhead shows in the rows of 8 B.\n");
   print("\n");
   print_line("row", "path", "time", "bandwidth", "ratio and spread");
-  Tally tally;
-  for (const Row& row : rows) run_row(row, static_cast<int>(arguments.rounds), tally);
+  Totals totals;
+  for (const Row& row : rows) run_row(row, static_cast<int>(arguments.rounds), totals);
   if (!arguments.svg.empty()) {
-    const std::string picture = chart(tally.ratios, "UCX " + ucp::version());
+    const std::string picture = chart(totals.ratios, "UCX " + ucp::version());
     OutputFile file(arguments.svg);
     file.write(std::as_bytes(std::span(picture)));
     file.commit();
   }
-  if (tally.failed > 0)
-    throw std::runtime_error(fmt::format("yardsticks that did not run: {}", tally.failed));
-  if (tally.missed > 0 && !arguments.report_only)
-    throw std::runtime_error(fmt::format("targets missed: {}", tally.missed));
+  if (totals.failed > 0)
+    throw std::runtime_error(fmt::format("yardsticks that did not run: {}", totals.failed));
+  if (totals.missed > 0 && !arguments.report_only)
+    throw std::runtime_error(fmt::format("targets missed: {}", totals.missed));
 }
 
 }  // namespace
@@ -164,7 +162,7 @@ int main(int argc, char** argv) {
                    "Add NIXL and Mooncake from this Python, as ./dev bench --peers does",
                    into(arguments.python)},
                   {"--svg", "FILE", "Draw the targets and the peers", into(arguments.svg)},
-                  {"--report-only", "", "A missed target is no failure",
+                  {"--report-only", "", "Do not fail on a missed target",
                    into(arguments.report_only)}},
       .run = [&] { bench(arguments); },
   };

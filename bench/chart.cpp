@@ -27,12 +27,12 @@ std::string chart(std::span<const Ratio> ratios, std::string_view title) {
         x(ratio), top - 4, bottom, ratio == 1 ? "#888" : "#ddd", top - 9, ratio);
   }
   double y = top + step / 2;
-  for (const auto& [row, yardstick, spread, target] : ratios) {
+  for (const auto& [row, baseline, spread, target] : ratios) {
     svg += fmt::format(
         R"x(<g transform="translate(0 {0})"><text x="10" y="4">{1}</text><text x="205" y="4" fill="#555">{2}</text>)x"
         R"(<path d="M{3:.1f} 0H{4:.1f}" stroke="{6}" stroke-width="2"/><circle cx="{5:.1f}" r="3.5" fill="{6}"/>)"
         R"(<text x="{7:.1f}" y="4" fill="{6}">{8}x</text>)",
-        y, markup_text(row), markup_text(yardstick), x(spread.least), x(spread.most),
+        y, markup_text(row), markup_text(baseline), x(spread.least), x(spread.most),
         x(spread.median), spread.median < target ? "#d55e00" : "#0072b2",
         x(std::max(spread.most, target)) + 8, three_digits(spread.median));
     if (target > 0) svg += fmt::format(R"(<path d="M{:.1f} -6v12" stroke="#000"/>)", x(target));

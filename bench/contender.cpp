@@ -3,7 +3,8 @@
 namespace farpoint::tools {
 
 double mean_seconds(const Budget& budget, const std::function<Duration(std::uint64_t)>& run) {
-  // Long enough for the clock not to count.
+  // Iterations are timed in groups of at least this length, so that reading the clock is
+  // negligible.
   constexpr Duration shortest_group = std::chrono::microseconds(100);
   std::uint64_t group = 1;
   for (const Deadline end = deadline_after(budget.warm_up); Clock::now() < end;) {
@@ -18,12 +19,12 @@ double mean_seconds(const Budget& budget, const std::function<Duration(std::uint
   return seconds(total) / static_cast<double>(done);
 }
 
-void Paired::order(Order what, Operation operation) const {
+void ForkedContender::tell_peer(PeerCommand what, Operation operation) const {
   channel().send(std::string{static_cast<char>(what), static_cast<char>(operation)});
   channel().receive();
 }
 
-double Paired::take_turn(Operation operation, const Budget& budget) {
+double ForkedContender::take_turn(Operation operation, const Budget& budget) {
   begin_turn(operation);
   const double mean =
       mean_seconds(budget, [&](std::uint64_t count) { return run(operation, count); });
@@ -31,33 +32,35 @@ double Paired::take_turn(Operation operation, const Budget& budget) {
   return mean;
 }
 
-void Paired::prepare(Operation operation) {
+void ForkedContender::prepare(Operation operation) {
   count_ = 0;
   if (operation == Operation::get) {
-    order(Order::load);
-    Workload::scrub(Side::local, local());
+    tell_peer(PeerCommand::load);
+    Workload::clear(Side::local, local());
   } else {
     workload_.load(Side::local, local());
-    order(Order::scrub);
+    tell_peer(PeerCommand::clear);
   }
 }
 
-void Paired::verify(Operation operation) {
+void ForkedContender::verify(Operation operation) {
   workload_.check(Side::local, local());
-  if (operation != Operation::get && operation != Operation::fetch_add) order(Order::check);
+  if (operation != Operation::get && operation != Operation::fetch_add)
+    tell_peer(PeerCommand::check);
 }
 
-void Paired::serve(const Channel& parent, std::string_view greeting, std::span<std::byte> memory,
-                   const std::function<void(Operation)>& answer) const {
+void ForkedContender::serve(const Channel& parent, std::string_view greeting,
+                            std::span<std::byte> memory,
+                            const std::function<void(Operation)>& answer) const {
   parent.send(greeting);
   for (;;) {
     const std::string message = parent.receive();
-    const auto what = static_cast<Order>(message.at(0));
-    if (what == Order::load) workload_.load(Side::remote, memory);
-    if (what == Order::scrub) Workload::scrub(Side::remote, memory);
-    if (what == Order::check) workload_.check(Side::remote, memory);
+    const auto what = static_cast<PeerCommand>(message.at(0));
+    if (what == PeerCommand::load) workload_.load(Side::remote, memory);
+    if (what == PeerCommand::clear) Workload::clear(Side::remote, memory);
+    if (what == PeerCommand::check) workload_.check(Side::remote, memory);
     parent.send("");
-    if (what == Order::begin_turn) answer(static_cast<Operation>(message.at(1)));
+    if (what == PeerCommand::begin_turn) answer(static_cast<Operation>(message.at(1)));
   }
 }
 

@@ -29,10 +29,10 @@ struct Budget {
   Duration duration;
 };
 
-/// One way to move a workload. Its processes sleep outside its turns, so that contenders can
-/// alternate on the same two CPUs.
+/// One implementation that is measured on a workload. Its processes sleep between its turns, so
+/// that contenders can alternate on the same two CPUs.
 ///
-/// Constructors fork, so make all contenders that will run together before connecting any.
+/// Constructors fork, so construct all the contenders of a comparison before connecting any.
 class Contender {
  public:
   Contender() = default;
@@ -41,36 +41,36 @@ class Contender {
   virtual ~Contender() = default;
 
   virtual void connect() {}
-  /// Loads the operation's source, and scrubs its destination.
+  /// Fills the operation's source, and clears its destination.
   virtual void prepare(Operation /*operation*/) {}
-  /// Gives the mean cost of an iteration, in seconds unless it says otherwise.
+  /// Returns the mean cost of an iteration: seconds, or instructions for `make_counted`.
   virtual double take_turn(Operation operation, const Budget& budget) = 0;
   /// Throws unless the operation's destination holds what it should.
   virtual void verify(Operation /*operation*/) {}
-  /// Farpoint's path, or the settings that did best.
+  /// Returns the path that Farpoint took, or the settings that were fastest.
   virtual std::string note() const { return {}; }
 };
 
-/// The mean of an iteration, where `run(n)` gives the time of `n`.
+/// Returns the mean time of an iteration, where `run(n)` returns the time of `n` iterations.
 double mean_seconds(const Budget& budget, const std::function<Duration(std::uint64_t)>& run);
 
 /// A contender in this process, with a forked peer.
-class Paired : public Contender {
+class ForkedContender : public Contender {
  public:
   void prepare(Operation operation) override;
   double take_turn(Operation operation, const Budget& budget) override;
   void verify(Operation operation) override;
 
-  /// The time that `iterations` took. Only inside a turn.
+  /// Runs `iterations` and returns their time. Call it between `begin_turn` and `end_turn`.
   virtual Duration run(Operation operation, std::uint64_t iterations) = 0;
-  void begin_turn(Operation operation) const { order(Order::begin_turn, operation); }
-  void end_turn() const { order(Order::end_turn); }
+  void begin_turn(Operation operation) const { tell_peer(PeerCommand::begin_turn, operation); }
+  void end_turn() const { tell_peer(PeerCommand::end_turn); }
 
  protected:
-  explicit Paired(Workload workload) : workload_(std::move(workload)) {}
+  explicit ForkedContender(Workload workload) : workload_(std::move(workload)) {}
 
-  /// In the peer: says `greeting`, then obeys until the parent goes. `answer` must return once
-  /// `parent.ready()`.
+  /// Runs in the peer. It sends `greeting`, and then executes the parent's commands until the
+  /// parent exits. `answer` serves one turn, and must return once `parent.ready()` is true.
   void serve(const Channel& parent, std::string_view greeting, std::span<std::byte> memory,
              const std::function<void(Operation)>& answer) const;
 
@@ -80,7 +80,7 @@ class Paired : public Contender {
     for (std::uint64_t i = 0; i < iterations; ++i) iteration();
     return Clock::now() - start;
   }
-  /// For the result of each fetch-and-add of one.
+  /// Checks the value that a fetch-and-add of one returned.
   void expect_count(std::uint64_t found) {
     if (found != count_++) throw Error(errc::io_error, "wrong data: an addition was lost");
   }
@@ -92,8 +92,8 @@ class Paired : public Contender {
   std::span<std::byte> local() const { return local_.bytes(); }
 
  private:
-  enum class Order : char { load, scrub, check, begin_turn, end_turn };
-  void order(Order what, Operation operation = {}) const;
+  enum class PeerCommand : char { load, clear, check, begin_turn, end_turn };
+  void tell_peer(PeerCommand what, Operation operation = {}) const;
 
   Workload workload_;
   Pages local_{workload_.extent};

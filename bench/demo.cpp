@@ -8,7 +8,7 @@
 #include <random>
 
 #include "command.hpp"
-#include "race.hpp"
+#include "compare.hpp"
 
 namespace farpoint::tools {
 namespace {
@@ -57,56 +57,56 @@ Workload kv_cache() {
   return {page_size, 2 * layers * pool_pages * page_size, pick_pages(), pick_pages()};
 }
 
-struct Cargo {
+struct Payload {
   std::string_view name;
   Workload workload;
 };
 
-void print_line(std::string_view cargo, std::string_view verb, std::string_view path,
+void print_line(std::string_view payload, std::string_view verb, std::string_view path,
                 std::string_view ours, std::string_view theirs, std::string_view ratio) {
-  print("  {:<9} {:<4} {:<8} {:>20}   {:>20} {:>9}\n", cargo, verb, path, ours, theirs, ratio);
+  print("  {:<9} {:<4} {:<8} {:>20}   {:>20} {:>9}\n", payload, verb, path, ours, theirs, ratio);
 }
 
 std::string columns(std::string_view latency, std::string_view bandwidth) {
   return fmt::format("{:>8} {:>11}", latency, bandwidth);
 }
 
-void one_way(std::string_view name, const Workload& workload, Reach reach, Operation operation) {
-  const UcxSettings settings = reach == Reach::tcp ? UcxSettings{{"TLS", "tcp"}} : UcxSettings{};
+void one_way(std::string_view name, const Workload& workload, Setup setup, Operation operation) {
+  const UcxSettings settings = setup == Setup::tcp ? UcxSettings{{"TLS", "tcp"}} : UcxSettings{};
   const std::array<std::unique_ptr<Contender>, 2> contenders{
-      make_node(workload, reach), make_plain_ucp(workload, operation, reach, settings)};
-  const std::vector<Standing> standings =
-      race(contenders, operation, 3, {.warm_up = 10ms, .duration = 25ms});
-  const Standing& plain = standings[1];
+      make_node(workload, setup), make_plain_ucp(workload, operation, setup, settings)};
+  const std::vector<Measurement> measurements =
+      compare(contenders, operation, 3, {.warm_up = 10ms, .duration = 25ms});
+  const Measurement& plain = measurements[1];
   if (!plain.failure.empty()) throw std::runtime_error(plain.failure);
   const auto figures = [&](const Spread& seconds) {
     return columns(format_seconds(seconds.median),
                    format_bandwidth(static_cast<double>(workload.bytes()) / seconds.median));
   };
-  print_line(name, operation == Operation::put ? "put" : "get", standings[0].note,
-             figures(standings[0].cost), figures(plain.cost),
+  print_line(name, operation == Operation::put ? "put" : "get", measurements[0].note,
+             figures(measurements[0].cost), figures(plain.cost),
              three_digits(plain.ratio.median) + "x");
 }
 
 void demo() {
   const std::filesystem::path file = linked_libucp();
-  const std::array<Cargo, 3> cargoes{
+  const std::array<Payload, 3> payloads{
       {{"word", Workload::strided(1, 8)}, {"file", whole_file(file)}, {"KV cache", kv_cache()}}};
   print("One process puts each of these into a named segment of another, and gets it back:\n\n");
   print("  word      8 bytes\n");
-  print("  file      {} ({})\n", escape(file.string()), format_size(cargoes[1].workload.bytes()));
+  print("  file      {} ({})\n", escape(file.string()), format_size(payloads[1].workload.bytes()));
   print("  KV cache  {} layers x K and V x {} scattered pages of {}, as one batch ({})\n\n", layers,
-        request_pages, format_size(page_size), format_size(cargoes[2].workload.bytes()));
+        request_pages, format_size(page_size), format_size(payloads[2].workload.bytes()));
   print("{}\nPlain UCP is a put or get loop and a flush, with UCX's defaults.\n",
         describe_conditions());
-  for (const Reach reach : {Reach::same_host, Reach::tcp}) {
-    print("\n{:<25} {:-^20}   {:-^20}\n", reach == Reach::tcp ? "Over tcp" : "Over shared memory",
+  for (const Setup setup : {Setup::same_host, Setup::tcp}) {
+    print("\n{:<25} {:-^20}   {:-^20}\n", setup == Setup::tcp ? "Over tcp" : "Over shared memory",
           " Farpoint ", " plain UCP ");
     const std::string heading = columns("latency", "bandwidth");
     print_line("", "", "path", heading, heading, "speed-up");
-    for (const Cargo& cargo : cargoes) {
-      one_way(cargo.name, cargo.workload, reach, Operation::put);
-      one_way("", cargo.workload, reach, Operation::get);
+    for (const Payload& payload : payloads) {
+      one_way(payload.name, payload.workload, setup, Operation::put);
+      one_way("", payload.workload, setup, Operation::get);
     }
   }
   print("\nEvery byte was checked, in the owner after each put and here after each get.\n");

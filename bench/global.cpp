@@ -37,7 +37,7 @@ struct Member {
   gl::Space space;
 };
 
-/// Does `count` operations, and gives the time of one.
+/// Runs `count` operations, and returns the mean time of one.
 using Turn = std::function<double(std::size_t count)>;
 
 template <class F>
@@ -133,7 +133,7 @@ void measure_remote(const Member& member, const char* transport, Nanoseconds len
       two_atomics);
 }
 
-int play(const std::string& name, const std::string& store, Nanoseconds length) try {
+int run_member(const std::string& name, const std::string& store, Nanoseconds length) try {
   for (const char* transport : transports) {
     const Member member(name, store, transport);
     if (name == "a" && transport == transports[0]) measure_local(member, length);
@@ -160,7 +160,7 @@ int main(int argc, char** argv) {
     std::perror("cannot start the peer");
     return 1;
   }
-  const int status = play(peer == 0 ? "b" : "a", "file://" + directory, length);
+  const int status = run_member(peer == 0 ? "b" : "a", "file://" + directory, length);
   if (peer == 0) return status;
   int peer_status = 0;
   waitpid(peer, &peer_status, 0);

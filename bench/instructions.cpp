@@ -13,9 +13,9 @@ int main(int argc, char** argv) {
     constexpr std::uint64_t blocks = 1024;
     constexpr std::uint64_t batches = 100;
     const Workload workload = Workload::strided(blocks, 256);
-    const std::unique_ptr<Paired> contender =
-        side == "farpoint" ? make_node(workload, Reach::same_host_heap, farpoint::Path::direct)
-                           : make_plain_ucp(workload, Operation::put, Reach::same_host_heap,
+    const std::unique_ptr<ForkedContender> contender =
+        side == "farpoint" ? make_node(workload, Setup::same_host_heap, farpoint::Path::direct)
+                           : make_plain_ucp(workload, Operation::put, Setup::same_host_heap,
                                             {{"TLS", "posix"}, {"MM_ERROR_HANDLING", "y"}});
     contender->connect();
     contender->prepare(Operation::put);

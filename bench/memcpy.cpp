@@ -6,10 +6,10 @@
 namespace farpoint::tools {
 namespace {
 
-class Memcpy final : public Paired {
+class Memcpy final : public ForkedContender {
  public:
   explicit Memcpy(const Workload& workload)
-      : Paired(workload), shared_(workload.extent, Pages::Sharing::with_children) {
+      : ForkedContender(workload), shared_(workload.extent, Pages::Sharing::with_children) {
     start_peer([this](const Channel& parent) { serve(parent, "", shared_.bytes(), [](auto) {}); });
   }
 
@@ -36,7 +36,7 @@ class Memcpy final : public Paired {
 
 }  // namespace
 
-std::unique_ptr<Paired> make_memcpy(const Workload& workload) {
+std::unique_ptr<ForkedContender> make_memcpy(const Workload& workload) {
   return std::make_unique<Memcpy>(workload);
 }
 

@@ -1,10 +1,10 @@
 rendezvous_bench = executable('rendezvous', 'rendezvous.cpp', dependencies: command_line_dep)
 global_bench = executable('global', 'global.cpp', dependencies: farpoint_dep)
 
-race_dep = declare_dependency(
+compare_dep = declare_dependency(
   link_with: static_library(
-    'race', 'bare_socket.cpp', 'contender.cpp', 'memcpy.cpp', 'node_contender.cpp', 'plain_ucp.cpp',
-    'race.cpp', 'thin.cpp',
+    'compare', 'bare_socket.cpp', 'compare.cpp', 'contender.cpp', 'memcpy.cpp',
+    'node_contender.cpp', 'plain_ucp.cpp', 'thin.cpp',
     include_directories: [private_includes, include_directories('../tools')],
     dependencies: [spdlog_dep, ucx_dep],
   ),
@@ -17,13 +17,13 @@ bench_exe = executable(
     '-DFARPOINT_PEER_SCRIPT="@0@"'.format(meson.current_source_dir() / 'peers/peer.py'),
     '-DFARPOINT_UCX_PERFTEST="@0@"'.format(ucx_dep.get_variable('prefix') / 'bin/ucx_perftest'),
   ],
-  dependencies: race_dep,
+  dependencies: compare_dep,
   override_options: ['optimization=0'],
 )
-demo_exe = executable('demo', 'demo.cpp', dependencies: [race_dep, dependency('dl')])
+demo_exe = executable('demo', 'demo.cpp', dependencies: [compare_dep, dependency('dl')])
 
 bench_programs = [bench_exe, farpoint_exe]
 if dependency('valgrind', required: false).found()
-  bench_programs += executable('instructions', 'instructions.cpp', dependencies: race_dep)
+  bench_programs += executable('instructions', 'instructions.cpp', dependencies: compare_dep)
 endif
 alias_target('benchmarks', bench_programs)

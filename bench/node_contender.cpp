@@ -34,10 +34,10 @@ class Echo {
   Request<Notification> next_ = node_.next_notification();
 };
 
-class NodeContender final : public Paired {
+class NodeContender final : public ForkedContender {
  public:
-  NodeContender(const Workload& workload, Reach reach, Path path)
-      : Paired(workload), reach_(reach), path_(path) {
+  NodeContender(const Workload& workload, Setup setup, Path path)
+      : ForkedContender(workload), setup_(setup), path_(path) {
     start_peer([this](const Channel& parent) { own_segments(parent); });
   }
   ~NodeContender() override {
@@ -51,7 +51,7 @@ class NodeContender final : public Paired {
     channel().receive();
     node_.emplace(options("initiator"));
     initiator_.emplace(*node_, node_->connect("owner").wait(), "blocks", workload(), local());
-    const std::string_view wanted = reach_ == Reach::tcp ? "tcp" : "shm";
+    const std::string_view wanted = setup_ == Setup::tcp ? "tcp" : "shm";
     if (const Route taken = initiator_->segment().route(); taken.transport != wanted) {
       throw make_error(errc::unreachable, "Farpoint took {} in place of {}: {}", taken.transport,
                        wanted, taken.reason);
@@ -59,15 +59,15 @@ class NodeContender final : public Paired {
   }
 
   double take_turn(Operation operation, const Budget& budget) override {
-    if (operation != Operation::put_twice) return Paired::take_turn(operation, budget);
-    // A segment of its own, or the two would fight over its cache lines.
+    if (operation != Operation::put_twice) return ForkedContender::take_turn(operation, budget);
+    // The second thread has its own segment, so that the two share no cache lines.
     auto other = std::async(std::launch::async, [&] {
       pin(std::array{measuring_cpus()[1]});
       const Initiator second(*node_, node_->connect("owner").wait(), "more", workload(), local());
       return mean_seconds(budget,
                           [&](std::uint64_t count) { return timed(count, [&] { second.put(); }); });
     });
-    const double own = Paired::take_turn(Operation::put, budget);
+    const double own = ForkedContender::take_turn(Operation::put, budget);
     return 1 / (1 / own + 1 / other.get());
   }
 
@@ -89,7 +89,7 @@ class NodeContender final : public Paired {
   }
 
   void verify(Operation operation) override {
-    Paired::verify(operation);
+    ForkedContender::verify(operation);
     if (answers_ && !std::ranges::equal(answers_->bytes(), initiator_->first_block()))
       throw Error(errc::io_error, "wrong data: the peer's answer is not what was put");
   }
@@ -100,7 +100,7 @@ class NodeContender final : public Paired {
   NodeOptions options(const char* name) const {
     return {.name = name,
             .rendezvous = store_.url(),
-            .transports = reach_ == Reach::tcp ? "tcp" : "shm,tcp",
+            .transports = setup_ == Setup::tcp ? "tcp" : "shm,tcp",
             .devices = "lo",
             .path = path_};
   }
@@ -108,7 +108,7 @@ class NodeContender final : public Paired {
   void own_segments(const Channel& parent) const {
     const Node node(options("owner"));
     // This process's copy of the local pages is ordinary memory, and otherwise unused.
-    const Segment segment = reach_ == Reach::same_host_heap
+    const Segment segment = setup_ == Setup::same_host_heap
                                 ? node.expose("blocks", local())
                                 : node.allocate("blocks", workload().extent);
     const Segment more = node.allocate("more", workload().extent);
@@ -124,13 +124,13 @@ class NodeContender final : public Paired {
     const Endpoint& endpoint = initiator_->endpoint();
     endpoint.put(initiator_->first_block(), initiator_->first_address(), {.notify = "ping"});
     Request<Notification> pong = node_->next_notification();
-    // A wait for a notification has no deadline, and outlives a dead peer.
+    // Waiting for a notification has no timeout, so flush now and then to detect a dead peer.
     while (!pong.wait_for(std::chrono::seconds(1))) endpoint.flush().wait();
     pong.wait();
   }
 
   ScratchStore store_;
-  Reach reach_;
+  Setup setup_;
   Path path_;
   std::optional<Node> node_;
   std::optional<Initiator> initiator_;
@@ -157,8 +157,8 @@ class Variant final : public Contender {
 
 }  // namespace
 
-std::unique_ptr<Paired> make_node(const Workload& workload, Reach reach, Path path) {
-  return std::make_unique<NodeContender>(workload, reach, path);
+std::unique_ptr<ForkedContender> make_node(const Workload& workload, Setup setup, Path path) {
+  return std::make_unique<NodeContender>(workload, setup, path);
 }
 
 std::unique_ptr<Contender> make_variant(std::unique_ptr<Contender> inner, Operation instead,

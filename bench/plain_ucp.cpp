@@ -1,4 +1,4 @@
-// Written against UCP's C API alone, so that nothing of Farpoint's colours the yardstick.
+// This baseline uses only UCP's C API, so that no code of Farpoint's affects its speed.
 
 #include <ucp/api/ucp.h>
 
@@ -20,7 +20,8 @@ constexpr ucp_request_param_t plain{};
 template <class Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, std::function<void(Handle)>>;
 
-/// The environment is the one way to give a transport's settings that all versions spell alike.
+/// Sets UCX variables for a scope. Only the environment names transport settings in the same way in
+/// all versions of UCX.
 class ScopedSettings {
  public:
   explicit ScopedSettings(const UcxSettings& settings) {
@@ -42,10 +43,10 @@ class ScopedSettings {
 };
 
 /// One side's context, worker and registered memory.
-class Station {
+class UcpResources {
  public:
   /// UCX allocates the memory when `address` is null, which lets it use its fastest transports.
-  Station(Operation operation, const UcxSettings& settings, void* address, std::size_t size) {
+  UcpResources(Operation operation, const UcxSettings& settings, void* address, std::size_t size) {
     const ScopedSettings environment(settings);
     ucp_config_t* config = nullptr;
     require(ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
@@ -111,7 +112,7 @@ class Station {
                       UCP_EP_PARAM_FIELD_ERR_HANDLER;
     peer.address = reinterpret_cast<const ucp_address_t*>(address.data());
     peer.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-    peer.err_handler.cb = [](void*, ucp_ep_h, ucs_status_t) {};  // The flush reports it.
+    peer.err_handler.cb = [](void*, ucp_ep_h, ucs_status_t) {};  // The flush reports the error.
     ucp_ep_h endpoint = nullptr;
     require(ucp_ep_create(worker(), &peer, &endpoint), "ucp_ep_create");
     return {endpoint, [this](ucp_ep_h open) {
@@ -147,17 +148,20 @@ class Station {
   std::span<std::byte> bytes_;
 };
 
-class PlainUcp final : public Paired {
+class PlainUcp final : public ForkedContender {
  public:
-  PlainUcp(const Workload& workload, Operation operation, Reach reach, UcxSettings settings)
-      : Paired(workload), operation_(operation), reach_(reach), settings_(std::move(settings)) {
+  PlainUcp(const Workload& workload, Operation operation, Setup setup, UcxSettings settings)
+      : ForkedContender(workload),
+        operation_(operation),
+        setup_(setup),
+        settings_(std::move(settings)) {
     start_peer([this](const Channel& parent) { be_target(parent); });
   }
 
   void connect() override {
-    station_ = std::make_unique<Station>(operation_, settings_, local().data(), local().size());
-    channel().send(station_->worker_address());
-    endpoint_ = station_->connect(channel().receive());
+    ucx_ = std::make_unique<UcpResources>(operation_, settings_, local().data(), local().size());
+    channel().send(ucx_->worker_address());
+    endpoint_ = ucx_->connect(channel().receive());
     const std::string key = channel().receive();
     remote_start_ = std::stoull(channel().receive());
     ucp_rkey_h unpacked = nullptr;
@@ -169,14 +173,14 @@ class PlainUcp final : public Paired {
     const Workload& blocks = workload();
     if (operation == Operation::tag_and_back) {
       return timed(iterations, [&] {
-        station_->send(endpoint_.get());
-        require(station_->wait(station_->receive()), "ucp_tag_recv_nbx");
+        ucx_->send(endpoint_.get());
+        require(ucx_->wait(ucx_->receive()), "ucp_tag_recv_nbx");
       });
     }
     if (operation == Operation::fetch_add) return fetch_add(iterations);
     ucp_request_param_t registered{};
     registered.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH;
-    registered.memh = station_->memory();
+    registered.memh = ucx_->memory();
     return timed(iterations, [&] {
       for (std::size_t i = 0; i < blocks.local.size(); ++i) {
         std::byte* const here = &local()[blocks.local[i]];
@@ -192,7 +196,7 @@ class PlainUcp final : public Paired {
           require(UCS_PTR_STATUS(request), "put or get");
         }
       }
-      require(station_->wait(ucp_ep_flush_nbx(endpoint_.get(), &plain)), "ucp_ep_flush_nbx");
+      require(ucx_->wait(ucp_ep_flush_nbx(endpoint_.get(), &plain)), "ucp_ep_flush_nbx");
     });
   }
 
@@ -205,42 +209,42 @@ class PlainUcp final : public Paired {
     fetch.datatype = ucp_dt_make_contig(sizeof one);
     fetch.reply_buffer = &previous;
     return timed(iterations, [&] {
-      require(station_->wait(ucp_atomic_op_nbx(endpoint_.get(), UCP_ATOMIC_OP_ADD, &one, 1,
-                                               remote_start_, key_.get(), &fetch)),
+      require(ucx_->wait(ucp_atomic_op_nbx(endpoint_.get(), UCP_ATOMIC_OP_ADD, &one, 1,
+                                           remote_start_, key_.get(), &fetch)),
               "ucp_atomic_op_nbx");
       expect_count(previous);
     });
   }
 
   void be_target(const Channel& parent) const {
-    const Station station(operation_, settings_,
-                          reach_ == Reach::same_host_heap ? local().data() : nullptr,
-                          workload().extent);
-    const Owned<ucp_ep_h> back = station.connect(parent.receive());
-    parent.send(station.worker_address());
-    parent.send(station.packed_key());
+    const UcpResources ucx(operation_, settings_,
+                           setup_ == Setup::same_host_heap ? local().data() : nullptr,
+                           workload().extent);
+    const Owned<ucp_ep_h> back = ucx.connect(parent.receive());
+    parent.send(ucx.worker_address());
+    parent.send(ucx.packed_key());
     const bool echoes = operation_ == Operation::tag_and_back;
-    const auto start = reinterpret_cast<std::uintptr_t>(station.bytes().data());
-    serve(parent, std::to_string(start), station.bytes(), [&](Operation) {
-      ucs_status_ptr_t next = echoes ? station.receive() : nullptr;
+    const auto start = reinterpret_cast<std::uintptr_t>(ucx.bytes().data());
+    serve(parent, std::to_string(start), ucx.bytes(), [&](Operation) {
+      ucs_status_ptr_t next = echoes ? ucx.receive() : nullptr;
       for (unsigned idle = 1; idle % 4096 != 0 || !parent.ready(); ++idle) {
-        ucp_worker_progress(station.worker());
+        ucp_worker_progress(ucx.worker());
         if (!echoes || (UCS_PTR_IS_PTR(next) && ucp_request_check_status(next) == UCS_INPROGRESS))
           continue;
-        station.send(back.get());
-        require(station.wait(next), "ucp_tag_recv_nbx");
-        next = station.receive();
+        ucx.send(back.get());
+        require(ucx.wait(next), "ucp_tag_recv_nbx");
+        next = ucx.receive();
         idle = 0;
       }
-      if (UCS_PTR_IS_PTR(next)) ucp_request_cancel(station.worker(), next);
-      station.wait(next);
+      if (UCS_PTR_IS_PTR(next)) ucp_request_cancel(ucx.worker(), next);
+      ucx.wait(next);
     });
   }
 
   Operation operation_;
-  Reach reach_;
+  Setup setup_;
   UcxSettings settings_;
-  std::unique_ptr<Station> station_;
+  std::unique_ptr<UcpResources> ucx_;
   Owned<ucp_ep_h> endpoint_;
   Owned<ucp_rkey_h> key_;
   std::uint64_t remote_start_ = 0;
@@ -248,9 +252,9 @@ class PlainUcp final : public Paired {
 
 }  // namespace
 
-std::unique_ptr<Paired> make_plain_ucp(const Workload& workload, Operation operation, Reach reach,
-                                       const UcxSettings& settings) {
-  return std::make_unique<PlainUcp>(workload, operation, reach, settings);
+std::unique_ptr<ForkedContender> make_plain_ucp(const Workload& workload, Operation operation,
+                                                Setup setup, const UcxSettings& settings) {
+  return std::make_unique<PlainUcp>(workload, operation, setup, settings);
 }
 
 }  // namespace farpoint::tools

@@ -18,7 +18,7 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-[[noreturn]] void become(Words command, const UcxSettings& settings) {
+[[noreturn]] void exec_program(Words command, const UcxSettings& settings) {
   for (const auto& [name, value] : settings) setenv(("UCX_" + name).c_str(), value.c_str(), 1);
   std::vector<char*> arguments;
   for (std::string& word : command) arguments.push_back(word.data());
@@ -28,17 +28,17 @@ using Words = std::vector<std::string>;
   throw system_error("cannot run " + command[0]);
 }
 
-/// A program whose output is kept.
+/// Runs a program and captures its output.
 class Program {
  public:
   explicit Program(const Words& command, const UcxSettings& settings = {})
       : name_(command[0]), process_([&](const Channel& parent) {
           dup2(parent.descriptor(), STDOUT_FILENO);
           dup2(parent.descriptor(), STDERR_FILENO);
-          become(command, settings);
+          exec_program(command, settings);
         }) {}
 
-  /// All that it wrote. Throws if it failed.
+  /// Waits for the program and returns its output. Throws if it failed.
   std::string finish() const {
     const Channel& channel = process_.channel();
     std::string text;
@@ -71,7 +71,7 @@ std::uint16_t free_port() {
   return ntohs(address.sin_port);
 }
 
-/// ucx_perftest's server takes any connection for its client, so this looks without connecting.
+/// Polls /proc/net/tcp, because ucx_perftest's server would take a test connection for its client.
 void await_listener(std::uint16_t port) {
   const std::string wanted = fmt::format(":{:04X} 00000000:0000 0A", port);
   for (int i = 0; i < 1000; ++i, std::this_thread::sleep_for(std::chrono::milliseconds(5))) {
@@ -112,7 +112,7 @@ class Perftest final : public Contender {
   UcxSettings settings_;
 };
 
-/// One variant of peer.py. Both its processes are stopped outside an order, since they may poll.
+/// One variant of peer.py. Its two processes may busy-poll, so they are stopped between commands.
 class Script {
  public:
   explicit Script(const Words& command)
@@ -120,13 +120,13 @@ class Script {
           setpgid(0, 0);
           Words words = command;
           words.push_back(std::to_string(dup(parent.descriptor())));
-          become(words, {});
+          exec_program(words, {});
         }) {}
   Script(const Script&) = delete;
   Script& operator=(const Script&) = delete;
   ~Script() { kill(-process_.pid(), SIGKILL); }
 
-  std::string order(std::string_view words) const {
+  std::string tell_peer(std::string_view words) const {
     kill(-process_.pid(), SIGCONT);
     process_.channel().send(words);
     std::string answer = process_.channel().receive();
@@ -143,12 +143,12 @@ class Script {
 
 class PeerEngine final : public Contender {
  public:
-  PeerEngine(const Workload& workload, Reach reach, const std::string& python,
+  PeerEngine(const Workload& workload, Setup setup, const std::string& python,
              const std::string& engine) {
     const auto [cpu, peer_cpu] = measuring_cpus();
     for (const char* variant : {"default", "tuned"}) {
       scripts_.emplace_back(
-          Words{python, FARPOINT_PEER_SCRIPT, engine, reach == Reach::tcp ? "tcp" : "any",
+          Words{python, FARPOINT_PEER_SCRIPT, engine, setup == Setup::tcp ? "tcp" : "any",
                 std::to_string(workload.local.size()), std::to_string(workload.block_size),
                 std::to_string(cpu), std::to_string(peer_cpu), variant});
     }
@@ -162,7 +162,7 @@ class PeerEngine final : public Contender {
 
   double take_turn(Operation /*operation*/, const Budget& budget) override {
     for (Script& script : scripts_) {
-      script.times.push_back(std::stod(script.order(
+      script.times.push_back(std::stod(script.tell_peer(
           fmt::format("turn {} {}", seconds(budget.warm_up), seconds(budget.duration)))));
     }
     return std::min(scripts_.front().times.back(), scripts_.back().times.back());
@@ -176,7 +176,7 @@ class PeerEngine final : public Contender {
 
  private:
   void tell_all(std::string_view words) const {
-    for (const Script& script : scripts_) script.order(words);
+    for (const Script& script : scripts_) script.tell_peer(words);
   }
 
   std::list<Script> scripts_;
@@ -186,7 +186,7 @@ class Counted final : public Contender {
  public:
   explicit Counted(std::string side) : side_(std::move(side)) {}
 
-  // A count hardly varies, and takes seconds.
+  // The count hardly varies and takes seconds to measure, so measure it once.
   double take_turn(Operation /*operation*/, const Budget& /*budget*/) override {
     if (per_block_ != 0) return per_block_;
     const ScratchStore folder;
@@ -194,7 +194,7 @@ class Counted final : public Contender {
                                       "--callgrind-out-file=" + folder.path() + "/%p",
                                       built("bench/instructions"), side_})
                                  .finish();
-    // The peer, which is not counted, ends first.
+    // The peer, which is not counted, exits first, so use the last count in the output.
     const auto number_after = [&](std::string_view label) {
       return std::stod(text.substr(text.rfind(label) + label.size()));
     };
@@ -216,9 +216,9 @@ std::unique_ptr<Contender> make_perftest(Words program, Words flags, UcxSettings
   return std::make_unique<Perftest>(std::move(program), std::move(flags), std::move(settings));
 }
 
-std::unique_ptr<Contender> make_peer(const Workload& workload, Reach reach,
+std::unique_ptr<Contender> make_peer(const Workload& workload, Setup setup,
                                      const std::string& python, const std::string& engine) {
-  return std::make_unique<PeerEngine>(workload, reach, python, engine);
+  return std::make_unique<PeerEngine>(workload, setup, python, engine);
 }
 
 std::unique_ptr<Contender> make_counted(std::string side) {

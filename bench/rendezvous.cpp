@@ -18,24 +18,24 @@ using Milliseconds = std::chrono::duration<double, std::milli>;
 
 constexpr std::size_t lookups = 10;
 constexpr std::size_t drivers = 32;
-constexpr Duration patience = 30s;
+constexpr Duration step_timeout = 30s;
 
-struct Tally {
+struct Totals {
   std::atomic<std::uint64_t> writes = 0;
   std::atomic<std::uint64_t> reads = 0;
-  /// Apart, since they grow with the length of the run.
+  /// Renewals are counted separately, because their number grows with the length of the run.
   std::atomic<std::uint64_t> renewals = 0;
   std::atomic<std::uint64_t> bytes_written = 0;
 };
 
 class CountingStore final : public Store {
  public:
-  CountingStore(const std::string& url, std::shared_ptr<Tally> tally)
-      : store_(open_store(url, {.timeout = patience})), tally_(std::move(tally)) {}
+  CountingStore(const std::string& url, std::shared_ptr<Totals> totals)
+      : store_(open_store(url, {.timeout = step_timeout})), totals_(std::move(totals)) {}
 
   Lease grant(Duration ttl) override { return write().grant(ttl); }
   bool renew(Lease lease) override {
-    ++tally_->renewals;
+    ++totals_->renewals;
     return store_->renew(lease);
   }
   void revoke(Lease lease) override { write().revoke(lease); }
@@ -60,17 +60,17 @@ class CountingStore final : public Store {
 
  private:
   Store& write(std::string_view value = {}) {
-    ++tally_->writes;
-    tally_->bytes_written += value.size();
+    ++totals_->writes;
+    totals_->bytes_written += value.size();
     return *store_;
   }
   Store& read() {
-    ++tally_->reads;
+    ++totals_->reads;
     return *store_;
   }
 
   std::shared_ptr<Store> store_;
-  std::shared_ptr<Tally> tally_;
+  std::shared_ptr<Totals> totals_;
 };
 
 /// A node with two rails, whose worker addresses have 300 bytes each.
@@ -98,7 +98,7 @@ void look_up(Directory& directory, const std::string& name) {
   if (!present) throw make_error(errc::not_found, "the record of {} is missing", name);
 }
 
-/// The seconds that `step` takes for all nodes.
+/// Runs `step` for all nodes, and returns the time in seconds.
 double time_all(std::size_t nodes, const std::function<void(std::size_t)>& step) {
   const Deadline start = Clock::now();
   std::vector<std::future<void>> threads;
@@ -112,16 +112,16 @@ double time_all(std::size_t nodes, const std::function<void(std::size_t)>& step)
 }
 
 void run_job(const std::string& url, std::size_t count) {
-  const auto tally = std::make_shared<Tally>();
+  const auto totals = std::make_shared<Totals>();
   const auto name = [run = random_id()](std::size_t i) { return fmt::format("{:x}-{}", run, i); };
   std::vector<std::unique_ptr<Directory>> nodes(count);
 
   const double join = time_all(count, [&](std::size_t i) {
-    nodes[i] = std::make_unique<Directory>(std::make_shared<CountingStore>(url, tally),
+    nodes[i] = std::make_unique<Directory>(std::make_shared<CountingStore>(url, totals),
                                            simulated_node(name(i)),
-                                           Directory::Options{10s, patience, {}, {}});
+                                           Directory::Options{10s, step_timeout, {}, {}});
   });
-  const std::uint64_t record_size = tally->bytes_written / count;
+  const std::uint64_t record_size = totals->bytes_written / count;
   const double find = time_all(count, [&](std::size_t i) {
     for (std::size_t step = 1; step <= lookups; ++step)
       look_up(*nodes[i], name((i + step) % count));
@@ -133,7 +133,7 @@ void run_job(const std::string& url, std::size_t count) {
   };
   print("{} nodes: join {:.3f} s, look up {:.3f} s, leave {:.3f} s\n", count, join, find, leave);
   print("  per node: {:.2f} writes, {:.2f} reads; {:.2f} renewals; a record of {} bytes\n",
-        each(tally->writes), each(tally->reads), each(tally->renewals), record_size);
+        each(totals->writes), each(totals->reads), each(totals->renewals), record_size);
 }
 
 void run_wakes(const std::string& url, std::size_t count) {
@@ -145,7 +145,7 @@ void run_wakes(const std::string& url, std::size_t count) {
   for (std::size_t i = 0; i < count; ++i) {
     const std::string key = fmt::format("{}{}/", top, i);
     auto woken = std::async(std::launch::async, [&, since = waiter->list(key).revision] {
-      if (waiter->wait(key, since, deadline_after(patience), {})) return Clock::now();
+      if (waiter->wait(key, since, deadline_after(step_timeout), {})) return Clock::now();
       throw Error(errc::timed_out, "a waiter did not wake");
     });
     publisher->renew(lease);

@@ -10,45 +10,46 @@ constexpr double within_15_percent = 1 / 1.15;
 
 /// A workload on a Node.
 struct Work {
-  Reach reach;
+  Setup setup;
   Operation operation;
   std::uint64_t blocks;
   std::uint64_t size;
 
   Workload workload() const { return Workload::strided(blocks, size); }
 
-  Row row(std::string_view verb, std::vector<Goal> goals) const {
-    constexpr std::array reaches{"shm", "heap", "tcp"};
-    return {.name = fmt::format("{} {} {}{}", reaches.at(static_cast<std::size_t>(reach)), verb,
+  Row row(std::string_view verb, std::vector<Baseline> baselines) const {
+    constexpr std::array setups{"shm", "heap", "tcp"};
+    return {.name = fmt::format("{} {} {}{}", setups.at(static_cast<std::size_t>(setup)), verb,
                                 blocks > 1 ? fmt::format("{} x ", blocks) : "", format_size(size)),
             .operation = operation,
-            .make = [*this] { return make_node(workload(), reach); },
-            .goals = std::move(goals),
+            .make = [*this] { return make_node(workload(), setup); },
+            .baselines = std::move(baselines),
             .bytes = blocks * size > 8 && operation != Operation::post ? blocks * size : 0};
   }
 
-  Goal memcpy(double target = 0) const {
+  Baseline memcpy(double target = 0) const {
     return {"memcpy", [*this] { return make_memcpy(workload()); }, target};
   }
-  Goal socket(double target = 0) const {
+  Baseline socket(double target = 0) const {
     return {"bare socket", [*this] { return make_bare_socket(workload()); }, target};
   }
-  Goal ucp(std::string name, UcxSettings settings, double target) const {
-    if (reach == Reach::tcp) settings["TLS"] = "tcp";
+  Baseline ucp(std::string name, UcxSettings settings, double target) const {
+    if (setup == Setup::tcp) settings["TLS"] = "tcp";
     return {std::move(name),
-            [=, *this] { return make_plain_ucp(workload(), operation, reach, settings); }, target};
+            [=, *this] { return make_plain_ucp(workload(), operation, setup, settings); }, target};
   }
-  Goal plain_ucp(double target = 0) const { return ucp("plain UCP", {}, target); }
-  /// Shared memory in spite of error handling, which a dying sender can block, and long segments.
-  Goal tuned_ucp() const {
+  Baseline plain_ucp(double target = 0) const { return ucp("plain UCP", {}, target); }
+  /// Allows shared memory despite error handling, although a dying sender can then block it, and
+  /// uses long TCP segments.
+  Baseline tuned_ucp() const {
     return ucp(
         "tuned UCP",
         {{"MM_ERROR_HANDLING", "y"}, {"TCP_TX_SEG_SIZE", "256k"}, {"TCP_RX_SEG_SIZE", "256k"}}, 0);
   }
-  Goal farpoint(std::string name, Work other, double factor, double target) const {
+  Baseline farpoint(std::string name, Work other, double factor, double target) const {
     return {std::move(name),
             [=] {
-              return make_variant(make_node(other.workload(), other.reach), other.operation,
+              return make_variant(make_node(other.workload(), other.setup), other.operation,
                                   factor);
             },
             target};
@@ -59,30 +60,32 @@ class Table {
  public:
   explicit Table(std::string python) : python_(std::move(python)) {}
 
-  /// A put and a get, each with the targets against the hardware, plain UCP and NIXL.
-  void transfers(Reach reach, std::uint64_t blocks, std::uint64_t size, double hardware,
+  /// Adds a put row and a get row. The last three parameters are the target ratios against memcpy
+  /// or a bare socket, plain UCP and NIXL.
+  void transfers(Setup setup, std::uint64_t blocks, std::uint64_t size, double hardware,
                  double ucp = 0, double nixl = 0) {
-    const Work put{reach, Operation::put, blocks, size};
-    const Work get{reach, Operation::get, blocks, size};
+    const Work put{setup, Operation::put, blocks, size};
+    const Work get{setup, Operation::get, blocks, size};
     for (const Work& work : {put, get}) {
       const bool reads = work.operation == Operation::get;
-      std::vector<Goal> goals{work.plain_ucp(reads ? 0 : ucp), work.tuned_ucp()};
-      if (reach == Reach::tcp) goals.insert(goals.begin(), work.socket(reads ? 0 : hardware));
-      if (reach != Reach::tcp && size > 8)
-        goals.insert(goals.begin(), work.memcpy(reads ? 0 : hardware));
-      if (reads) goals.push_back(work.farpoint("Farpoint's put", put, 1, within_15_percent));
-      // They are given heap memory, so the rows with `allocate` would only repeat them.
-      if (!python_.empty() && (reach != Reach::same_host || size == 8)) {
-        goals.push_back({"NIXL", peer(work, "nixl"), nixl});
-        goals.push_back({"Mooncake", peer(work, "mooncake")});
+      std::vector<Baseline> baselines{work.plain_ucp(reads ? 0 : ucp), work.tuned_ucp()};
+      if (setup == Setup::tcp)
+        baselines.insert(baselines.begin(), work.socket(reads ? 0 : hardware));
+      if (setup != Setup::tcp && size > 8)
+        baselines.insert(baselines.begin(), work.memcpy(reads ? 0 : hardware));
+      if (reads) baselines.push_back(work.farpoint("Farpoint's put", put, 1, within_15_percent));
+      // NIXL and Mooncake always use heap memory, so the shm rows would only repeat the heap rows.
+      if (!python_.empty() && (setup != Setup::same_host || size == 8)) {
+        baselines.push_back({"NIXL", peer(work, "nixl"), nixl});
+        baselines.push_back({"Mooncake", peer(work, "mooncake")});
       }
-      rows.push_back(work.row(reads ? "get" : "put", std::move(goals)));
+      rows.push_back(work.row(reads ? "get" : "put", std::move(baselines)));
     }
   }
 
-  void posting(Reach reach) {
-    const Work fewer{reach, Operation::post, 100'000, 64};
-    const Work more{reach, Operation::post, 1'000'000, 64};
+  void posting(Setup setup) {
+    const Work fewer{setup, Operation::post, 100'000, 64};
+    const Work more{setup, Operation::post, 1'000'000, 64};
     rows.push_back(fewer.row("build+post", {}));
     rows.back().limit = 5e-3;
     rows.push_back(more.row("build+post", {more.farpoint("10 x 100000", fewer, 10, 1)}));
@@ -100,7 +103,7 @@ class Table {
          operation,
          [=] { return make_thin(workload(), operation, settings); },
          {{"hand-written UCP",
-           [=] { return make_plain_ucp(workload(), operation, Reach::same_host, settings); },
+           [=] { return make_plain_ucp(workload(), operation, Setup::same_host, settings); },
            0.95}}});
   }
 
@@ -118,7 +121,7 @@ class Table {
 
  private:
   Maker peer(Work work, const std::string& engine) const {
-    return [=, python = python_] { return make_peer(work.workload(), work.reach, python, engine); };
+    return [=, python = python_] { return make_peer(work.workload(), work.setup, python, engine); };
   }
 
   std::string python_;
@@ -127,7 +130,7 @@ class Table {
 }  // namespace
 
 std::vector<Row> all_rows(const std::string& python) {
-  using enum Reach;
+  using enum Setup;
   Table table(python);
   std::vector<Row>& rows = table.rows;
 
@@ -164,7 +167,7 @@ std::vector<Row> all_rows(const std::string& python) {
   rows.push_back(
       {.name = "direct put, for each block",
        .make = [] { return make_counted("farpoint"); },
-       .goals = {{"hand-written UCP", [] { return make_counted("ucp"); }, within_15_percent}},
+       .baselines = {{"hand-written UCP", [] { return make_counted("ucp"); }, within_15_percent}},
        .counts_instructions = true});
 
   table.perftest("posix", {"-t", "tag_lat", "-n", "200000"});

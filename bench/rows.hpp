@@ -2,16 +2,16 @@
 
 // What the benchmark measures, and the targets.
 
-#include "race.hpp"
+#include "compare.hpp"
 
 namespace farpoint::tools {
 
 using Maker = std::function<std::unique_ptr<Contender>()>;
 
-struct Goal {
-  std::string yardstick;
+struct Baseline {
+  std::string name;
   Maker make;
-  /// The least ratio; zero where the figure is for information.
+  /// The lowest acceptable ratio, or zero if there is no target.
   double target = 0;
 };
 
@@ -19,20 +19,20 @@ struct Row {
   std::string name;
   Operation operation{};
   Maker make;
-  std::vector<Goal> goals{};
-  /// Of an iteration, if its bandwidth means something.
+  std::vector<Baseline> baselines{};
+  /// The bytes of one iteration, or zero if no bandwidth should be shown.
   std::uint64_t bytes = 0;
-  /// The most that an iteration may take, or zero.
+  /// The longest acceptable time of an iteration, or zero.
   double limit = 0;
   bool counts_instructions = false;
 };
 
-/// With a `python` that has NIXL and Mooncake, they are among the yardsticks.
+/// If `python` is not empty, NIXL and Mooncake are run with it as further baselines.
 std::vector<Row> all_rows(const std::string& python);
 
 struct Ratio {
   std::string row;
-  std::string yardstick;
+  std::string baseline;
   Spread spread;
   double target = 0;
 };

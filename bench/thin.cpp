@@ -10,10 +10,10 @@ std::string_view as_text(const std::vector<std::byte>& bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-class Thin final : public Paired {
+class Thin final : public ForkedContender {
  public:
   Thin(const Workload& workload, Operation operation, const UcxSettings& settings)
-      : Paired(workload),
+      : ForkedContender(workload),
         options_{.features = {.tag = operation == Operation::tag_and_back,
                               .rma = true,
                               .atomic64 = operation == Operation::fetch_add},
@@ -92,8 +92,8 @@ class Thin final : public Paired {
 
 }  // namespace
 
-std::unique_ptr<Paired> make_thin(const Workload& workload, Operation operation,
-                                  const UcxSettings& settings) {
+std::unique_ptr<ForkedContender> make_thin(const Workload& workload, Operation operation,
+                                           const UcxSettings& settings) {
   return std::make_unique<Thin>(workload, operation, settings);
 }
 

@@ -1,5 +1,5 @@
-// Three coroutines append to a log in another node's segment. Each takes its place with an atomic,
-// writes its entry there and tells the owner. None blocks a thread.
+// Three coroutines append to a log in another node's segment. Each reserves an offset with an
+// atomic, writes its entry there and notifies the owner. None of them blocks a thread.
 
 #include <array>
 #include <farpoint/farpoint.hpp>
@@ -9,7 +9,7 @@
 
 namespace fp = farpoint;
 
-/// Any task type can await a request. This one starts at once, and gives a future.
+/// Any coroutine type can await a Request. This one starts at once and provides a future.
 struct Task {
   struct promise_type {
     Task get_return_object() { return {promise.get_future()}; }
@@ -25,15 +25,15 @@ struct Task {
 constexpr std::uint64_t entry_size = 16;
 
 Task append(const fp::Node& node, std::string entry) {
-  const fp::Endpoint keeper = co_await node.connect("keeper");
-  const fp::RemoteSegment log = co_await keeper.open("log");
-  const std::uint64_t before = co_await keeper.fetch_add(log.at(0), entry_size);
+  const fp::Endpoint owner = co_await node.connect("owner");
+  const fp::RemoteSegment log = co_await owner.open("log");
+  const std::uint64_t before = co_await owner.fetch_add(log.at(0), entry_size);
   const std::string offset = std::to_string(entry_size + before);
-  co_await keeper.put(std::as_bytes(std::span(entry)), log.at(entry_size + before),
-                      {.notify = offset});
+  co_await owner.put(std::as_bytes(std::span(entry)), log.at(entry_size + before),
+                     {.notify = offset});
 }
 
-Task keep(const fp::Node& node, std::size_t entries) {
+Task own_log(const fp::Node& node, std::size_t entries) {
   const fp::Segment log = node.allocate("log", entry_size * (entries + 1));
   std::set<std::string> seen;
   while (seen.size() < entries) {
@@ -44,9 +44,9 @@ Task keep(const fp::Node& node, std::size_t entries) {
 }
 
 int main() {
-  const fp::Node keeper({.name = "keeper", .rendezvous = "mem://log"});
+  const fp::Node owner({.name = "owner", .rendezvous = "mem://log"});
   const fp::Node writer({.name = "writer", .rendezvous = "mem://log"});
   for (Task& task : std::array{append(writer, "one"), append(writer, "two"),
-                               append(writer, "three"), keep(keeper, 3)})
+                               append(writer, "three"), own_log(owner, 3)})
     task.ended.get();
 }

@@ -8,7 +8,7 @@
 namespace fp = farpoint;
 namespace gl = farpoint::global;
 
-/// Chained buckets, dealt out over the members. A bucket's lock guards its chain.
+/// A chained hash table whose buckets are spread over the members. Each bucket has its own lock.
 class Counts {
  public:
   Counts(const gl::Space& space, std::size_t buckets_each)
@@ -31,7 +31,7 @@ class Counts {
       h_.write(added, Entry{key, amount, head});
       h_.write(bucket, Bucket{added});
     }
-  }  // Unlocking fences, so the next holder sees these writes.
+  }  // Unlocking includes a fence, so the next holder sees these writes.
 
   std::uint64_t get(std::uint64_t key) {
     const gl::Ptr<Bucket> bucket = bucket_of(key);
@@ -46,7 +46,7 @@ class Counts {
     std::uint64_t count;
     gl::Ptr<Entry> next;
   };
-  /// A line of its own, since that is what a lock covers.
+  /// A lock covers whole 64-byte lines, so each bucket gets its own line.
   struct alignas(64) Bucket {
     gl::Ptr<Entry> head;
   };
@@ -83,7 +83,8 @@ int main(int argc, char** argv) try {
 
   std::uint64_t right = 0;
   for (std::uint64_t key = 0; key < keys; ++key) right += counts.get(key) == key * members;
-  node.barrier("checked", members).wait();  // A member that leaves takes its buckets along.
+  // Stay until all have read, because a member's buckets vanish when it leaves.
+  node.barrier("checked", members).wait();
 
   std::cout << "member " << space.self() << ": " << right << " of " << keys << " sums are right\n";
   return right == keys ? 0 : 1;

@@ -19,7 +19,8 @@
 namespace fp = farpoint;
 using Pages = std::vector<std::uint64_t>;
 
-/// A node's pool, which peers read from its metadata. The two sides differ in their page counts.
+/// The shape of a node's page pool. Peers read it from the node's metadata, because the two sides
+/// have different numbers of pages.
 struct Layout {
   static Layout of(const fp::Peer& peer) {
     Layout layout;
@@ -30,7 +31,7 @@ struct Layout {
     return std::to_string(layers) + ' ' + std::to_string(pages) + ' ' + std::to_string(page_size);
   }
   std::uint64_t bytes() const { return 2 * layers * pages * page_size; }
-  /// Of those pages in each layer's K and V.
+  /// Returns the offsets of the chosen pages in the K and V halves of every layer.
   Pages offsets(const Pages& chosen) const {
     Pages all;
     for (std::uint64_t half = 0; half < 2 * layers; ++half) {
@@ -44,7 +45,7 @@ struct Layout {
   std::uint64_t page_size = 4096;
 };
 
-/// A notification: a verb, the ticket of one attempt, the prompt, and the sender's pages.
+/// The payload of a notification: a verb, the id of one attempt, the prompt and the sender's pages.
 struct Note {
   static Note parse(const std::string& text) {
     Note note;
@@ -92,7 +93,8 @@ struct Server {
     return blocks;
   }
 
-  /// Calls `use(page, value)` with the value that the model gives each byte of each page.
+  /// Calls `use(page, value)` for each page. `value` stands in for the model's output for that
+  /// page.
   template <class Use>
   void for_each_page(int prompt, const Pages& pages, Use use) const {
     for (int value = prompt; const std::uint64_t offset : layout.offsets(pages))
@@ -110,7 +112,8 @@ struct Server {
 void prefill(int fatal_request) {
   Server self("prefill", 48);
   const auto next_note = [&] { return Note::parse(self.node.next_notification().wait().payload); };
-  // Not before decode has spoken: its disconnect from a predecessor would cut this link too.
+  // Connect only after decode's first notification. Until then decode may still be disconnecting
+  // from the previous worker of this name, which would also close our link.
   Note note = next_note();
   const fp::Endpoint decode = self.node.connect("decode").wait();
   const fp::RemoteSegment kv = decode.open("kv").wait();
@@ -133,7 +136,7 @@ void prefill(int fatal_request) {
   }
 }
 
-/// Each `step` looks at what has ended and posts what is due. None blocks.
+/// The decode server. Each `step` handles completed requests and posts new ones, without blocking.
 class Scheduler {
  public:
   explicit Scheduler(int prompts) : waiting_(prompts) {
@@ -146,8 +149,8 @@ class Scheduler {
     if (!has_worker()) return;
     while (!waiting_.empty() && running_.size() < 4) admit();
     for (; next_note_.done(); next_note_ = self_.node.next_notification())
-      hear(Note::parse(next_note_.wait().payload));
-    // A pull that fails has lost its worker, which the next step sees.
+      on_note(Note::parse(next_note_.wait().payload));
+    // A pull fails only if the worker is lost, which the next step handles.
     for (auto entry = running_.begin(); entry != running_.end();) {
       const Job& job = entry->second;
       const bool arrived = job.pushed || (job.pull.valid() && !job.pull.status());
@@ -171,20 +174,20 @@ class Scheduler {
 
   bool has_worker() {
     try {
-      if (leaving_.valid() && leaving_.done()) requeue();
+      if (disconnecting_.valid() && disconnecting_.done()) requeue();
       if (connecting_.valid() && connecting_.done()) {
         worker_ = std::exchange(connecting_, {}).wait();
         opening_ = worker_.open("kv");
       }
       if (opening_.valid() && opening_.done()) kv_ = std::exchange(opening_, {}).wait();
-      if (leaving_.valid() || connecting_.valid() || opening_.valid()) return false;
+      if (disconnecting_.valid() || connecting_.valid() || opening_.valid()) return false;
       if (!worker_.status()) return true;
     } catch (const fp::Error& error) {
       if (error.code() != fp::errc::peer_lost) throw;
     }
     ++losses_;
-    // Once this has ended, nothing that the dead worker sent can land in a page that is used again.
-    leaving_ = self_.node.disconnect("prefill");
+    // Once this completes, no write of the dead worker can arrive, so its pages can be reused.
+    disconnecting_ = self_.node.disconnect("prefill");
     return false;
   }
 
@@ -192,7 +195,7 @@ class Scheduler {
     for (auto& [ticket, job] : running_) {
       if (job.pull.valid() && job.pull.status() == std::errc::operation_in_progress) return;
     }
-    std::exchange(leaving_, {}).wait();
+    std::exchange(disconnecting_, {}).wait();
     for (const auto& [ticket, job] : std::exchange(running_, {})) {
       self_.give_back(job.pages);
       waiting_.push_front(job.prompt);
@@ -205,14 +208,14 @@ class Scheduler {
     waiting_.pop_front();
     const Pages pages = self_.take(1 + prompt % 6);
     running_.emplace(++tickets_, Job{prompt, pages});
-    // If it fails, so has the endpoint.
+    // If the notification fails, the endpoint fails too, and `has_worker` handles that.
     worker_.notify(Note{prompt % 2 == 0 ? "push" : "offer", tickets_, prompt, pages}.text())
         .then([](auto) {});
   }
 
-  void hear(const Note& note) {
+  void on_note(const Note& note) {
     const auto found = running_.find(note.ticket);
-    if (found == running_.end()) return;  // From before a loss.
+    if (found == running_.end()) return;  // The note belongs to an attempt of a lost worker.
     Job& job = found->second;
     job.pushed = note.verb == "pushed";
     if (job.pushed) return;
@@ -232,7 +235,7 @@ class Scheduler {
   Server self_{"decode", 32};
   std::deque<int> waiting_;
   std::map<int, Job> running_;  // By ticket.
-  fp::Request<> leaving_;
+  fp::Request<> disconnecting_;
   fp::Request<fp::Endpoint> connecting_ = self_.node.connect("prefill");
   fp::Request<fp::RemoteSegment> opening_;
   fp::Request<fp::Notification> next_note_ = self_.node.next_notification();
@@ -250,7 +253,7 @@ int main(int argc, char** argv) try {
     prefill(number);
   } else if (role == "decode" && number > 0) {
     Scheduler scheduler(number);
-    // A real server runs a step of its model between two of these.
+    // A real server would run a step of its model between two of these steps.
     for (; !scheduler.finished(); std::this_thread::yield()) scheduler.step();
     scheduler.stop();
   } else {

@@ -1,4 +1,4 @@
-// A back end of one's own: a map in this process. Linking this file registers `map://`.
+// A custom Store that keeps its records in a std::map. Linking this file registers `map://`.
 
 #include <condition_variable>
 #include <farpoint/rendezvous/store.hpp>
@@ -12,40 +12,40 @@ namespace {
 class MapStore final : public fp::Store {
  public:
   Lease grant(fp::Duration ttl) override {
-    const auto lock = enter();
-    terms_[++counter_] = {ttl, fp::deadline_after(ttl)};
+    const auto lock = lock_and_expire();
+    leases_[++counter_] = {ttl, fp::deadline_after(ttl)};
     return counter_;
   }
 
   bool renew(Lease lease) override {
-    const auto lock = enter();
-    const auto term = terms_.find(lease);
-    if (term != terms_.end()) term->second.end = fp::deadline_after(term->second.ttl);
-    return term != terms_.end();
+    const auto lock = lock_and_expire();
+    const auto found = leases_.find(lease);
+    if (found != leases_.end()) found->second.end = fp::deadline_after(found->second.ttl);
+    return found != leases_.end();
   }
 
   void revoke(Lease lease) override {
-    const auto lock = enter();
-    terms_[lease].end = fp::Deadline::min();
+    const auto lock = lock_and_expire();
+    leases_[lease].end = fp::Deadline::min();
     changed_.notify_all();
   }
 
   std::optional<Revision> put_if_absent(std::string_view key, std::string_view value,
                                         Lease lease) override {
-    const auto lock = enter();
+    const auto lock = lock_and_expire();
     if (records_.contains(key)) return std::nullopt;
     return write(key, value, lease);
   }
 
   std::optional<Revision> replace(std::string_view key, std::string_view value, Lease lease,
                                   Revision expected) override {
-    const auto lock = enter();
+    const auto lock = lock_and_expire();
     if (!is_at(key, expected)) return std::nullopt;
     return write(key, value, lease);
   }
 
   bool erase(std::string_view key, Revision expected) override {
-    const auto lock = enter();
+    const auto lock = lock_and_expire();
     if (!is_at(key, expected)) return false;
     records_.erase(std::string(key));
     changed_.notify_all();
@@ -53,25 +53,25 @@ class MapStore final : public fp::Store {
   }
 
   std::optional<Entry> get(std::string_view key) override {
-    const auto lock = enter();
+    const auto lock = lock_and_expire();
     const auto record = records_.find(key);
     if (record == records_.end()) return std::nullopt;
     return record->second.entry;
   }
 
   Listing list(std::string_view prefix) override {
-    const auto lock = enter();
+    const auto lock = lock_and_expire();
     return read(prefix);
   }
 
   bool wait(std::string_view prefix, Revision since, fp::Deadline deadline,
             std::stop_token stop) override {
-    auto lock = enter();
+    auto lock = lock_and_expire();
     const auto differs = [&] {
       expire();
       return read(prefix).revision != since;
     };
-    // Nothing announces the end of a lease, so it looks ten times a second.
+    // Nothing signals that a lease has expired, so check ten times a second.
     while (!differs() && !stop.stop_requested() && fp::Clock::now() < deadline) {
       const fp::Deadline next = fp::deadline_after(std::chrono::milliseconds(100));
       changed_.wait_until(lock, std::min(deadline, next));
@@ -82,7 +82,7 @@ class MapStore final : public fp::Store {
   std::string url() const override { return "map://"; }
 
  private:
-  struct Term {
+  struct LeaseTime {
     fp::Duration ttl{};
     fp::Deadline end{};
   };
@@ -91,17 +91,17 @@ class MapStore final : public fp::Store {
     Lease lease = 0;
   };
 
-  std::unique_lock<std::mutex> enter() {
+  std::unique_lock<std::mutex> lock_and_expire() {
     std::unique_lock lock(mutex_);
     expire();
     return lock;
   }
 
   void expire() {
-    const auto is_due = [](const auto& term) { return term.second.end <= fp::Clock::now(); };
-    if (std::erase_if(terms_, is_due) == 0) return;
+    const auto is_due = [](const auto& lease) { return lease.second.end <= fp::Clock::now(); };
+    if (std::erase_if(leases_, is_due) == 0) return;
     std::erase_if(records_,
-                  [&](const auto& record) { return !terms_.contains(record.second.lease); });
+                  [&](const auto& record) { return !leases_.contains(record.second.lease); });
   }
 
   bool is_at(std::string_view key, Revision expected) const {
@@ -113,7 +113,7 @@ class MapStore final : public fp::Store {
     if (key.size() > max_key_size || value.size() > max_value_size) {
       throw fp::Error(fp::errc::too_large, "the record is too large for map://");
     }
-    if (!terms_.contains(lease)) throw fp::Error(fp::errc::not_found, "the lease has ended");
+    if (!leases_.contains(lease)) throw fp::Error(fp::errc::not_found, "the lease has ended");
     records_[std::string(key)] = {{std::string(key), std::string(value), ++counter_}, lease};
     changed_.notify_all();
     return counter_;
@@ -133,7 +133,7 @@ class MapStore final : public fp::Store {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::map<std::string, Record, std::less<>> records_;
-  std::map<Lease, Term> terms_;
+  std::map<Lease, LeaseTime> leases_;
   std::uint64_t counter_ = 0;
 };
 

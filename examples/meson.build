@@ -8,7 +8,7 @@ store_examples = [
 ]
 # test/tools runs these.
 node_examples = []
-foreach name : ['owner', 'writer', 'two_floors', 'kv_cache', 'coroutines']
+foreach name : ['owner', 'writer', 'node_tour', 'kv_cache', 'coroutines']
   node_examples += executable(name, name + '.cpp', dependencies: farpoint_dep)
 endforeach
 # test/global runs this.

@@ -28,7 +28,7 @@ int main(int argc, char** argv) try {
   publish("example/rkey", as_text(memory.pack()));
   publish("example/address", std::to_string(memory.address()));
 
-  // Waiting progresses the worker, which a put needs where UCX emulates it.
+  // Waiting progresses the worker. The writer's put needs that if UCX emulates RMA in software.
   worker.recv(std::span<std::byte>(), /*tag=*/1).wait();
   std::cout << "received: " << text.data() << '\n';
   store->revoke(lease);

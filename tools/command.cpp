@@ -12,7 +12,7 @@ namespace farpoint::tools {
 namespace {
 
 constexpr int failure = 1;
-constexpr int wrong_call = 2;
+constexpr int usage_error = 2;
 
 void declare(CLI::App& app, const std::vector<Option>& options) {
   for (const Option& option : options) {
@@ -78,7 +78,7 @@ void parse_and_run(const Command& program, std::span<const Command> subcommands,
   } catch (const CLI::CallForVersion& version) {
     return print("{}\n", version.what());
   } catch (const CLI::ParseError& error) {
-    // CLI11 repeats the arguments as they were typed.
+    // CLI11's message quotes the arguments, which may contain control characters.
     throw Error(errc::invalid_argument, without_controls(error.what()));
   }
   for (const std::string& word : app.remaining(true)) {
@@ -148,7 +148,7 @@ int run_program(const Command& program, std::span<const Command> subcommands, in
     const auto* const error = dynamic_cast<const Error*>(&problem);
     if (error == nullptr || error->code() != errc::invalid_argument) return failure;
     std::fprintf(stderr, "Try '%s --help'.\n", title.c_str());
-    return wrong_call;
+    return usage_error;
   }
 }
 

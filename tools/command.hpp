@@ -15,19 +15,19 @@
 
 namespace farpoint::tools {
 
-/// Takes an option's text, or "" for a flag. It throws `Error` to refuse it.
+/// Receives an option's value, or "" for a flag. It throws `Error` if the value is invalid.
 using Setter = std::function<void(const std::string&)>;
 
 struct Option {
   /// `-s,--size`. A name without dashes, such as `FILE`, is a required positional argument.
   std::string names;
-  /// What the help calls its value. Without one, a named option is a flag.
+  /// The name of the value in the help text. A named option without one is a flag.
   std::string value{};
   std::string help;
   Setter set;
-  /// It may be given several times, and `set` hears of each.
+  /// Whether the option may be given several times. `set` is called for each.
   bool repeats = false;
-  /// What a shell offers for its value.
+  /// The values that shell completion offers.
   std::vector<std::string> choices{};
 };
 
@@ -36,15 +36,15 @@ struct Command {
   std::string summary;
   std::string example;
   std::vector<Option> options{};
-  /// Throws to fail: `errc::invalid_argument` is a wrong call (status 2), all else status 1.
+  /// Throws on failure. `errc::invalid_argument` gives exit status 2, and other errors give 1.
   std::function<void()> run;
-  /// If it has a setter, that gets each argument that no option takes.
+  /// If this has a setter, it receives each argument that no option takes.
   Option rest{};
 };
 
-// Setters. They refer to `target`, so the command's `run` should own it.
+// These setters keep a reference to `target`, so the command's `run` should own it.
 
-/// For a `T`, or a `std::optional<T>`, that `parse` makes from the text.
+/// Stores `parse(text)` in a `T` or a `std::optional<T>`.
 template <class Target, class Parse>
 Setter into(Target& target, Parse parse) {
   return [&target, parse](const std::string& text) { target = parse(text); };
@@ -56,18 +56,18 @@ inline Setter into(bool& flag) {
   return [&flag](const std::string&) { flag = true; };
 }
 
-/// A whole number, zero included. Throws `invalid_argument`.
+/// Parses a whole number, which may be zero. Throws `invalid_argument`.
 std::uint64_t parse_count(std::string_view text);
 
-/// `quote` without the quotation marks.
+/// Escapes control characters and invalid UTF-8 as `quote` does, but adds no quotation marks.
 std::string escape(std::string_view text);
 
-/// With `?` for each control character.
+/// Replaces each control character with `?`.
 std::string without_controls(std::string text);
-/// `text` as the content of an HTML or SVG element.
+/// Escapes `text` for use inside an HTML or SVG element.
 std::string markup_text(std::string_view text);
 
-/// Sets the options from `words`, and gives the words that none took. Throws `invalid_argument`.
+/// Sets the options from `words`, and returns the remaining words. Throws `invalid_argument`.
 std::vector<std::string> parse_options(const std::vector<Option>& options,
                                        std::span<const std::string> words);
 
@@ -79,8 +79,8 @@ void print(fmt::format_string<Args...> text, Args&&... args) {
   write_output(fmt::format(text, std::forward<Args>(args)...));
 }
 
-/// Parses the arguments, runs `program` or the subcommand that they name, prints a failure to
-/// stderr and gives the exit status.
+/// Parses the arguments, runs `program` or the subcommand that they name, and returns the exit
+/// status. A failure is printed to stderr.
 int run_program(const Command& program, std::span<const Command> subcommands, int argc,
                 char** argv) noexcept;
 

@@ -5,10 +5,10 @@
 namespace farpoint::tools {
 
 Command farpoint_program();
-/// In the order of the help.
+/// Returns the subcommands in the order in which the help lists them.
 std::vector<Command> farpoint_commands();
 
-// Each is in the file of its name.
+// Each command is defined in the file that has its name.
 Command expose_command();
 Command put_command();
 Command get_command();

@@ -8,12 +8,12 @@
 namespace farpoint::tools {
 namespace {
 
-// Twice what a container gets by default. UCX takes some 10 MiB for each worker.
+// This is twice a container's default. UCX uses about 10 MiB for each worker.
 constexpr std::uint64_t enough_shm = std::uint64_t{128} << 20U;
-// A tcp link takes four, and so a few hundred peers exhaust the usual 1,024.
+// A tcp link uses four descriptors, so a few hundred peers exhaust the usual limit of 1,024.
 constexpr std::uint64_t enough_files = 4096;
 
-void diagnose_port(const MachineFacts& facts, const MachineFacts::Port& port,
+void diagnose_port(const MachineFacts& facts, const MachineFacts::NicPort& port,
                    std::vector<Problem>& found) {
   const std::string name = fmt::format("{}:{}", port.device, port.number);
   if (!port.active) {
@@ -50,7 +50,7 @@ std::vector<Problem> diagnose(const MachineFacts& facts) {
          "run `ulimit -l unlimited`, after setting memlock in /etc/security/limits.conf; a "
          "service needs LimitMEMLOCK=infinity, and a container IPC_LOCK"});
   }
-  for (const MachineFacts::Port& port : facts.ports) diagnose_port(facts, port, found);
+  for (const MachineFacts::NicPort& port : facts.ports) diagnose_port(facts, port, found);
   if (facts.free_shm < enough_shm) {
     found.push_back(
         {fmt::format("/dev/shm has {} free, which UCX's shared memory may outgrow; "

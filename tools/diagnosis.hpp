@@ -1,6 +1,6 @@
 #pragma once
 
-// What `farpoint info` finds wrong with a machine. A pure function of what was read.
+// Finds the problems that `farpoint info` reports, as a pure function of facts about the machine.
 
 #include <optional>
 #include <string>
@@ -12,7 +12,7 @@
 namespace farpoint::tools {
 
 struct MachineFacts {
-  struct Port {
+  struct NicPort {
     std::string device;
     int number = 1;
     bool active = true;
@@ -22,8 +22,8 @@ struct MachineFacts {
   std::string ucx_version;
   bool ucx_has_verbs = true;
   std::vector<ucp::Resource> resources;
-  std::vector<Port> ports;
-  /// Unset is unlimited.
+  std::vector<NicPort> ports;
+  /// An empty limit means unlimited.
   std::optional<std::uint64_t> locked_memory;
   std::optional<std::uint64_t> open_files;
   std::uint64_t mappings = 0;

@@ -42,7 +42,7 @@ Command expose_command() {
       .name = "expose",
       .summary = "Serve memory or a file as a segment, until signalled",
       .example = "farpoint expose decode/kv --size 1GiB",
-      .options = {{"NODE/SEGMENT", "", "The names to take",
+      .options = {{"NODE/SEGMENT", "", "The names of the new node and its segment",
                    into(arguments->name, SegmentName::parse)},
                   {"--size", "SIZE", "Allocate this much zeroed memory",
                    into(arguments->size, parse_size)},

@@ -15,10 +15,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::atomic<const char*> draft_to_remove = nullptr;
+std::atomic<const char*> temporary_to_remove = nullptr;
 
-void remove_draft_and_die(int signal) {
-  if (const char* const draft = draft_to_remove) unlink(draft);
+void remove_temporary_and_die(int signal) {
+  if (const char* const temporary = temporary_to_remove) unlink(temporary);
   std::signal(signal, SIG_DFL);
   std::raise(signal);
 }
@@ -68,8 +68,8 @@ InputFile::InputFile(const std::string& path) : cannot_read_("cannot read " + qu
   struct stat status {};
   if (fstat(fd_.get(), &status) != 0) throw system_error(cannot_read_);
   if (S_ISDIR(status.st_mode)) throw system_error(cannot_read_, EISDIR);
-  // What /proc and /sys make up has no blocks, and a size that means nothing. A file that is all
-  // holes has none either, but is longer than the one page that /sys claims.
+  // Files in /proc and /sys have no blocks, and their size is meaningless. A fully sparse file has
+  // no blocks either, but is longer than the one page that /sys reports.
   const bool stored = status.st_blocks > 0 || status.st_size > getpagesize();
   if (S_ISBLK(status.st_mode) || (S_ISREG(status.st_mode) && stored)) {
     const off_t position = lseek(fd_.get(), 0, SEEK_CUR);
@@ -87,7 +87,7 @@ std::span<std::byte> InputFile::read(std::span<std::byte> buffer) const {
 OutputFile::OutputFile(const std::string& path)
     : cannot_write_("cannot write " + quote(path)),
       path_(follow_links(path == "-" ? "/proc/self/fd/1" : path, cannot_write_)) {
-  // As errors from `write`, these get a message and an orderly end.
+  // With these ignored, `write` fails instead, so the command can report it and clean up.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   if (is_descriptor(path_)) {
@@ -97,7 +97,7 @@ OutputFile::OutputFile(const std::string& path)
   Fd existing(open(path_.c_str(), O_WRONLY | O_CLOEXEC | O_NOCTTY));
   if (!existing) {
     if (errno != ENOENT || !path_.has_filename()) throw system_error(cannot_write_);
-    open_draft();
+    open_temporary();
     return;
   }
   struct stat status {};
@@ -106,31 +106,31 @@ OutputFile::OutputFile(const std::string& path)
     fd_ = std::move(existing);
     return;
   }
-  open_draft();
-  // Only root may give a file away. If even its group cannot be kept, the new one gets no rights.
+  open_temporary();
+  // Only root may change the owner. If the group cannot be kept either, the group gets no rights.
   const bool same_group = fchown(fd_.get(), status.st_uid, status.st_gid) == 0 ||
                           fchown(fd_.get(), static_cast<uid_t>(-1), status.st_gid) == 0;
   fchmod(fd_.get(), status.st_mode & (same_group ? 0777U : 0707U));
 }
 
-void OutputFile::open_draft() {
+void OutputFile::open_temporary() {
   const fs::path folder = folder_of(path_);
-  draft_ = folder / fmt::format(".farpoint-{:016x}", random_id());
-  draft_to_remove = draft_.c_str();
+  temporary_ = folder / fmt::format(".farpoint-{:016x}", random_id());
+  temporary_to_remove = temporary_.c_str();
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT}) {
-    if (std::signal(signal, remove_draft_and_die) == SIG_IGN) std::signal(signal, SIG_IGN);
+    if (std::signal(signal, remove_temporary_and_die) == SIG_IGN) std::signal(signal, SIG_IGN);
   }
-  // A nameless file vanishes even after SIGKILL, but NFS and Lustre have none.
+  // An O_TMPFILE file disappears even after SIGKILL, but NFS and Lustre do not support it.
   int fd = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
-  nameless_ = fd >= 0;
-  if (!nameless_) fd = open(draft_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
-  if (fd < 0) draft_to_remove = nullptr;
+  unnamed_ = fd >= 0;
+  if (!unnamed_) fd = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+  if (fd < 0) temporary_to_remove = nullptr;
   fd_ = checked_fd(fd, cannot_write_);
 }
 
 OutputFile::~OutputFile() {
-  if (!draft_.empty()) unlink(draft_.c_str());
-  draft_to_remove = nullptr;
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+  temporary_to_remove = nullptr;
 }
 
 void OutputFile::write(std::span<const std::byte> bytes) const {
@@ -141,15 +141,15 @@ void OutputFile::write(std::span<const std::byte> bytes) const {
 }
 
 void OutputFile::commit() {
-  // A network file system reports a failed write as late as a close.
+  // A network file system may report a failed write only when the file is closed.
   if (close(dup(fd_.get())) != 0) throw system_error(cannot_write_);
-  if (draft_.empty()) return;
+  if (temporary_.empty()) return;
   const std::string self = fmt::format("/proc/self/fd/{}", fd_.get());
-  if (nameless_ &&
-      linkat(AT_FDCWD, self.c_str(), AT_FDCWD, draft_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
+  if (unnamed_ &&
+      linkat(AT_FDCWD, self.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
     throw system_error(cannot_write_);
   }
-  if (rename(draft_.c_str(), path_.c_str()) != 0) throw system_error(cannot_write_);
+  if (rename(temporary_.c_str(), path_.c_str()) != 0) throw system_error(cannot_write_);
 }
 
 }  // namespace farpoint::tools

@@ -15,9 +15,9 @@ class InputFile {
  public:
   explicit InputFile(const std::string& path);
 
-  /// What was left to read when it was opened, where that can be known.
+  /// Returns the bytes that were left to read when the file was opened, if that is known.
   std::optional<std::uint64_t> size() const { return size_; }
-  /// The part of `buffer` that one read filled; empty at the end.
+  /// Reads once, and returns the part of `buffer` that was filled. It is empty at the end.
   std::span<std::byte> read(std::span<std::byte> buffer) const;
 
  private:
@@ -26,8 +26,9 @@ class InputFile {
   std::optional<std::uint64_t> size_;
 };
 
-/// A regular file appears, or is replaced, whole at `commit` or not at all. A pipe, a device or an
-/// inherited descriptor (`-`, /dev/stdout, /dev/fd/N) is written in place. One per process.
+/// A regular file is written to a temporary file, and renamed at `commit`. A pipe, a device or an
+/// inherited descriptor (`-`, /dev/stdout, /dev/fd/N) is written in place. A process may have only
+/// one OutputFile, because a signal handler removes the temporary file.
 class OutputFile {
  public:
   explicit OutputFile(const std::string& path);
@@ -39,13 +40,13 @@ class OutputFile {
   void commit();
 
  private:
-  void open_draft();
+  void open_temporary();
 
   std::string cannot_write_;
   Fd fd_;
   std::filesystem::path path_;
-  std::filesystem::path draft_;  // Empty when writing in place.
-  bool nameless_ = false;
+  std::filesystem::path temporary_;  // Empty when writing in place.
+  bool unnamed_ = false;
 };
 
 }  // namespace farpoint::tools

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <memory>
 
+#include "buffer_ring.hpp"
 #include "commands.hpp"
 #include "files.hpp"
 #include "node_options.hpp"
 #include "progress.hpp"
-#include "window.hpp"
 
 namespace farpoint::tools {
 namespace {
@@ -24,21 +24,22 @@ void get(const GetArguments& arguments) {
   target.require_inside(arguments.offset, arguments.size.value_or(0));
   const std::uint64_t size = arguments.size.value_or(target.segment.size() - arguments.offset);
 
-  Window window(target.node);
+  BufferRing ring(target.node);
   const auto buffer = [&](std::uint64_t chunk) {
-    return window.acquire(chunk).first(
-        std::min<std::uint64_t>(Window::slot_size, size - chunk * Window::slot_size));
+    return ring.acquire(chunk).first(
+        std::min<std::uint64_t>(BufferRing::slot_size, size - chunk * BufferRing::slot_size));
   };
-  const std::uint64_t chunks = (size + Window::slot_size - 1) / Window::slot_size;
+  const std::uint64_t chunks = (size + BufferRing::slot_size - 1) / BufferRing::slot_size;
   Progress progress(size);
   for (std::uint64_t posted = 0, written = 0; written < chunks; ++written) {
-    for (; posted < std::min(chunks, written + Window::slots); ++posted) {
-      const RemoteAddress from = target.segment.at(arguments.offset + posted * Window::slot_size);
-      window.lend(posted, target.endpoint.get(buffer(posted), from));
+    for (; posted < std::min(chunks, written + BufferRing::slots); ++posted) {
+      const RemoteAddress from =
+          target.segment.at(arguments.offset + posted * BufferRing::slot_size);
+      ring.track(posted, target.endpoint.get(buffer(posted), from));
     }
     const std::span<std::byte> part = buffer(written);
     output.write(part);
-    progress.update(written * Window::slot_size + part.size());
+    progress.update(written * BufferRing::slot_size + part.size());
   }
   output.commit();
   progress.finish(size);

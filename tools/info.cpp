@@ -16,7 +16,7 @@
 namespace farpoint::tools {
 namespace {
 
-/// The names in a folder, sorted; none if it is not there.
+/// Returns the sorted names in a folder, or none if the folder does not exist.
 std::set<std::string> names_in(const std::filesystem::path& folder) {
   std::set<std::string> names;
   std::error_code absent;
@@ -60,7 +60,7 @@ std::map<std::string, std::vector<std::string>> devices_by_transport(const Machi
   return devices;
 }
 
-std::vector<std::string> gids_of(const MachineFacts::Port& port) {
+std::vector<std::string> gids_of(const MachineFacts::NicPort& port) {
   std::vector<std::string> gids;
   for (const Gid& gid : port.gids) gids.push_back(to_string(gid));
   return gids;
@@ -72,7 +72,7 @@ void print_info_json(const MachineFacts& facts) {
     return value ? Json(*value) : Json();
   };
   Json ports = Json::array();
-  for (const MachineFacts::Port& port : facts.ports)
+  for (const MachineFacts::NicPort& port : facts.ports)
     ports.push_back({{"device", port.device},
                      {"port", port.number},
                      {"active", port.active},
@@ -103,7 +103,7 @@ void print_info(const MachineFacts& facts) {
   print("{}\n", format_table(rows));
 
   rows = {{"RDMA PORT", "STATE", "GIDS, BEST FIRST"}};
-  for (const MachineFacts::Port& port : facts.ports)
+  for (const MachineFacts::NicPort& port : facts.ports)
     rows.push_back({escape(fmt::format("{}:{}", port.device, port.number)),
                     port.active ? "up" : "down", join(gids_of(port))});
   print("{}\n", facts.ports.empty() ? "No RDMA device.\n" : format_table(rows));

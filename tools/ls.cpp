@@ -21,7 +21,7 @@ struct LsArguments {
   bool json = false;
 };
 
-/// As text, since many JSON readers round numbers past 53 bits.
+/// This is text, because many JSON readers round numbers above 53 bits.
 std::string incarnation_of(const Peer& peer) { return fmt::format("{:016x}", peer.incarnation); }
 
 void print_json(const JobListing& job, const std::string& url) {
@@ -45,7 +45,7 @@ void print_json(const JobListing& job, const std::string& url) {
   Json damaged = Json::array();
   for (const JobListing::Damage& damage : job.damaged) damaged.push_back(damage.reason);
   const Json all{{"rendezvous", url}, {"nodes", std::move(nodes)}, {"damaged", std::move(damaged)}};
-  // In ASCII, so that no name holds a character that a terminal would obey.
+  // The output is ASCII, so that no name can send control sequences to a terminal.
   print("{}\n", all.dump(-1, ' ', true, Json::error_handler_t::replace));
 }
 
@@ -107,7 +107,7 @@ Command ls_command() {
                    into(arguments->wait, parse_count)}},
       .run = [arguments] { ls(*arguments); },
   };
-  // All of them, so that a script can give every command the same.
+  // `ls` accepts all node options, so that a script can pass the same ones to every command.
   add_node_options(command, arguments->node);
   return command;
 }

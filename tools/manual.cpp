@@ -57,10 +57,11 @@ Every command takes \-\-help and \-\-version.
   print(R"(.SH ENVIRONMENT
 An option that is left out comes from FARPOINT_RENDEZVOUS, FARPOINT_TRANSPORTS, FARPOINT_DEVICES,
 FARPOINT_PATH or FARPOINT_TIMEOUT.
-FARPOINT_TOKEN is the token of an http:// store, FARPOINT_TOPOLOGY a file in place of this machine,
-and FARPOINT_LOG one of trace, debug, info, warn, error and off.
+FARPOINT_TOKEN is the token of an http:// store.
+FARPOINT_TOPOLOGY names a file that is read instead of this machine's topology.
+FARPOINT_LOG sets the log level: trace, debug, info, warn, error or off.
 .SH EXIT STATUS
-0 on success, 1 on a failure, 2 on a wrong call.
+0 on success, 1 on a failure, 2 on a usage error.
 .SH SEE ALSO
 .BR ucx_info (1),
 .BR ucx_perftest (1)

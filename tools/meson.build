@@ -24,9 +24,9 @@ measure_dep = declare_dependency(
 )
 
 perf_library = static_library(
-  'perf', 'perf/control.cpp', 'perf/node_player.cpp', 'perf/output.cpp', 'perf/perf.cpp',
-  'perf/plan.cpp', 'perf/report.cpp', 'perf/session.cpp', 'perf/spec.cpp', 'perf/thin_player.cpp',
-  'perf/thin_station.cpp',
+  'perf', 'perf/control.cpp', 'perf/node_runner.cpp', 'perf/output.cpp', 'perf/perf.cpp',
+  'perf/plan.cpp', 'perf/report.cpp', 'perf/session.cpp', 'perf/spec.cpp', 'perf/thin_runner.cpp',
+  'perf/thin_worker.cpp',
   include_directories: tool_includes,
   dependencies: [spdlog_dep, json_dep],
 )

@@ -33,7 +33,7 @@ SegmentName SegmentName::parse(std::string_view text) {
                      quote(text));
   }
   SegmentName name{std::string(text.substr(0, slash)), std::string(text.substr(slash + 1))};
-  // Now, and not after the wait for the peer.
+  // Check the names now, so that a bad one does not first wait for the peer.
   detail::check_name("node", name.node);
   detail::check_name("segment", name.segment);
   return name;

@@ -11,7 +11,7 @@ namespace farpoint::tools {
 /// Gives `command` the options that every command with a node takes.
 void add_node_options(Command& command, NodeOptions& options);
 
-/// What a node with these options would take.
+/// Returns the timeout that a node with these options would use.
 Duration timeout_of(const NodeOptions& options);
 
 /// `NODE/SEGMENT`, split at the first slash.
@@ -21,11 +21,11 @@ struct SegmentName {
 
   /// Throws `invalid_argument`.
   static SegmentName parse(std::string_view text);
-  /// Escaped for a terminal.
+  /// Returns the name, escaped for a terminal.
   std::string text() const;
 };
 
-/// A peer's segment, opened by a node of its own.
+/// A peer's segment, with the node and the endpoint that opened it.
 struct Target {
   Target(const NodeOptions& options, const SegmentName& name);
 

@@ -48,7 +48,7 @@ void Progress::draw(std::uint64_t done) {
     const std::string bar(static_cast<std::size_t>(share * cells), '#');
     line = fmt::format("{:>3}% {} [{:<{}}]", static_cast<int>(share * 100), line, bar, cells);
   }
-  // A line that wrapped could not be drawn over.
+  // A carriage return cannot overwrite a line that has wrapped.
   line.resize(std::min(line.size(), terminal_width() - 1));
   std::fprintf(stderr, "\r%s", line.c_str());
 }

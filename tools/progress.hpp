@@ -7,7 +7,7 @@
 
 namespace farpoint::tools {
 
-/// A bar on stderr when that is a terminal, and nothing otherwise.
+/// Draws a progress bar on stderr if that is a terminal.
 class Progress {
  public:
   explicit Progress(std::optional<std::uint64_t> total);

@@ -1,10 +1,10 @@
 #include <memory>
 
+#include "buffer_ring.hpp"
 #include "commands.hpp"
 #include "files.hpp"
 #include "node_options.hpp"
 #include "progress.hpp"
-#include "window.hpp"
 
 namespace farpoint::tools {
 namespace {
@@ -26,16 +26,16 @@ void put(const PutArguments& arguments) {
   target.require_inside(arguments.offset, input.size().value_or(0));
 
   const std::uint64_t room = target.segment.size() - arguments.offset;
-  Window window(target.node);
+  BufferRing ring(target.node);
   Progress progress(input.size());
   std::uint64_t done = 0;
   bool fits = true;
   for (std::uint64_t chunk = 0; fits; ++chunk) {
-    const std::span<std::byte> read = input.read(window.acquire(chunk));
+    const std::span<std::byte> read = input.read(ring.acquire(chunk));
     if (read.empty()) break;
     fits = read.size() <= room - done;
     const std::span<std::byte> part = fits ? read : read.first(room - done);
-    window.lend(chunk, target.endpoint.put(part, target.segment.at(arguments.offset + done)));
+    ring.track(chunk, target.endpoint.put(part, target.segment.at(arguments.offset + done)));
     done += part.size();
     progress.update(done);
   }

@@ -7,7 +7,7 @@
 namespace farpoint::tools {
 namespace {
 
-// Each node holds a few connections, so the usual soft limit of 1024 would end at a small job.
+// Each node holds a few connections, so the usual soft limit of 1024 allows only a small job.
 void allow_many_clients() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);

@@ -4,12 +4,12 @@
 
 namespace farpoint::tools {
 
-/// Holds SIGINT, SIGTERM and SIGHUP back from now on. Make it before printing `ready`, so that a
-/// signal that follows at once still ends in a clean exit.
+/// Blocks SIGINT, SIGTERM and SIGHUP. Create it before printing `ready`, so that a signal that
+/// follows at once still leads to a clean exit.
 class StopSignals {
  public:
   StopSignals();
-  /// Returns once one has come. A second one then ends the process.
+  /// Waits for one of the signals. A second signal then kills the process.
   void wait() const;
 
  private:

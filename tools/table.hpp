@@ -5,7 +5,7 @@
 
 namespace farpoint::tools {
 
-/// Rows of equal length, in aligned columns. The caller escapes the cells.
+/// Aligns rows of equal length in columns. The caller escapes the cells.
 std::string format_table(const std::vector<std::vector<std::string>>& rows);
 
 }  // namespace farpoint::tools

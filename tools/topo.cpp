@@ -22,7 +22,8 @@ TopoView read_view(const TopoOptions& options) {
   if (file.empty()) return view_of(topology::this_machine(), devices);
   return topology::with_file(file, [&](std::string_view text) {
     if (topology::is_xml(text)) return view_of(topology::machine_from_xml(text), devices);
-    // --input may be another machine's matrix. The variable's is what a node here would use.
+    // --input may describe another machine, so its NICs are not checked against this one's. The
+    // file in FARPOINT_TOPOLOGY is read as a node here would read it.
     const bool elsewhere = !options.input.empty() && devices.empty();
     return view_of(elsewhere ? Topology::parse(text) : TopologyBuilder::from_matrix(text, devices));
   });
@@ -33,7 +34,7 @@ void run_topo(const TopoOptions& options) {
     try {
       return read_view(options);
     } catch (const Error& error) {
-      throw std::runtime_error(error.what());  // A bad file is a failure, not a wrong call.
+      throw std::runtime_error(error.what());  // A bad file is not a usage error.
     }
   }();
   if (!options.svg.empty()) {
@@ -52,11 +53,11 @@ Command topo_command() {
       .name = "topo",
       .summary = "Show which NICs suit which memory",
       .example = "farpoint topo --input machine.xml --svg machine.svg",
-      .options = {{"--input", "FILE", "hwloc's XML or a NIC matrix, in place of this machine",
+      .options = {{"--input", "FILE", "Read hwloc's XML or a NIC matrix instead of this machine",
                    into(options->input)},
-                  {"--devices", "LIST", "Use these NICs alone", into(options->devices)},
-                  {"--json", "", "Print the NIC matrix alone", into(options->json)},
-                  {"--svg", "FILE", "Draw it too", into(options->svg)}},
+                  {"--devices", "LIST", "Use only these NICs", into(options->devices)},
+                  {"--json", "", "Print only the NIC matrix, as JSON", into(options->json)},
+                  {"--svg", "FILE", "Also draw the topology into this file", into(options->svg)}},
       .run = [options] { run_topo(*options); },
   };
 }

@@ -1,5 +1,5 @@
-// The machine's tree on the left, and on the right a column for each NIC, in which every location
-// has a mark. Unlike a line from each location to each NIC, this stays legible as they grow.
+// Draws the machine's tree on the left, and on the right a column for each NIC with a mark for each
+// location. Lines from locations to NICs would be unreadable on a large machine.
 #include <algorithm>
 #include <array>
 #include <map>
@@ -15,7 +15,7 @@ using Kind = TopoItem::Kind;
 constexpr int margin = 24;
 constexpr int row_height = 28;
 constexpr int indent = 26;
-/// Of the monospace font at 12 px, rounded up.
+/// The width of a character of the monospace font at 12 px, rounded up.
 constexpr double letter = 7.3;
 constexpr const char* ink = "#1f2937";
 constexpr const char* faint = "#5b6472";
@@ -28,7 +28,7 @@ const char* colour_of(Kind kind) {
 }
 
 int width_of(const std::string& text) {
-  return static_cast<int>(letter * static_cast<double>(printable(text).size()));
+  return static_cast<int>(letter * static_cast<double>(escape(text).size()));
 }
 
 struct Row {
@@ -147,7 +147,7 @@ class Picture {
   void text(int x, int y, const std::string& words, const char* fill, const char* style = "") {
     if (words.empty()) return;
     body_ += fmt::format("<text x='{}' y='{}' fill='{}'{}>{}</text>\n", x, y + 4, fill, style,
-                         markup_text(printable(words)));
+                         markup_text(escape(words)));
   }
 
   const TopoView& view_;

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/format.hpp"
-#include "base/text.hpp"
+#include "command.hpp"
 
 namespace farpoint::tools {
 namespace {
@@ -57,7 +56,7 @@ void attach(TopoItem& root, const topology::Place& place, TopoItem leaf) {
   parent->children.push_back(std::move(leaf));
 }
 
-/// A bridge with one thing under it tells nothing about what is near what.
+/// Removes the bridges that have one child, since they say nothing about distances.
 void drop_lone_bridges(TopoItem& item) {
   for (TopoItem& each : item.children) {
     drop_lone_bridges(each);
@@ -76,7 +75,7 @@ std::vector<std::string> locations_of(const Topology& topology) {
 }
 
 void append_tree(std::string& text, const TopoItem& item, const std::string& indent) {
-  text += printable(item.name + (item.detail.empty() ? "" : "  " + item.detail)) + "\n";
+  text += escape(item.name + (item.detail.empty() ? "" : "  " + item.detail)) + "\n";
   for (const TopoItem& each : item.children) {
     const bool last = &each == &item.children.back();
     text += indent + (last ? "└─ " : "├─ ");
@@ -88,24 +87,19 @@ void append_table(std::string& text, const std::vector<std::vector<std::string>>
   std::vector<std::size_t> widths(rows[0].size());
   for (const auto& row : rows) {
     for (std::size_t i = 0; i + 1 < row.size(); ++i) {
-      widths[i] = std::max(widths[i], printable(row[i]).size() + 3);
+      widths[i] = std::max(widths[i], escape(row[i]).size() + 3);
     }
   }
   text += "\n";
   for (const auto& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) {
-      text += fmt::format("{:{}}", printable(row[i]), widths[i]);
+      text += fmt::format("{:{}}", escape(row[i]), widths[i]);
     }
     text += "\n";
   }
 }
 
 }  // namespace
-
-std::string printable(const std::string& text) {
-  const std::string quoted = quote(text);
-  return quoted.substr(1, quoted.size() - 2);
-}
 
 TopoView view_of(const topology::Machine& machine, const std::vector<std::string>& devices) {
   const topology::Selection selection = topology::select_devices(machine, devices);

@@ -22,18 +22,15 @@ struct TopoView {
   Topology topology;
   /// Its leaves are the locations and the NICs in use.
   TopoItem root{};
-  /// Each NIC's detail is the reason.
+  /// The NICs that are not used. Each item's `detail` gives the reason.
   std::vector<TopoItem> left_out{};
 };
 
 TopoView view_of(const topology::Machine& machine, const std::vector<std::string>& devices);
-/// For a matrix, which comes without a machine.
+/// Makes the view of a NIC matrix, which has no PCI tree.
 TopoView view_of(const Topology& topology);
 
 std::string to_text(const TopoView& view);
 std::string to_svg(const TopoView& view);
-
-/// `text` with control characters and broken UTF-8 escaped. Names come from files.
-std::string printable(const std::string& text);
 
 }  // namespace farpoint::tools

@@ -1,4 +1,4 @@
-"""Runs NIXL or Mooncake's Transfer Engine between two processes, on the benchmark's orders.
+"""Runs NIXL or Mooncake's Transfer Engine between two processes, driven by the benchmark.
 
 usage: peer.py ENGINE TRANSPORT BLOCKS BLOCK_SIZE CPU TARGET_CPU VARIANT DESCRIPTOR
 """
@@ -48,14 +48,14 @@ class Blocks:
             image[offset:offset + self.size] = source.randbytes(self.size)
         return image
 
-    def obey(self, order: str) -> bool:
-        if order != "check":
-            self.memory[:] = self.image(order == "load")
-        return order != "check" or self.memory[:] == self.image(True)
+    def execute(self, command: str) -> bool:
+        if command != "check":
+            self.memory[:] = self.image(command == "load")
+        return command != "check" or self.memory[:] == self.image(True)
 
 
 class Nixl:
-    """One request, made once and posted again and again. Tuned, the target polls."""
+    """Reposts one prepared request. When tuned, the target polls."""
 
     def __init__(self, setting: Setting, blocks: Blocks, name: str) -> None:
         os.environ |= {"UCX_NET_DEVICES": "lo", "NIXL_LOG_LEVEL": "ERROR"}
@@ -94,7 +94,7 @@ class Nixl:
 
 
 class Mooncake:
-    """Pooled tcp connections. Tuned, it has more of them, long slices and both CPUs."""
+    """Uses pooled tcp connections. When tuned, it has more, with long slices and both CPUs."""
 
     polls = False
 
@@ -144,7 +144,7 @@ def be_target(setting: Setting, cpu: int, parent: Connection) -> None:
     while True:
         while engine.polls and not parent.poll():
             engine.serve()
-        parent.send(engine.blocks.obey(parent.recv()))
+        parent.send(engine.blocks.execute(parent.recv()))
 
 
 def mean_seconds(iterate: Callable[[], None], duration: float) -> float:
@@ -167,18 +167,18 @@ class Initiator:
 
     def both(self, local: str, remote: str) -> bool:
         self.target.send(remote)
-        return bool(self.target.recv()) and self.engine.blocks.obey(local)
+        return bool(self.target.recv()) and self.engine.blocks.execute(local)
 
-    def obey(self, order: str, *numbers: str) -> str:
-        if order == "turn":
+    def execute(self, command: str, *numbers: str) -> str:
+        if command == "turn":
             warm_up, duration = map(float, numbers)
             mean_seconds(self.iterate, warm_up)
             return str(mean_seconds(self.iterate, duration))
-        if order == "verify" and not self.both("check", "check"):
+        if command == "verify" and not self.both("check", "check"):
             raise RuntimeError("wrong data")
-        if order in ("put", "get"):
-            self.both(*(("load", "scrub") if order == "put" else ("scrub", "load")))
-            self.iterate = self.engine.transfer(self.greeting, self.address, order == "put")
+        if command in ("put", "get"):
+            self.both(*(("load", "clear") if command == "put" else ("clear", "load")))
+            self.iterate = self.engine.transfer(self.greeting, self.address, command == "put")
         return ""
 
 
@@ -194,7 +194,7 @@ def main() -> None:
         words = channel.recv(struct.unpack("<IB", head)[0], socket.MSG_WAITALL).decode().split()
         try:
             initiator = initiator or Initiator(setting, int(cpu), int(target_cpu))
-            code, answer = 0, initiator.obey(*words).encode()
+            code, answer = 0, initiator.execute(*words).encode()
         except Exception as error:
             code, answer = IO_ERROR, f"{type(error).__name__}: {error}".encode()
         channel.sendall(struct.pack("<IB", len(answer), code) + answer)

@@ -1,6 +1,7 @@
 #pragma once
 
-// One heap that several processes share. docs/global.md states its memory model.
+// The global address space: one heap that several processes share. docs/global.md states its memory
+// model.
 
 #include "farpoint/farpoint.hpp"
 #include "farpoint/global/handle.hpp"

@@ -10,8 +10,9 @@ namespace detail {
 
 HandleCore::HandleCore(std::shared_ptr<SpaceCore> joined)
     : space(std::move(joined)), heap(space->layout.heap) {
+  accesses.reserve(space->members());
   for (Member member = 1; member <= space->members(); ++member)
-    ports.push_back(std::make_unique<Port>(*space, member, looks));
+    accesses.emplace_back(*space, member, reads);
 }
 
 HandleCore::~HandleCore() {
@@ -22,19 +23,19 @@ HandleCore::~HandleCore() {
   }
 }
 
-void HandleCore::refuse(Address at, std::uint64_t size) const {
+void HandleCore::throw_out_of_bounds(Address at, std::uint64_t size) const {
   if (!at) throw Error(errc::out_of_bounds, "the pointer is null");
   throw make_error(errc::out_of_bounds,
                    "{} bytes at offset {} of member {} are outside space {}, whose members 1 to {} "
                    "have {} bytes each",
-                   size, at.offset(), at.member(), quote(space->name), ports.size(), heap);
+                   size, at.offset(), at.member(), quote(space->name), accesses.size(), heap);
 }
 
 void HandleCore::drain() {
-  for (const auto& each : ports) each->start_flush();
+  for (MemberAccess& each : accesses) each.start_flush();
   std::optional<Error> first;
-  for (const auto& each : ports) {
-    if (auto failure = each->finish_flush(); failure && !first) first = std::move(failure);
+  for (MemberAccess& each : accesses) {
+    if (auto failure = each.finish_flush(); failure && !first) first = std::move(failure);
   }
   if (first) throw Error(*first);
 }
@@ -46,28 +47,28 @@ void HandleCore::mfence() {
 
 }  // namespace detail
 
-using detail::core_of;
+using namespace detail;
 
 void Handle::read_bytes(Address from, std::span<std::byte> into) {
-  detail::Port& port = core_of(core_).port(from, into.size());
-  if (!into.empty()) port.read(from.offset(), into);
+  MemberAccess& access = core_of(core_).access(from, into.size());
+  if (!into.empty()) access.read(from.offset(), into);
 }
 
 void Handle::write_bytes(Address to, std::span<const std::byte> from) {
-  detail::Port& port = core_of(core_).port(to, from.size());
-  if (!from.empty()) port.write(to.offset(), from);
+  MemberAccess& access = core_of(core_).access(to, from.size());
+  if (!from.empty()) access.write(to.offset(), from);
 }
 
-std::uint64_t Handle::apply(detail::AtomicOp op, Address at, std::size_t size, std::uint64_t value,
+std::uint64_t Handle::apply(AtomicOp op, Address at, std::size_t size, std::uint64_t value,
                             std::uint64_t expected) {
-  detail::Port& port = core_of(core_).port(at, size);
+  MemberAccess& access = core_of(core_).access(at, size);
   if (at.offset() % size != 0) {
     throw make_error(errc::misaligned, "an atomic of {} bytes cannot be at offset {}", size,
                      at.offset());
   }
-  if (size == sizeof(std::uint64_t)) return port.apply(op, at.offset(), value, expected);
-  return port.apply(op, at.offset(), static_cast<std::uint32_t>(value),
-                    static_cast<std::uint32_t>(expected));
+  if (size == sizeof(std::uint64_t)) return access.apply(op, at.offset(), value, expected);
+  return access.apply(op, at.offset(), static_cast<std::uint32_t>(value),
+                      static_cast<std::uint32_t>(expected));
 }
 
 void Handle::mfence() { core_of(core_).mfence(); }

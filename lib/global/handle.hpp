@@ -1,24 +1,24 @@
 #pragma once
 
-#include "global/port.hpp"
+#include "global/member_access.hpp"
 
 namespace farpoint::global::detail {
 
-/// What a Handle and its locks share.
+/// The state that a Handle and its Locks share.
 struct HandleCore {
   explicit HandleCore(std::shared_ptr<SpaceCore> joined);
   HandleCore(const HandleCore&) = delete;
   HandleCore& operator=(const HandleCore&) = delete;
   ~HandleCore();
 
-  Port& port(Member member) { return *ports[member - 1]; }
+  MemberAccess& access(Member member) { return accesses[member - 1]; }
   /// Throws unless `size` bytes at `at` are in a member's heap.
-  Port& port(Address at, std::uint64_t size) {
-    if (at.member() - 1 >= ports.size() || size > heap || at.offset() > heap - size)
-      refuse(at, size);
-    return port(at.member());
+  MemberAccess& access(Address at, std::uint64_t size) {
+    if (at.member() - 1 >= accesses.size() || size > heap || at.offset() > heap - size)
+      throw_out_of_bounds(at, size);
+    return access(at.member());
   }
-  [[noreturn]] void refuse(Address at, std::uint64_t size) const;
+  [[noreturn]] void throw_out_of_bounds(Address at, std::uint64_t size) const;
 
   /// Waits until every earlier write has arrived or failed, and throws the first failure.
   void drain();
@@ -26,10 +26,10 @@ struct HandleCore {
 
   const std::shared_ptr<SpaceCore> space;
   const std::uint64_t heap;
-  std::uint64_t looks = 0;
-  std::vector<std::unique_ptr<Port>> ports;
-  /// Since when `try_lock` has been turned away from a range. It earns seniority as a waiter does.
-  std::map<Address, Deadline> turned_away;
+  std::uint64_t reads = 0;
+  std::vector<MemberAccess> accesses;
+  /// When `try_lock` first failed on each range, so that it gains priority as a waiter does.
+  std::map<Address, Deadline> try_lock_since;
 };
 
 inline HandleCore& core_of(const std::shared_ptr<HandleCore>& core) {

@@ -1,5 +1,5 @@
-// The allocator. Any member claims lines in the home's bitmap with atomics, so the home's program
-// takes no part, and a member that dies halfway blocks nobody: it leaks one block at most.
+// The allocator. A member claims lines in the owner's bitmap with atomics, so the owner's program
+// takes no part. A member that dies halfway leaks at most one block, and blocks nobody.
 
 #include <algorithm>
 
@@ -8,7 +8,9 @@
 #include "global/handle.hpp"
 
 namespace farpoint::global {
-namespace detail {
+
+using namespace detail;
+
 namespace {
 
 struct Lines {
@@ -17,7 +19,7 @@ struct Lines {
 
   std::uint64_t first_word() const { return first / 64; }
   std::uint64_t end_word() const { return (first + count + 63) / 64; }
-  /// Its bits in that word of the bitmap.
+  /// Returns the bits of these lines in one word of the bitmap.
   std::uint64_t mask(std::uint64_t word) const {
     const std::uint64_t low = std::max(first, word * 64) - word * 64;
     const std::uint64_t high = std::min(first + count, word * 64 + 64) - word * 64;
@@ -25,8 +27,8 @@ struct Lines {
   }
 };
 
-/// The first `count` free lines, from `from` on, that start on a multiple of `step`.
-std::optional<Lines> find_free(Port& port, const Layout& layout, std::uint64_t from,
+/// Finds `count` adjacent free lines at or after `from` that start on a multiple of `step`.
+std::optional<Lines> find_free(MemberAccess& access, const Layout& layout, std::uint64_t from,
                                std::uint64_t count, std::uint64_t step) {
   const auto aligned = [step](std::uint64_t line) { return (line + step - 1) / step * step; };
   std::vector<std::uint64_t> window;
@@ -39,68 +41,68 @@ std::optional<Lines> find_free(Port& port, const Layout& layout, std::uint64_t f
         window_start = word;
         const std::uint64_t size = std::clamp<std::uint64_t>(4 * window.size(), 16, 16384);
         window.resize(std::min(size, layout.lines() / 64 - word));
-        port.read_words(layout.used(word), window);
+        access.read_words(layout.used(word), window);
       }
       if ((window[word - window_start] & run.mask(word)) == 0) continue;
       taken = window[word - window_start];
       break;
     }
     if (taken == 0) return run;
-    // Past the last line in the way, and past the taken ones that follow it.
+    // Skip the last used line of this run, and the used lines that follow it.
     const int last = 63 - std::countl_zero(taken & run.mask(word));
     run.first = aligned(word * 64 + last + std::countr_one(taken >> last));
   }
   return std::nullopt;
 }
 
-/// Applies `op` to each of the run's words, in one round trip, and gives their earlier values.
+/// Applies `op` to each bitmap word of `run` in one round trip, and returns their old values.
 template <class Operand>
-std::vector<std::uint64_t> change_bits(Port& port, const Layout& layout, Lines run, AtomicOp op,
-                                       Operand operand) {
+std::vector<std::uint64_t> change_bits(MemberAccess& access, const Layout& layout, Lines run,
+                                       AtomicOp op, Operand operand) {
   std::vector<Request<std::uint64_t>> requests;
   for (std::uint64_t word = run.first_word(); word < run.end_word(); ++word)
-    requests.push_back(port.post<std::uint64_t>(op, layout.used(word), operand(word)));
+    requests.push_back(access.post<std::uint64_t>(op, layout.used(word), operand(word)));
   std::vector<std::uint64_t> before;
-  for (auto& request : requests) before.push_back(port.take(std::move(request)));
+  for (auto& request : requests) before.push_back(access.wait(std::move(request)));
   return before;
 }
 
-/// False, with nothing changed, if somebody else got one of the lines first.
-bool take_lines(Port& port, const Layout& layout, Lines run) {
-  const auto before = change_bits(port, layout, run, AtomicOp::bit_or,
+/// Marks the lines as used. Returns false, and changes nothing, if another caller got one first.
+bool take_lines(MemberAccess& access, const Layout& layout, Lines run) {
+  const auto before = change_bits(access, layout, run, AtomicOp::bit_or,
                                   [&](std::uint64_t word) { return run.mask(word); });
   const auto gained = [&](std::uint64_t word) {
     return run.mask(word) & ~before[word - run.first_word()];
   };
   for (std::uint64_t word = run.first_word(); word < run.end_word(); ++word) {
     if (gained(word) == run.mask(word)) continue;
-    change_bits(port, layout, run, AtomicOp::bit_and,
+    change_bits(access, layout, run, AtomicOp::bit_and,
                 [&](std::uint64_t each) { return ~gained(each); });
     return false;
   }
   return true;
 }
 
-/// Null if the member has no room.
-Address allocate_at(Port& port, const Layout& layout, std::uint64_t from, std::uint64_t count,
-                    std::uint64_t step) {
-  for (Backoff backoff;; backoff.pause()) {
-    std::optional<Lines> run = find_free(port, layout, from, count, step);
-    if (!run && from != 0) run = find_free(port, layout, 0, count, step);
-    if (!run) return {};
-    if (!take_lines(port, layout, *run)) continue;
-    port.zero(run->first * line_size, count * line_size);
-    port.apply(AtomicOp::swap, layout.length(run->first), static_cast<std::uint32_t>(count));
-    port.cursor = run->first + count;
-    return {port.member(), run->first * line_size};
-  }
+/// Returns null if the member has no room.
+Address allocate_at(MemberAccess& access, const Layout& layout, std::uint64_t from,
+                    std::uint64_t count, std::uint64_t step) {
+  return poll_until([&]() -> std::optional<Address> {
+    std::optional<Lines> run = find_free(access, layout, from, count, step);
+    if (!run && from != 0) run = find_free(access, layout, 0, count, step);
+    if (!run) return Address();
+    if (!take_lines(access, layout, *run)) return std::nullopt;
+    access.zero(run->first * line_size, count * line_size);
+    access.apply(AtomicOp::swap, layout.length(run->first), static_cast<std::uint32_t>(count));
+    access.cursor = run->first + count;
+    return Address(access.member(), run->first * line_size);
+  });
 }
 
 Member home_of(HandleCore& core, const Placement& placement) {
   const SpaceCore& space = *core.space;
   if (placement.near && placement.home != 0)
     throw Error(errc::invalid_argument, "give `home` or `near`, not both");
-  if (placement.near) return core.port(placement.near, 0).member();
+  if (placement.near) return core.access(placement.near, 0).member();
   if (placement.home > space.members()) {
     throw make_error(errc::invalid_argument, "space {} has no member {}; it has 1 to {}",
                      quote(space.name), placement.home, space.members());
@@ -109,14 +111,11 @@ Member home_of(HandleCore& core, const Placement& placement) {
 }
 
 }  // namespace
-}  // namespace detail
-
-using detail::line_size;
 
 Address Handle::allocate_block(Extent extent, std::size_t alignment, const Placement& placement) {
-  detail::HandleCore& core = detail::core_of(core_);
-  const detail::SpaceCore& space = *core.space;
-  const Member home = detail::home_of(core, placement);
+  HandleCore& core = core_of(core_);
+  const SpaceCore& space = *core.space;
+  const Member home = home_of(core, placement);
   if (extent.count == 0) throw Error(errc::invalid_argument, "cannot allocate zero objects");
   if (!std::has_single_bit(placement.alignment)) {
     throw make_error(errc::invalid_argument, "an alignment of {} is not a power of two",
@@ -135,12 +134,12 @@ Address Handle::allocate_block(Extent extent, std::size_t alignment, const Place
 
   const std::uint64_t count = (extent.bytes() + line_size - 1) / line_size;
   for (Member turn = 0; turn < space.members(); ++turn) {
-    detail::Port& port = core.port((home - 1 + turn) % space.members() + 1);
+    MemberAccess& access = core.access((home - 1 + turn) % space.members() + 1);
     const std::uint64_t from =
-        turn == 0 && placement.near ? placement.near.offset() / line_size : port.cursor;
+        turn == 0 && placement.near ? placement.near.offset() / line_size : access.cursor;
     try {
       if (const Address block =
-              detail::allocate_at(port, space.layout, from, count, alignment / line_size))
+              allocate_at(access, space.layout, from, count, alignment / line_size))
         return block;
     } catch (const Error& error) {
       if (turn == 0 || error.code() != errc::peer_lost) throw;
@@ -153,9 +152,9 @@ Address Handle::allocate_block(Extent extent, std::size_t alignment, const Place
 }
 
 void Handle::free(Address block) {
-  detail::HandleCore& core = detail::core_of(core_);
+  HandleCore& core = core_of(core_);
   if (!block) return;
-  const detail::SpaceCore& space = *core.space;
+  const SpaceCore& space = *core.space;
   const auto no_block = [&] {
     return make_error(errc::invalid_argument,
                       "no block starts at offset {} of member {} in space {}: it was freed "
@@ -168,15 +167,15 @@ void Handle::free(Address block) {
   }
   core.mfence();  // A late write would land in the next owner's block.
 
-  detail::Port& port = core.port(block.member());
+  MemberAccess& access = core.access(block.member());
   const std::uint64_t first = block.offset() / line_size;
-  // Of several that free one block, only one gets its length.
-  const detail::Lines run{
-      first, port.apply(detail::AtomicOp::swap, space.layout.length(first), std::uint32_t{0})};
+  // If several callers free one block, only one of them reads a length other than zero.
+  const Lines run{first,
+                  access.apply(AtomicOp::swap, space.layout.length(first), std::uint32_t{0})};
   if (run.count == 0) throw no_block();
-  change_bits(port, space.layout, run, detail::AtomicOp::bit_and,
+  change_bits(access, space.layout, run, AtomicOp::bit_and,
               [&](std::uint64_t word) { return ~run.mask(word); });
-  port.cursor = std::min(port.cursor, first);
+  access.cursor = std::min(access.cursor, first);
 }
 
 }  // namespace farpoint::global

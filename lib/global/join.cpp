@@ -1,5 +1,5 @@
-// Joining. A barrier in the store picks the members, and only those that passed it publish a
-// segment. So whoever has one is a member, and all of them sort the same names.
+// A barrier in the store picks the members, and only nodes that passed it publish the space's
+// segment. Each member numbers the nodes that have that segment in the order of their names.
 
 #include <algorithm>
 #include <list>
@@ -16,8 +16,8 @@ namespace {
 
 using farpoint::detail::State;
 
-constexpr Duration cancel_check = std::chrono::milliseconds(50);
-constexpr Duration join_glance = std::chrono::milliseconds(5);
+constexpr Duration cancel_check_interval = std::chrono::milliseconds(50);
+constexpr Duration poll_interval = std::chrono::milliseconds(5);
 
 void check_options(const SpaceOptions& options) {
   check_name("space", options.name);
@@ -33,10 +33,10 @@ void check_options(const SpaceOptions& options) {
   }
 }
 
-/// The steps, on a thread of their own.
-class Admission {
+/// The blocking steps of a join.
+class JoinSteps {
  public:
-  Admission(Node node, const SpaceOptions& options)
+  JoinSteps(Node node, const SpaceOptions& options)
       : node_(std::move(node)), name_(options.name), options_(options) {
     options_.name = name_;
   }
@@ -48,32 +48,33 @@ class Admission {
     check_options(options_);
     const Layout layout{(options_.bytes + 4095) / 4096 * 4096};
     const std::string key = fmt::format("global{}:{}", Layout::version, name_);
-    const OperationOptions patience{.timeout = options_.timeout};
+    const OperationOptions step_options{.timeout = options_.timeout};
 
     Segment segment = node_.allocate(key, layout.size(), {.hidden = true});
-    await(node_.barrier(key, options_.members, patience));
-    await(segment.publish(patience));
-    std::vector<Seat> seats = find_seats(key, patience);
+    await(node_.barrier(key, options_.members, step_options));
+    await(segment.publish(step_options));
+    std::vector<MemberInfo> infos = find_members(key, step_options);
 
-    // Nobody goes on, and perhaps leaves, before all have opened the same segments.
-    std::string roster;
-    for (const Seat& seat : seats) roster += quote(seat.name);
-    await(node_.barrier(fmt::format("{}:{:x}", key, digest(roster)), options_.members, patience));
-    for (const Seat& seat : seats) {
-      if (seat.name != node_.self().name && seat.segment.size() != layout.size()) {
+    // No member may go on, and perhaps leave, before all have opened the same segments.
+    std::string names;
+    for (const MemberInfo& info : infos) names += quote(info.name);
+    await(node_.barrier(fmt::format("{}:{:x}", key, name_hash(names)), options_.members,
+                        step_options));
+    for (const MemberInfo& info : infos) {
+      if (info.name != node_.self().name && info.segment.size() != layout.size()) {
         throw make_error(errc::invalid_argument,
-                         "{} did not give {} as `bytes`, and all must agree", quote(seat.name),
+                         "{} did not give {} as `bytes`, and all must agree", quote(info.name),
                          options_.bytes);
       }
     }
-    return std::make_shared<SpaceCore>(node_, name_, layout, std::move(segment), std::move(seats));
+    return std::make_shared<SpaceCore>(node_, name_, layout, std::move(segment), std::move(infos));
   } catch (const Error& error) {
     throw make_error(error.code(), "cannot join space {}: {}",
                      quote(std::string_view(name_).substr(0, limits::name_size)), error.what());
   }
 
  private:
-  /// A node of the job that may be a member. Giving it up ends the search for it.
+  /// A node of the job that may be a member. The destructor cancels the attempt to reach it.
   struct Candidate {
     ~Candidate() {
       if (connecting.valid()) connecting.cancel();
@@ -84,41 +85,42 @@ class Admission {
   };
 
   void await(Request<> request) const {
-    while (!request.wait_for(cancel_check)) {
+    while (!request.wait_for(cancel_check_interval)) {
       if (cancelled_) request.cancel();
     }
     request.wait();
   }
 
-  std::vector<Seat> find_seats(const std::string& key, const OperationOptions& patience) const {
-    std::vector<Seat> seats{{.name = node_.self().name}};
+  std::vector<MemberInfo> find_members(const std::string& key,
+                                       const OperationOptions& step_options) const {
+    std::vector<MemberInfo> infos{{.name = node_.self().name}};
     std::list<Candidate> candidates;
     if (options_.members > 1) {
       for (const Peer& peer : node_.peers())
-        candidates.emplace_back().connecting = node_.connect(peer.name, patience);
+        candidates.emplace_back().connecting = node_.connect(peer.name, step_options);
     }
     Error last(errc::peer_lost, "a member has left");
     const auto settled = [&](Candidate& each) {
       try {
         if (!each.connecting.done()) return false;
         const Endpoint ep = each.connecting.wait();
-        if (!each.opening.valid()) each.opening = ep.open(key, patience);
+        if (!each.opening.valid()) each.opening = ep.open(key, step_options);
         if (!each.opening.done()) return false;
-        seats.push_back({ep.peer().name, ep, each.opening.wait()});
+        infos.push_back({ep.peer().name, ep, each.opening.wait()});
       } catch (const Error& error) {
         last = error;
       }
       return true;
     };
-    while (seats.size() < options_.members) {
+    while (infos.size() < options_.members) {
       if (cancelled_) throw Error(errc::cancelled, "it was cancelled");
-      if (seats.size() + candidates.size() < options_.members) throw Error(last);
-      if (candidates.remove_if(settled) == 0) std::this_thread::sleep_for(join_glance);
+      if (infos.size() + candidates.size() < options_.members) throw Error(last);
+      if (candidates.remove_if(settled) == 0) std::this_thread::sleep_for(poll_interval);
     }
-    if (seats.size() > options_.members)
+    if (infos.size() > options_.members)
       throw Error(errc::name_taken, "other nodes of the job have a space of that name");
-    std::ranges::sort(seats, {}, &Seat::name);
-    return seats;
+    std::ranges::sort(infos, {}, &MemberInfo::name);
+    return infos;
   }
 
   const Node node_;
@@ -127,18 +129,18 @@ class Admission {
   std::atomic<bool> cancelled_ = false;
 };
 
-/// Makes an Admission a Request.
-class Joining final : public farpoint::detail::Driver,
-                      public std::enable_shared_from_this<Joining> {
+/// Runs the steps on a thread, and presents them as a Request.
+class JoinDriver final : public farpoint::detail::Driver,
+                         public std::enable_shared_from_this<JoinDriver> {
  public:
   using Result = farpoint::detail::Result<Space>;
 
-  Joining(const Node& node, const SpaceOptions& options, std::shared_ptr<Result> result,
-          Space (*wrap)(std::shared_ptr<SpaceCore>))
-      : admission_(node, options), result_(std::move(result)) {
+  JoinDriver(const Node& node, const SpaceOptions& options, std::shared_ptr<Result> result,
+             Space (*wrap)(std::shared_ptr<SpaceCore>))
+      : steps_(node, options), result_(std::move(result)) {
     thread_ = start_thread("fp-join", [this, wrap] {
       try {
-        result_->value = wrap(admission_.run());
+        result_->value = wrap(steps_.run());
       } catch (const Error& error) {
         result_->error = error;
       } catch (const std::exception& error) {
@@ -148,8 +150,8 @@ class Joining final : public farpoint::detail::Driver,
     });
   }
 
-  ~Joining() {
-    admission_.cancel();
+  ~JoinDriver() {
+    steps_.cancel();
     if (thread_.get_id() == std::this_thread::get_id()) {
       thread_.detach();
     } else {
@@ -162,13 +164,13 @@ class Joining final : public farpoint::detail::Driver,
     return finished_.wait_until(lock, deadline, [&] { return state.done(); });
   }
   void poll() override {}
-  void cancel(State& /*state*/) override { admission_.cancel(); }
+  void cancel(State& /*state*/) override { steps_.cancel(); }
   void abandon(State& /*state*/) override {}
 
   void attach(State* /*state*/, std::function<void()> continuation) override {
     const std::lock_guard lock(mutex_);
     if (result_->done()) {
-      hand_over(std::move(continuation));
+      schedule(std::move(continuation));
     } else {
       continuations_.push_back(std::move(continuation));
       self_ = shared_from_this();
@@ -177,27 +179,28 @@ class Joining final : public farpoint::detail::Driver,
 
  private:
   void finish() {
-    std::shared_ptr<Joining> self;  // May be the last owner, so it outlives the lock.
+    std::shared_ptr<JoinDriver> self;  // This may be the last owner, so it must outlive the lock.
     const std::lock_guard lock(mutex_);
     self = std::move(self_);
     result_->phase = State::finished;
     finished_.notify_all();
-    for (auto& continuation : std::exchange(continuations_, {})) hand_over(std::move(continuation));
+    for (auto& continuation : std::exchange(continuations_, {})) schedule(std::move(continuation));
   }
 
-  /// A node runs continuations of its own requests only, so this rides on one that ends at once.
-  void hand_over(std::function<void()> continuation) {
-    Request<> carrier = admission_.node().barrier("", 0);
+  /// A node runs only the continuations of its own requests, so this attaches the continuation to
+  /// an invalid barrier, which fails at once.
+  void schedule(std::function<void()> continuation) {
+    Request<> carrier = steps_.node().barrier("", 0);
     carrier.then([continuation = std::move(continuation),
                   self = shared_from_this()](Request<> /*refused*/) { continuation(); });
   }
 
-  Admission admission_;
+  JoinSteps steps_;
   const std::shared_ptr<Result> result_;
   std::mutex mutex_;
   std::condition_variable finished_;
   std::vector<std::function<void()>> continuations_;
-  std::shared_ptr<Joining> self_;  // While a continuation waits.
+  std::shared_ptr<JoinDriver> self_;  // Keeps this alive while a continuation waits.
   std::thread thread_;
 };
 
@@ -205,9 +208,9 @@ class Joining final : public farpoint::detail::Driver,
 }  // namespace detail
 
 Request<Space> Space::join(const Node& node, const SpaceOptions& options) {
-  const auto result = std::make_shared<detail::Joining::Result>();
+  const auto result = std::make_shared<detail::JoinDriver::Result>();
   const auto wrap = [](std::shared_ptr<detail::SpaceCore> core) { return Space(std::move(core)); };
-  return {std::make_shared<detail::Joining>(node, options, result, wrap), result};
+  return {std::make_shared<detail::JoinDriver>(node, options, result, wrap), result};
 }
 
 }  // namespace farpoint::global

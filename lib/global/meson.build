@@ -1,3 +1,3 @@
 lib_sources += files(
-  'handle.cpp', 'heap.cpp', 'join.cpp', 'locks.cpp', 'port.cpp', 'roots.cpp', 'space.cpp',
+  'handle.cpp', 'heap.cpp', 'join.cpp', 'locks.cpp', 'member_access.cpp', 'roots.cpp', 'space.cpp',
 )

@@ -1,7 +1,6 @@
 #include "global/space.hpp"
 
 #include <algorithm>
-#include <thread>
 
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -14,10 +13,6 @@ namespace {
 constexpr Duration ping_interval = std::chrono::milliseconds(10);
 constexpr Duration probe_interval = std::chrono::milliseconds(250);
 
-Member number_of(const std::vector<Seat>& seats, const std::string& name) {
-  return static_cast<Member>(std::ranges::find(seats, name, &Seat::name) - seats.begin() + 1);
-}
-
 const std::shared_ptr<SpaceCore>& joined(const std::shared_ptr<SpaceCore>& core) {
   if (!core) throw Error(errc::invalid_argument, "the space is empty or was moved from");
   return core;
@@ -25,7 +20,7 @@ const std::shared_ptr<SpaceCore>& joined(const std::shared_ptr<SpaceCore>& core)
 
 }  // namespace
 
-void Sharers::enter(Address word) {
+void SharedLockCounts::enter(Address word) {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] {
     const auto found = counts_.find(word);
@@ -34,81 +29,75 @@ void Sharers::enter(Address word) {
   ++counts_[word];
 }
 
-bool Sharers::leave(Address word) {
+bool SharedLockCounts::leave(Address word) {
   const std::lock_guard lock(mutex_);
   return --counts_.at(word) == 0;
 }
 
-void Sharers::cleared(Address word) {
+void SharedLockCounts::cleared(Address word) {
   const std::lock_guard lock(mutex_);
   counts_.erase(word);
   changed_.notify_all();
 }
 
 SpaceCore::SpaceCore(Node node, std::string space_name, Layout space_layout, Segment segment,
-                     std::vector<Seat> seats)
+                     std::vector<MemberInfo> infos)
     : name(std::move(space_name)),
       layout(space_layout),
-      self(number_of(seats, node.self().name)),
+      self(std::ranges::find(infos, node.self().name, &MemberInfo::name) - infos.begin() + 1),
       node_(std::move(node)),
       segment_(std::move(segment)),
-      seats_(std::move(seats)),
-      pulses_(seats_.size()) {}
+      infos_(std::move(infos)),
+      liveness_(infos_.size()) {}
 
 std::string SpaceCore::describe(Member member) const {
-  return fmt::format("member {} ({}) of space {}", member, quote(seat(member).name), quote(name));
+  return fmt::format("member {} ({}) of space {}", member, quote(info(member).name), quote(name));
 }
 
 Endpoint SpaceCore::connect(Member member) const {
-  const Seat& its = seat(member);
-  if (its.ep.status()) return its.ep;
-  // On a healthy link this ends in the call. Otherwise it would wait for a successor.
-  Request<Endpoint> connecting = node_.connect(its.name);
-  if (!connecting.status() && !its.ep.status()) return connecting.wait();
+  const MemberInfo& peer_info = info(member);
+  if (peer_info.ep.status()) return peer_info.ep;
+  // On a healthy link this completes in the call. Otherwise it would wait for a restarted node.
+  Request<Endpoint> connecting = node_.connect(peer_info.name);
+  if (!connecting.status() && !peer_info.ep.status()) return connecting.wait();
   connecting.cancel();
-  return its.ep;
+  return peer_info.ep;
 }
 
 bool SpaceCore::gone(Member member) {
   if (member == self) return false;
-  const Seat& its = seat(member);
+  const MemberInfo& peer_info = info(member);
   const Deadline now = Clock::now();
   std::unique_lock lock(mutex_);
-  Pulse& pulse = pulses_[member - 1];
-  if (pulse.gone) return true;
+  Liveness& liveness = liveness_[member - 1];
+  if (liveness.gone) return true;
 
-  // An idle link may never notice a death, and only an access finds a segment withdrawn.
-  if (!pulse.ping.valid()) {
-    if (now < pulse.next_ping && !its.ep.status()) return false;
-    pulse.ping = its.ep.fetch_or(its.segment.at(layout.root(0)), std::uint64_t{0});
-    pulse.next_ping = now + ping_interval;
-    pulse.next_probe = now + probe_interval;
+  // An idle link may never notice a death, and only an access finds out that a segment is gone.
+  if (!liveness.ping.valid()) {
+    if (now < liveness.next_ping && !peer_info.ep.status()) return false;
+    liveness.ping = peer_info.ep.fetch_or(peer_info.segment.at(layout.root(0)), std::uint64_t{0});
+    liveness.next_ping = now + ping_interval;
+    liveness.next_probe = now + probe_interval;
   }
-  const std::error_code answer = pulse.ping.status();
-  if (!answer) pulse.ping = {};
-  pulse.gone = answer == errc::peer_lost || answer == errc::withdrawn;
-  if (!answer || pulse.gone || now < pulse.next_probe) return pulse.gone;
+  const std::error_code answer = liveness.ping.status();
+  if (!answer) liveness.ping = {};
+  liveness.gone = answer == errc::peer_lost || answer == errc::withdrawn;
+  if (!answer || liveness.gone || now < liveness.next_probe) return liveness.gone;
 
-  // Silence is no death, so the member's kernel is asked.
-  pulse.next_probe = now + probe_interval;
+  // A silent member may only be slow. `Node::peers` probes whether its process still exists.
+  liveness.next_probe = now + probe_interval;
   lock.unlock();
-  if (listed(member)) return false;
+  if (in_job(member)) return false;
   lock.lock();
-  return pulse.gone = true;
+  return liveness.gone = true;
 }
 
-bool SpaceCore::listed(Member member) const try {
+bool SpaceCore::in_job(Member member) const try {
   const std::vector<Peer> peers = node_.peers();
-  return std::ranges::count(peers, seat(member).ep.peer().incarnation, &Peer::incarnation) != 0;
+  return std::ranges::count(peers, info(member).ep.peer().incarnation, &Peer::incarnation) != 0;
 } catch (const Error& error) {
   log::debug("cannot tell whether {} lives: {}", describe(member), error.what());
   return true;
-}
-
-void Backoff::pause() {
-  constexpr unsigned eager = 4;
-  if (++pauses_ <= eager) return;
-  std::this_thread::sleep_for(std::chrono::microseconds(10) * std::min(pauses_ - eager, 50U));
 }
 
 void check_name(std::string_view kind, std::string_view name) {

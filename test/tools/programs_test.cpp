@@ -91,7 +91,7 @@ TEST_CASE("the examples work whichever side starts first", "[examples]") {
   };
   check({build_path("examples/owner")}, "prefill wrote hello\n", {build_path("examples/writer")},
         "");
-  const std::string tour = build_path("examples/two_floors");
+  const std::string tour = build_path("examples/node_tour");
   check({tour, "owner"}, "pages: 7 0 13 0 10\nprefill: request 42\n", {tour, "writer"},
         "read back 4096 bytes, ticket 0\n");
 }

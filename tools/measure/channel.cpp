@@ -22,16 +22,16 @@ void Channel::send(std::string_view message, errc failure) const {
   std::string packet(reinterpret_cast<const char*>(&size), sizeof size);
   packet += static_cast<char>(failure);
   packet += message;
-  // If the other side is gone, the next `receive` says so, or gives its last words.
+  // If the peer has gone, the next `receive` reports that, or the error that the peer sent.
   ::send(socket_.get(), packet.data(), packet.size(), MSG_NOSIGNAL);
 }
 
 std::string Channel::read(std::size_t size) const {
   std::string bytes(size, '\0');
   for (std::size_t done = 0; done < size;) {
-    if (!ready(patience_)) {
+    if (!ready(timeout_)) {
       throw make_error(errc::timed_out, "the peer has not answered for {}",
-                       format_duration(patience_));
+                       format_duration(timeout_));
     }
     const ssize_t count = recv(socket_.get(), &bytes[done], size - done, 0);
     if (count <= 0) throw Error(errc::peer_lost, "the peer process has died");
@@ -50,7 +50,7 @@ std::string Channel::receive() const {
   return message;
 }
 
-bool Channel::happens(short events, Duration timeout) const {
+bool Channel::poll_for(short events, Duration timeout) const {
   const auto milliseconds = std::chrono::duration_cast<std::chrono::milliseconds>(timeout).count();
   pollfd state{.fd = socket_.get(), .events = events, .revents = 0};
   int count = 0;
@@ -60,9 +60,9 @@ bool Channel::happens(short events, Duration timeout) const {
   return count != 0;
 }
 
-bool Channel::ready(Duration timeout) const { return happens(POLLIN, timeout); }
+bool Channel::ready(Duration timeout) const { return poll_for(POLLIN, timeout); }
 
-bool Channel::gone() const { return happens(POLLRDHUP, {}); }
+bool Channel::gone() const { return poll_for(POLLRDHUP, {}); }
 
 void Channel::hang_up() const {
   shutdown(socket_.get(), SHUT_WR);

@@ -8,30 +8,29 @@
 
 namespace farpoint::tools {
 
-/// Short messages between a measurement's two processes, apart from what is being measured.
-///
-/// On the stream socket each is a 32-bit length, a byte with an `errc` or 0, and the text.
+/// Carries control messages between the two processes of a measurement, over a stream socket. Each
+/// message is a 32-bit length, one byte with an `errc` or 0, and the text.
 class Channel {
  public:
   Channel() = default;
-  Channel(Fd socket, Duration patience) : socket_(std::move(socket)), patience_(patience) {}
+  Channel(Fd socket, Duration timeout) : socket_(std::move(socket)), timeout_(timeout) {}
 
   void send(std::string_view message, errc failure = {}) const;
-  /// Throws the other side's failure, or `peer_lost` when that side is gone.
+  /// Throws the error that the peer sent, or `peer_lost` if the peer has gone.
   std::string receive() const;
-  /// Whether a message has begun to arrive, or the other side has gone, within `timeout`.
+  /// Returns true if a message starts to arrive, or the peer goes, within `timeout`.
   bool ready(Duration timeout = {}) const;
   bool gone() const;
-  /// Tells the other side that this one is gone, and waits for a while until that one is.
+  /// Shuts down this side, and waits a few seconds for the peer to close its side.
   void hang_up() const;
   int descriptor() const { return socket_.get(); }
 
  private:
-  bool happens(short events, Duration timeout) const;
+  bool poll_for(short events, Duration timeout) const;
   std::string read(std::size_t size) const;
 
   Fd socket_;
-  Duration patience_{};
+  Duration timeout_{};
 };
 
 }  // namespace farpoint::tools

@@ -1,6 +1,6 @@
 #pragma once
 
-// Measured numbers as text.
+// Formats measured values.
 
 #include <string>
 
@@ -12,7 +12,7 @@ inline double seconds(Duration duration) { return std::chrono::duration<double>(
 
 std::string three_digits(double value);
 std::string format_seconds(double seconds);
-/// In powers of 1000.
+/// Uses decimal units, so 1 kB is 1000 bytes.
 std::string format_bandwidth(double bytes_per_second);
 
 }  // namespace farpoint::tools

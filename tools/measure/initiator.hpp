@@ -7,8 +7,7 @@
 
 namespace farpoint::tools {
 
-/// One thread's Endpoint, and the iterations that it runs on a workload. Each waits for remote
-/// completion.
+/// Runs a workload on one thread's Endpoint. Each iteration waits for remote completion.
 class Initiator {
  public:
   Initiator(const Node& node, Endpoint endpoint, std::string_view segment, const Workload& workload,
@@ -25,12 +24,12 @@ class Initiator {
   void get() const {
     (addresses_.size() == 1 ? endpoint_.get(first_, addresses_[0]) : endpoint_.get(batch_)).wait();
   }
-  /// One call for each block, and no batch.
+  /// Puts each block with a call of its own, instead of one batch.
   void put_each() const;
-  /// Adds to each block, and throws unless that held the sum of what was added before.
+  /// Adds `value` to each block, and throws unless the block held the sum of the earlier additions.
   void fetch_add(std::uint32_t value);
-  /// The blocks have been zeroed.
-  void forget_sum() { sum_ = 0; }
+  /// Call this after the blocks have been zeroed.
+  void reset_sum() { sum_ = 0; }
 
   Batch build() const;
   const Endpoint& endpoint() const { return endpoint_; }
@@ -54,7 +53,7 @@ class Initiator {
   std::vector<Request<std::uint64_t>> wide_adds_;
 };
 
-/// A store for two processes on this host, removed with all that it holds.
+/// A temporary file:// store, which the destructor removes.
 class ScratchStore {
  public:
   ScratchStore();

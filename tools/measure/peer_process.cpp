@@ -48,7 +48,7 @@ void pin(std::span<const int> cpus) {
   cpu_set_t mask{};
   for (const int cpu : cpus) CPU_SET(cpu, &mask);
   const std::set<int> wanted(cpus.begin(), cpus.end());
-  // The kernel takes a set of which only a part is there.
+  // The kernel also accepts a set in which only some of the CPUs are allowed.
   if (sched_setaffinity(0, sizeof mask, &mask) != 0 || current_cpus().size() != wanted.size()) {
     throw make_error(errc::not_found, "this process may not run on all of the CPUs {}",
                      fmt::join(wanted, ","));
@@ -76,13 +76,13 @@ bool measuring_cpus_are_busy() {
   });
 }
 
-PeerProcess::PeerProcess(const std::function<void(const Channel&)>& body, Duration patience) {
+PeerProcess::PeerProcess(const std::function<void(const Channel&)>& body, Duration timeout) {
   pin_to(measuring_cpus()[0]);
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     throw system_error("cannot start the peer process");
   }
-  channel_ = Channel(Fd(ends[0]), patience);
+  channel_ = Channel(Fd(ends[0]), timeout);
   const Channel parent(Fd(ends[1]), Duration::max());
   pid_ = fork();
   if (pid_ < 0) throw system_error("cannot start the peer process");

@@ -11,23 +11,23 @@
 
 namespace farpoint::tools {
 
-/// Of this thread.
+/// Returns the CPUs on which this thread may run.
 std::vector<int> current_cpus();
 void pin(std::span<const int> cpus);
-/// What this process was allowed when it first asked.
+/// Returns what `current_cpus` returned at the first call of this function, before any pinning.
 const std::vector<int>& allowed_cpus();
-/// The first two of those, or its only one twice.
+/// Returns the first two allowed CPUs, or the only one twice.
 std::array<int, 2> measuring_cpus();
-/// Whether other work takes a good share of one of them now. It spins on each for 50 ms.
+/// Returns true if other work is using either of them. It spins on each for 50 ms to find out.
 bool measuring_cpus_are_busy();
 
-/// A child that runs `body` on the second of those CPUs, while this thread, and the threads that it
-/// starts, are pinned to the first. It forks, so no Node or UCP context may exist yet.
+/// Forks a child that runs `body` on the second measuring CPU, and pins this thread and its later
+/// threads to the first. No Node or UCP context may exist yet, since they do not survive a fork.
 class PeerProcess {
  public:
-  /// What `body` throws is thrown by this side's next `receive`.
+  /// An exception from `body` is rethrown by the parent's next `receive`.
   explicit PeerProcess(const std::function<void(const Channel&)>& body,
-                       Duration patience = std::chrono::minutes(1));
+                       Duration timeout = std::chrono::minutes(1));
   PeerProcess(const PeerProcess&) = delete;
   PeerProcess& operator=(const PeerProcess&) = delete;
   ~PeerProcess();

@@ -15,7 +15,7 @@
 namespace farpoint::tools {
 namespace {
 
-// The sides differ, so that a copy that strays into a gap shows.
+// The two sides have different fill bytes, so that a copy that runs into a gap is detected.
 int background(Side side) { return side == Side::local ? 0xff : 0; }
 
 /// Calls `visit(offset, bytes)` for each piece of the payload, with its place on that side.
@@ -46,7 +46,7 @@ void expect(Side side, std::span<const std::byte> memory, std::uint64_t offset,
 }  // namespace
 
 std::vector<std::byte> Workload::payload_of(std::uint32_t seed, std::uint64_t size) {
-  // A prime length, so that a block in the wrong place holds the wrong bytes.
+  // The length is prime, so that a misplaced block holds the wrong bytes.
   std::vector<std::byte> bytes(std::min<std::uint64_t>(size, 65521));
   std::minstd_rand random(seed);
   std::uniform_int_distribution<int> unlike_backgrounds(1, 0xfe);
@@ -71,12 +71,12 @@ Workload Workload::strided(std::uint64_t blocks, std::uint64_t block_size, unsig
   return {block_size, with_gaps * block_size, offsets, offsets};
 }
 
-void Workload::scrub(Side side, std::span<std::byte> memory) {
+void Workload::clear(Side side, std::span<std::byte> memory) {
   std::memset(memory.data(), background(side), memory.size());
 }
 
 void Workload::load(Side side, std::span<std::byte> memory) const {
-  scrub(side, memory);
+  clear(side, memory);
   for_each_piece(*this, side, [&](std::uint64_t offset, std::span<const std::byte> piece) {
     std::memcpy(&memory[offset], piece.data(), piece.size());
   });
@@ -87,7 +87,7 @@ void Workload::check(Side side, std::span<const std::byte> memory) const {
     expect(side, memory, offset, piece);
   });
   std::vector<std::byte> gap(std::size_t{64} << 10U);
-  scrub(side, gap);
+  clear(side, gap);
   std::vector<std::uint64_t> gap_ends = offsets(side);
   gap_ends.push_back(memory.size());
   std::ranges::sort(gap_ends);

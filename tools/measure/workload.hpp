@@ -11,13 +11,13 @@ enum class Side { local, remote };
 
 /// The blocks that one iteration moves: where they lie on each side, and what they hold.
 struct Workload {
-  /// A gap follows each block, so that none can be merged. Throws if memory cannot hold
-  /// that many copies.
+  /// Leaves a gap after each block, so that blocks cannot be merged. Throws if this host's memory
+  /// cannot hold `copies` such workloads.
   static Workload strided(std::uint64_t blocks, std::uint64_t block_size, unsigned copies = 1);
-  /// One block, which may be empty.
+  /// Makes a workload of one block, which may be empty.
   static Workload whole(std::uint64_t size) { return {size, size, {0}, {0}}; }
 
-  /// Another payload, the same in each process that has this seed.
+  /// Generates a new payload. The same seed gives the same payload in every process.
   void reseed(std::uint32_t seed) { payload = payload_of(seed, bytes()); }
 
   std::uint64_t bytes() const { return block_size * local.size(); }
@@ -26,8 +26,8 @@ struct Workload {
   }
 
   /// Fills a side's memory with its background, which is zero on the remote side.
-  static void scrub(Side side, std::span<std::byte> memory);
-  /// Scrubs it, and writes the payload into the blocks.
+  static void clear(Side side, std::span<std::byte> memory);
+  /// Clears the memory, and writes the payload into the blocks.
   void load(Side side, std::span<std::byte> memory) const;
   /// Throws unless every byte, between the blocks too, is as `load` would leave it.
   void check(Side side, std::span<const std::byte> memory) const;
@@ -37,7 +37,7 @@ struct Workload {
   std::uint64_t extent = 0;
   std::vector<std::uint64_t> local;
   std::vector<std::uint64_t> remote;
-  /// Runs through the blocks in order, and repeats.
+  /// The payload fills the blocks in order, and is repeated as often as needed.
   std::vector<std::byte> payload = payload_of(1, bytes());
 
  private:

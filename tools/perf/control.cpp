@@ -4,9 +4,9 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
-#include <array>
 #include <thread>
 
+#include "base/network.hpp"
 #include "command.hpp"
 #include "farpoint/node/node.hpp"
 
@@ -14,6 +14,14 @@ namespace farpoint::tools::perf {
 namespace {
 
 using namespace std::chrono_literals;
+
+IpAddress local_address(int socket) {
+  sockaddr_storage address{};
+  socklen_t size = sizeof address;
+  auto* const name = reinterpret_cast<sockaddr*>(&address);
+  if (getsockname(socket, name, &size) != 0) throw system_error("cannot read a socket's address");
+  return IpAddress(name);
+}
 
 class SocketControl final : public Control {
  public:
@@ -26,28 +34,22 @@ class SocketControl final : public Control {
   bool ready() const override { return channel_.ready(); }
   bool gone() const override { return channel_.gone(); }
   std::string own_address() const override {
-    sockaddr_storage address{};
-    socklen_t size = sizeof address;
-    auto* const name = reinterpret_cast<sockaddr*>(&address);
-    std::array<char, NI_MAXHOST> host{};
-    if (&channel_ != &own_ || getsockname(own_.descriptor(), name, &size) != 0 ||
-        getnameinfo(name, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) != 0) {
-      return {};
-    }
-    return address.ss_family == AF_INET6 ? fmt::format("[{}]", host.data()) : host.data();
+    if (&channel_ != &own_) return {};
+    const IpAddress address = local_address(own_.descriptor());
+    return address.family() == AF_INET6 ? fmt::format("[{}]", address.host()) : address.host();
   }
 
  private:
-  void transmit(std::string_view message, errc failure) const override {
+  void send_text(std::string_view message, errc failure) const override {
     channel_.send(message, failure);
   }
-  std::string take() const override { return channel_.receive(); }
+  std::string receive_text() const override { return channel_.receive(); }
 
   Channel own_;
   const Channel& channel_;
 };
 
-/// A message's tag is its failure, or 0.
+/// Sends control messages as tagged messages. The tag is an error code, or 0.
 class NodeControl final : public Control {
  public:
   NodeControl(Node node, const std::string& peer, Duration timeout)
@@ -59,15 +61,15 @@ class NodeControl final : public Control {
   bool gone() const override { return static_cast<bool>(endpoint_.status()); }
 
  private:
-  void transmit(std::string_view message, errc failure) const override {
-    // As with a socket, the next `take` tells that the other side is gone.
+  void send_text(std::string_view message, errc failure) const override {
+    // Ignore a failure. As with a socket, the next receive reports that the peer has gone.
     Request<> sent =
         endpoint_.send(static_cast<std::uint64_t>(failure), as_bytes(std::span(message)));
     sent.wait_for(Duration::max());
     sent.status();
   }
 
-  std::string take() const override {
+  std::string receive_text() const override {
     for (const Deadline end = deadline_after(timeout_); !ready();
          std::this_thread::sleep_for(50us)) {
       if (Clock::now() >= end) {
@@ -89,25 +91,16 @@ class NodeControl final : public Control {
   Duration timeout_;
 };
 
-using Addresses = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
-
-Addresses look_up(const Port& port, int flags) {
-  addrinfo hints{};
-  hints.ai_flags = flags;
-  hints.ai_family = port.ipv6 ? AF_INET6 : AF_INET;
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* found = nullptr;
-  const int error = getaddrinfo(port.host.empty() ? nullptr : port.host.c_str(),
-                                std::to_string(port.number).c_str(), &hints, &found);
-  if (error != 0) {
-    throw make_error(errc::not_found, "cannot look up {}: {}{}", quote(port.host),
-                     gai_strerror(error), port.ipv6 ? "" : "; IPv6 needs -6");
-  }
-  return {found, freeaddrinfo};
+IpAddress look_up(const ServerAddress& server, int flags) try {
+  return resolve(server.host, server.port, "cannot look up " + quote(server.host),
+                 server.ipv6 ? AF_INET6 : AF_INET, flags)
+      .front();
+} catch (const Error& error) {
+  throw make_error(error.code(), "{}{}", error.what(), server.ipv6 ? "" : "; IPv6 needs -6");
 }
 
-Fd open_socket(const addrinfo& address) {
-  return checked_fd(socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0),
+Fd open_socket(const IpAddress& address) {
+  return checked_fd(socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC, 0),
                     "cannot make a socket");
 }
 
@@ -116,9 +109,9 @@ Fd open_socket(const addrinfo& address) {
 Json Control::receive() const {
   std::string text;
   try {
-    text = take();
+    text = receive_text();
   } catch (const Error& error) {
-    // The peer wrote it, so it may hold anything.
+    // The text comes from the peer, so it may contain control characters.
     throw Error(error.code(), without_controls(error.what()));
   }
   Json message = Json::parse(text, nullptr, false);
@@ -127,43 +120,41 @@ Json Control::receive() const {
 }
 
 void Control::fail(const std::exception& why) const {
-  transmit(fmt::format("the peer has failed: {}", why.what()), errc::peer_lost);
+  send_text(fmt::format("the peer has failed: {}", why.what()), errc::peer_lost);
 }
 
-std::unique_ptr<Control> over(const Channel& channel) {
+std::unique_ptr<Control> control_over(const Channel& channel) {
   return std::make_unique<SocketControl>(channel);
 }
 
-std::unique_ptr<Control> await_client(const Port& port, Duration timeout,
+std::unique_ptr<Control> await_client(const ServerAddress& server, Duration timeout,
                                       const std::function<void(std::uint16_t)>& listening) {
-  const Addresses address = look_up(port, AI_PASSIVE);
-  const Fd listener = open_socket(*address);
+  const IpAddress address = look_up(server, AI_PASSIVE);
+  const Fd listener = open_socket(address);
   const int on = 1;
   setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  if (bind(listener.get(), address->ai_addr, address->ai_addrlen) != 0 ||
-      listen(listener.get(), 1) != 0 ||
-      getsockname(listener.get(), address->ai_addr, &address->ai_addrlen) != 0) {
-    throw system_error(fmt::format("cannot listen on port {}", port.number));
+  if (bind(listener.get(), address.get(), address.size()) != 0 || listen(listener.get(), 1) != 0) {
+    throw system_error(fmt::format("cannot listen on port {}", server.port));
   }
-  // Both families keep the port in the same place.
-  listening(ntohs(reinterpret_cast<const sockaddr_in*>(address->ai_addr)->sin_port));
+  listening(local_address(listener.get()).port());
   return std::make_unique<SocketControl>(
       checked_fd(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC), "cannot accept a client"),
       timeout);
 }
 
-std::unique_ptr<Control> reach_server(const Port& port, Duration timeout, Duration patience) {
-  const Addresses address = look_up(port, 0);
-  const Duration attempt = std::max<Duration>(patience, 1s);
+std::unique_ptr<Control> connect_to_server(const ServerAddress& server, Duration timeout,
+                                           Duration retry_for) {
+  const IpAddress address = look_up(server, 0);
+  const Duration attempt = std::max<Duration>(retry_for, 1s);
   const timeval limit{.tv_sec = attempt / 1s, .tv_usec = 0};
-  for (const Deadline end = deadline_after(patience);; std::this_thread::sleep_for(20ms)) {
-    Fd socket = open_socket(*address);
+  for (const Deadline end = deadline_after(retry_for);; std::this_thread::sleep_for(20ms)) {
+    Fd socket = open_socket(address);
     setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
-    if (connect(socket.get(), address->ai_addr, address->ai_addrlen) == 0)
+    if (connect(socket.get(), address.get(), address.size()) == 0)
       return std::make_unique<SocketControl>(std::move(socket), timeout);
     if (errno == ECONNREFUSED && Clock::now() < end) continue;
     throw make_error(errc::unreachable, "cannot reach {} port {}: {}; run `farpoint perf` there",
-                     quote(port.host), port.number,
+                     quote(server.host), server.port,
                      std::generic_category().message(errno == EINPROGRESS ? ETIMEDOUT : errno));
   }
 }
@@ -176,7 +167,7 @@ std::unique_ptr<Control> await_client(const NodeOptions& options,
   return std::make_unique<NodeControl>(node, hello.sender, *options.timeout);
 }
 
-std::unique_ptr<Control> reach_server(const NodeOptions& options, const std::string& server) {
+std::unique_ptr<Control> connect_to_server(const NodeOptions& options, const std::string& server) {
   const Node node(options);
   node.connect(server).wait().notify("perf").wait();
   return std::make_unique<NodeControl>(node, server, *options.timeout);

@@ -1,6 +1,6 @@
 #pragma once
 
-// How the client and the server find each other, and talk between the measurements.
+// The control connection, on which the client and the server coordinate their measurements.
 
 #include <memory>
 #include <nlohmann/json.hpp>
@@ -16,40 +16,41 @@ class Control {
  public:
   virtual ~Control() = default;
 
-  void send(const Json& message) const { transmit(message.dump(), {}); }
-  /// Throws the other side's failure, or `peer_lost`.
+  void send(const Json& message) const { send_text(message.dump(), {}); }
+  /// Throws the error that the peer sent, or `peer_lost`.
   Json receive() const;
-  /// Tells the other side why this one ends.
+  /// Sends the peer the error that ends this side.
   void fail(const std::exception& why) const;
 
-  /// Whether `receive` has something to give or to throw. From any thread, as is `gone`.
+  /// Returns true if `receive` would not block. Any thread may call this and `gone`.
   virtual bool ready() const = 0;
   virtual bool gone() const = 0;
-  /// This side's address as the other side reaches it, where they met by one.
+  /// Returns the local IP address of a TCP control connection, and otherwise "".
   virtual std::string own_address() const { return {}; }
 
  private:
-  virtual void transmit(std::string_view message, errc failure) const = 0;
-  virtual std::string take() const = 0;
+  virtual void send_text(std::string_view message, errc failure) const = 0;
+  virtual std::string receive_text() const = 0;
 };
 
-struct Port {
+struct ServerAddress {
   std::string host;
-  std::uint16_t number = 13337;
+  std::uint16_t port = 13337;
   bool ipv6 = false;
 };
 
-/// `channel` must outlive it.
-std::unique_ptr<Control> over(const Channel& channel);
-/// Waits for one client, after it has told `listening` the port.
-std::unique_ptr<Control> await_client(const Port& port, Duration timeout,
+/// `channel` must outlive the result.
+std::unique_ptr<Control> control_over(const Channel& channel);
+/// Listens, calls `listening` with the port that was bound, and waits for one client.
+std::unique_ptr<Control> await_client(const ServerAddress& server, Duration timeout,
                                       const std::function<void(std::uint16_t)>& listening);
-/// Tries for `patience` while nobody listens.
-std::unique_ptr<Control> reach_server(const Port& port, Duration timeout, Duration patience);
+/// Connects to the server, and retries for `retry_for` while nobody listens.
+std::unique_ptr<Control> connect_to_server(const ServerAddress& server, Duration timeout,
+                                           Duration retry_for);
 
-/// The same two, as nodes of a job.
+/// These two do the same by node name, through the job's store.
 std::unique_ptr<Control> await_client(const NodeOptions& options,
                                       const std::function<void()>& listed);
-std::unique_ptr<Control> reach_server(const NodeOptions& options, const std::string& server);
+std::unique_ptr<Control> connect_to_server(const NodeOptions& options, const std::string& server);
 
 }  // namespace farpoint::tools::perf

@@ -15,7 +15,7 @@ double bandwidth_of(const Spec& spec, double mean) {
   return rate_of(spec, mean) * static_cast<double>(spec.size * spec.blocks);
 }
 
-/// Quoted where it must be, and never a formula to a spreadsheet.
+/// Quotes a cell if necessary, and keeps a spreadsheet from reading it as a formula.
 std::string csv_cell(const std::string& name) {
   std::string text = without_controls(name);
   if (text.find_first_of("=+-@") == 0) text.insert(0, "'");
@@ -25,23 +25,23 @@ std::string csv_cell(const std::string& name) {
   return cell + "\",";
 }
 
-void print_json(const Run& run, const Figures& figures) {
+void print_json(const Run& run, const Results& results) {
   const Spec& spec = run.spec;
-  const Outcome outcome(run, figures);
+  const Outcome outcome(run, results);
   const nlohmann::ordered_json result{{"test", spec.test->name},
                                       {"name", join(run.names, "/")},
                                       {"size", spec.size},
                                       {"blocks", spec.blocks},
                                       {"threads", spec.threads},
                                       {"memory", spec.heap ? "heap" : "allocate"},
-                                      {"transport", figures.way.transport},
-                                      {"path", figures.way.path},
-                                      {"devices", figures.way.devices},
-                                      {"cpus", figures.cpus},
-                                      {"peer_cpus", figures.peer_cpus},
+                                      {"transport", results.route.transport},
+                                      {"path", results.route.path},
+                                      {"devices", results.route.devices},
+                                      {"cpus", results.cpus},
+                                      {"peer_cpus", results.peer_cpus},
                                       {"verified", spec.in_host_memory()},
-                                      {"iterations", figures.iterations * spec.threads},
-                                      {"iterations_per_sample", figures.iterations_per_sample},
+                                      {"iterations", results.iterations * spec.threads},
+                                      {"iterations_per_sample", results.iterations_per_sample},
                                       {"latency_us",
                                        {{"p50", outcome.p50 * 1e6},
                                         {"p99", outcome.p99 * 1e6},
@@ -54,22 +54,22 @@ void print_json(const Run& run, const Figures& figures) {
 
 }  // namespace
 
-Outcome::Outcome(const Run& run, const Figures& figures)
+Outcome::Outcome(const Run& run, const Results& results)
     : title(run.spec.test->name),
       size(run.spec.size),
-      p50(figures.percentile(50)),
-      p99(figures.percentile(99)),
-      p999(figures.percentile(99.9)),
-      mean(figures.mean),
+      p50(results.percentile(50)),
+      p99(results.percentile(99)),
+      p999(results.percentile(99.9)),
+      mean(results.mean),
       ops_per_second(rate_of(run.spec, mean)),
       bytes_per_second(bandwidth_of(run.spec, mean)) {
   std::vector<std::string> names = run.names;
   if (run.spec.flags.contains("--sweep")) names.pop_back();
   if (run.spec.blocks > 1) title += fmt::format(" of {} blocks", run.spec.blocks);
   if (!names.empty()) title = fmt::format("{} ({})", join(names, "/"), title);
-  const Way& taken = figures.way;
-  way = fmt::format("{}{}, path {}", taken.transport,
-                    taken.devices.empty() ? "" : " on " + join(taken.devices), taken.path);
+  const UsedRoute& taken = results.route;
+  route = fmt::format("{}{}, path {}", taken.transport,
+                      taken.devices.empty() ? "" : " on " + join(taken.devices), taken.path);
 }
 
 void Printer::begin(const Run& run) {
@@ -97,7 +97,7 @@ void Printer::begin(const Run& run) {
   }
 }
 
-void Printer::row(std::string_view stage, const Run& run, const Figures& figures) const {
+void Printer::row(std::string_view stage, const Run& run, const Results& results) const {
   constexpr double megabyte = 1 << 20;
   const Spec& spec = run.spec;
   std::string head(stage);
@@ -110,28 +110,28 @@ void Printer::row(std::string_view stage, const Run& run, const Figures& figures
           style_.format == Format::csv
               ? "{}{},{:.3f},{:.3f},{:.3f},{:.2f},{:.2f},{:.0f},{:.0f}\n"
               : "{:<10}{:18} {:10.3f} {:9.3f} {:9.3f} {:11.2f} {:10.2f} {:11.0f} {:11.0f}\n"),
-      head, figures.iterations * spec.threads, figures.percentile(style_.rank) * 1e6,
-      figures.recent_mean * 1e6, figures.mean * 1e6,
-      bandwidth_of(spec, figures.recent_mean) / megabyte,
-      bandwidth_of(spec, figures.mean) / megabyte, rate_of(spec, figures.recent_mean),
-      rate_of(spec, figures.mean)));
+      head, results.iterations * spec.threads, results.percentile(style_.rank) * 1e6,
+      results.recent_mean * 1e6, results.mean * 1e6,
+      bandwidth_of(spec, results.recent_mean) / megabyte,
+      bandwidth_of(spec, results.mean) / megabyte, rate_of(spec, results.recent_mean),
+      rate_of(spec, results.mean)));
 }
 
-void Printer::progress(const Run& run, const Figures& figures) const {
-  if (style_.format != Format::json && !style_.final_only) row("[running]", run, figures);
+void Printer::progress(const Run& run, const Results& results) const {
+  if (style_.format != Format::json && !style_.final_only) row("[running]", run, results);
 }
 
-void Printer::result(const Run& run, const Figures& figures) const {
-  if (style_.format == Format::json) return print_json(run, figures);
+void Printer::result(const Run& run, const Results& results) const {
+  if (style_.format == Format::json) return print_json(run, results);
   if (style_.format == Format::csv || style_.final_only)
-    return row(without_controls(join(run.names, "/")), run, figures);
-  // Before the final row, which scripts take to be the last line.
-  const Outcome outcome(run, figures);
+    return row(without_controls(join(run.names, "/")), run, results);
+  // This comes before the final row, because scripts expect that row to be the last line.
+  const Outcome outcome(run, results);
   print("| {} x {} over {}; p50 {}, p99 {}, p99.9 {}; data {}\n", run.spec.blocks,
-        format_size(outcome.size), escape(outcome.way), format_seconds(outcome.p50),
+        format_size(outcome.size), escape(outcome.route), format_seconds(outcome.p50),
         format_seconds(outcome.p99), format_seconds(outcome.p999),
         run.spec.in_host_memory() ? "verified" : "not verified");
-  row("Final:", run, figures);
+  row("Final:", run, results);
 }
 
 }  // namespace farpoint::tools::perf

@@ -4,17 +4,17 @@
 
 namespace farpoint::tools::perf {
 
-/// One line of the plan: a name from each batch file, and the size in a sweep.
+/// One run to measure. It has a name from each batch file, and its size if it is part of a sweep.
 struct Run {
   std::vector<std::string> names;
   Spec spec;
 };
 
-/// A run's figures, as far as every output shows them.
+/// The results of a run that all output formats share.
 struct Outcome {
-  Outcome(const Run& run, const Figures& figures);
+  Outcome(const Run& run, const Results& results);
 
-  std::string title;  // Without the size.
+  std::string title;  // The title does not include the size.
   std::uint64_t size;
   double p50;
   double p99;
@@ -22,10 +22,10 @@ struct Outcome {
   double mean;
   double ops_per_second;
   double bytes_per_second;
-  std::string way;
+  std::string route;
 };
 
-/// Results on stdout, as ucx_perftest lays them out, or as JSON.
+/// Prints results to stdout in ucx_perftest's layout, or as JSON.
 class Printer {
  public:
   enum class Format { table, csv, json };
@@ -40,17 +40,17 @@ class Printer {
   explicit Printer(Style style) : style_(std::move(style)) {}
 
   void begin(const Run& run);
-  void progress(const Run& run, const Figures& figures) const;
-  void result(const Run& run, const Figures& figures) const;
+  void progress(const Run& run, const Results& results) const;
+  void result(const Run& run, const Results& results) const;
 
  private:
-  void row(std::string_view stage, const Run& run, const Figures& figures) const;
+  void row(std::string_view stage, const Run& run, const Results& results) const;
 
   Style style_;
   bool headed_ = false;
 };
 
-/// One page that needs nothing else.
+/// Returns a self-contained HTML page.
 std::string html_report(std::span<const Outcome> outcomes);
 
 }  // namespace farpoint::tools::perf

@@ -1,4 +1,4 @@
-// The command: who meets whom, and in what role.
+// The `perf` command: its options, and the choice between being the client and the server.
 
 #include <sched.h>
 
@@ -17,10 +17,10 @@ using namespace std::chrono_literals;
 
 struct Arguments {
   Flags flags;
-  std::vector<std::string> leftovers;
+  std::vector<std::string> extra;
   std::vector<std::string> batch_files;
   NodeOptions node;
-  Port port;
+  ServerAddress server;
   std::string listen;
   std::string peer;
   std::string cpus;
@@ -39,7 +39,7 @@ std::uint16_t parse_port(std::string_view text) {
   return static_cast<std::uint16_t>(number);
 }
 
-void take_cpus(const std::string& list) {
+void pin_to_list(const std::string& list) {
   std::vector<int> cpus;
   try {
     for (const std::string& item : split_list(list))
@@ -50,7 +50,7 @@ void take_cpus(const std::string& list) {
   }
 }
 
-/// All that the client needs, checked before anything runs.
+/// The client's runs and output. The constructor checks them before anything runs.
 class Client {
  public:
   explicit Client(const Arguments& arguments)
@@ -58,18 +58,18 @@ class Client {
     if (!arguments.report.empty()) report_.emplace(arguments.report);
   }
 
-  void run(const Seat& seat) {
+  void run(const Participant& self) {
     std::vector<Outcome> outcomes;
     for (const Run& run : runs_) {
-      const Figures figures = lead(run.spec, seat, [&](const Figures& so_far) {
+      const Results results = run_client(run.spec, self, [&](const Results& so_far) {
         begin(run);
         printer_.progress(run, so_far);
       });
       begin(run);
-      printer_.result(run, figures);
-      outcomes.emplace_back(run, figures);
+      printer_.result(run, results);
+      outcomes.emplace_back(run, results);
     }
-    dismiss(seat);
+    end_session(self);
     if (!report_) return;
     const std::string page = html_report(outcomes);
     report_->write(std::as_bytes(std::span(page)));
@@ -96,7 +96,7 @@ class Client {
     return style;
   }
 
-  /// Only once there is a figure, so that a run that cannot start prints nothing.
+  /// Prints the heading with the first result, so that a run that cannot start prints nothing.
   void begin(const Run& run) {
     if (std::exchange(begun_, &run) != &run) printer_.begin(run);
   }
@@ -107,12 +107,12 @@ class Client {
   std::optional<OutputFile> report_;
 };
 
-/// Runs `body` in that seat, and tells the other side if it fails.
-void play(Role role, const Arguments& arguments, const Control* control,
-          const std::function<void(const Seat&)>& body) {
-  const Seat seat{role, arguments.node, control, arguments.pair || arguments.loopback};
+/// Runs `body` in the given role, and sends a failure to the peer.
+void run_as(Role role, const Arguments& arguments, const Control* control,
+            const std::function<void(const Participant&)>& body) {
+  const Participant self{role, arguments.node, control, arguments.pair || arguments.loopback};
   try {
-    body(seat);
+    body(self);
   } catch (const std::exception& error) {
     if (control != nullptr) control->fail(error);
     throw;
@@ -120,65 +120,66 @@ void play(Role role, const Arguments& arguments, const Control* control,
 }
 
 void serve(Arguments arguments) {
-  take_cpus(arguments.cpus);
-  arguments.port.host = arguments.listen;
+  pin_to_list(arguments.cpus);
+  arguments.server.host = arguments.listen;
   const std::unique_ptr<Control> control =
       arguments.node.name.empty()
-          ? await_client(arguments.port, *arguments.node.timeout,
+          ? await_client(arguments.server, *arguments.node.timeout,
                          [](std::uint16_t port) { print("ready on port {}\n", port); })
           : await_client(arguments.node,
                          [&] { print("ready as {}\n", escape(arguments.node.name)); });
-  play(Role::server, arguments, control.get(), [](const Seat& seat) {
-    follow(seat, [](const Spec& spec) {
+  run_as(Role::server, arguments, control.get(), [](const Participant& self) {
+    run_server(self, [](const Spec& spec) {
       print("{}, {} x {}\n", spec.test->name, spec.blocks, format_size(spec.size));
     });
   });
 }
 
-std::unique_ptr<Control> reach(const Arguments& arguments, Duration patience) {
+std::unique_ptr<Control> connect_control(const Arguments& arguments, Duration retry_for) {
   if (arguments.peer.empty())
-    return reach_server(arguments.port, *arguments.node.timeout, patience);
+    return connect_to_server(arguments.server, *arguments.node.timeout, retry_for);
   NodeOptions options = arguments.node;
-  options.timeout = std::max<Duration>(patience, 1s);
-  return reach_server(options, arguments.peer);
+  options.timeout = std::max<Duration>(retry_for, 1s);
+  return connect_to_server(options, arguments.peer);
 }
 
 void perf(Arguments arguments) {
   arguments.node.timeout = timeout_of(arguments.node);
-  const Leftovers rest(arguments.leftovers, arguments.flags);
-  if (rest.hosts.size() == 1) arguments.port.host = rest.hosts[0];
+  const ExtraArguments rest(arguments.extra, arguments.flags);
+  if (rest.hosts.size() == 1) arguments.server.host = rest.hosts[0];
   const int ways = static_cast<int>(!rest.hosts.empty()) +
                    static_cast<int>(!arguments.peer.empty()) + static_cast<int>(arguments.pair) +
                    static_cast<int>(arguments.loopback);
-  const bool remote = !arguments.port.host.empty() || !arguments.peer.empty();
+  const bool remote = !arguments.server.host.empty() || !arguments.peer.empty();
 
   std::optional<Client> client;
   try {
-    if (!rest.refusal.empty()) throw Error(errc::invalid_argument, rest.refusal);
+    if (!rest.error_text.empty()) throw Error(errc::invalid_argument, rest.error_text);
     if (ways > 1) throw Error(errc::invalid_argument, "give one of HOST, --peer, --pair and -l");
     // As with ucx_perftest, the server may be given the client's test, and ignores it.
     if (ways == 0) return serve(arguments);
-    take_cpus(arguments.cpus);
+    pin_to_list(arguments.cpus);
     client.emplace(arguments);
   } catch (const Error& error) {
     try {
-      if (remote && ways == 1) reach(arguments, {})->fail(error);
+      if (remote && ways == 1) connect_control(arguments, {})->fail(error);
     } catch (const Error&) {  // No server waits, so there is nobody to tell.
     }
     throw;
   }
 
-  const auto run = [&](const Seat& seat) { client->run(seat); };
+  const auto run = [&](const Participant& self) { client->run(self); };
   if (remote)
-    return play(Role::client, arguments, reach(arguments, *arguments.node.timeout).get(), run);
-  if (arguments.loopback) return play(Role::both, arguments, nullptr, run);
+    return run_as(Role::client, arguments,
+                  connect_control(arguments, *arguments.node.timeout).get(), run);
+  if (arguments.loopback) return run_as(Role::both, arguments, nullptr, run);
   const PeerProcess server(
       [&](const Channel& parent) {
-        const std::unique_ptr<Control> control = over(parent);
-        follow({Role::server, arguments.node, control.get(), true}, [](const Spec&) {});
+        const std::unique_ptr<Control> control = control_over(parent);
+        run_server({Role::server, arguments.node, control.get(), true}, [](const Spec&) {});
       },
       *arguments.node.timeout);
-  play(Role::client, arguments, over(server.channel()).get(), run);
+  run_as(Role::client, arguments, control_over(server.channel()).get(), run);
 }
 
 }  // namespace
@@ -190,40 +191,40 @@ Command perf_command() {
   const auto arguments = std::make_shared<perf::Arguments>();
   Command command{
       .name = "perf",
-      .summary =
-          "Measure latency and bandwidth against the server on HOST; with none, be the server",
+      .summary = "Measure latency and bandwidth against the server on HOST, or be the server",
       .example =
           "farpoint perf --pair -t put -s 4k --blocks 256 --transports tcp\n"
           "  farpoint perf & farpoint perf localhost -t tag_bw --sweep 8:1M --report bw.html",
       .options = perf::run_options(arguments->flags),
       .run = [arguments] { perf::perf(*arguments); },
       .rest = {"[HOST]", "", "The server's host",
-               [arguments](const std::string& word) { arguments->leftovers.push_back(word); }},
+               [arguments](const std::string& word) { arguments->extra.push_back(word); }},
   };
   std::vector<Option> own{
-      {"--sweep", "LEAST:MOST", "Run each size from one to the other, doubling",
+      {"--sweep", "LEAST:MOST", "Run every size from LEAST to MOST, doubling each time",
        [arguments](const std::string& text) { arguments->flags["--sweep"] = text; }},
       {"-b", "FILE", "Run each line of a batch file: a name, then options",
        [arguments](const std::string& file) { arguments->batch_files.push_back(file); }},
       {"--pair", "", "Start the peer process on this host", into(arguments->pair)},
       {"-l", "", "Measure this process against itself", into(arguments->loopback)},
       {"-p", "PORT", "The server's port (default: 13337)",
-       into(arguments->port.number, perf::parse_port)},
-      {"-6", "", "Meet over IPv6", into(arguments->port.ipv6)},
+       into(arguments->server.port, perf::parse_port)},
+      {"-6", "", "Connect or listen over IPv6", into(arguments->server.ipv6)},
       {"--listen", "ADDRESS", "Where the server listens (default: everywhere)",
        into(arguments->listen)},
-      {"--name", "NODE", "Be the server under this name, in place of a port",
+      {"--name", "NODE", "Be a server that clients find by this node name, not by a port",
        into(arguments->node.name)},
-      {"--peer", "NODE", "Meet the server of this name, in place of a host", into(arguments->peer)},
+      {"--peer", "NODE", "Connect to the server with this node name, not to a HOST",
+       into(arguments->peer)},
       {"-c", "CPUS", "Run on these CPUs, such as 0,1", into(arguments->cpus)},
       {"-R", "RANK", "The percentile in the table (default: 50)", into(arguments->rank)},
-      {"-f", "", "Print the final figures alone", into(arguments->final_only)},
+      {"-f", "", "Print only the final results", into(arguments->final_only)},
       {"-v", "", "Print CSV", into(arguments->csv)},
       {"--json", "", "Print one JSON object for each run", into(arguments->json)},
       {"--report", "FILE", "Also write an HTML page with plots", into(arguments->report)}};
   for (Option& option : own) option.repeats = true;
   command.options.insert(command.options.end(), own.begin(), own.end());
-  // The path belongs to a run, and is among those options.
+  // `--path` is already among the options of a run, so remove the node's.
   add_node_options(command, arguments->node);
   const auto path =
       std::ranges::find(command.options.rbegin(), command.options.rend(), "--path", &Option::names);

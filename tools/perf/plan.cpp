@@ -8,14 +8,14 @@ namespace farpoint::tools::perf {
 namespace {
 
 constexpr std::size_t most_runs = 10'000;
-// Those of ucx_perftest's flags that are not here.
+// These are the flags of ucx_perftest that farpoint perf lacks.
 constexpr std::string_view lacking_with_value = "adxiAHWrKPgGLFY";
 constexpr std::string_view lacking_alone = "oBCUINXqyzV";
 
 struct Line {
   std::vector<std::string> names;
   Flags flags;
-  std::string place;  // For messages.
+  std::string place;  // The file and line, for error messages.
 };
 
 std::vector<Line> read_batch(const std::string& path) {
@@ -37,9 +37,9 @@ std::vector<Line> read_batch(const std::string& path) {
         lines.emplace_back(Line{{words[0]}, {}, fmt::format("{} line {}", quote(path), number)});
     try {
       if (words[0].starts_with('-')) throw Error(errc::invalid_argument, "begin it with a name");
-      const Leftovers rest(parse_options(run_options(line.flags), std::span(words).subspan(1)),
-                           line.flags);
-      if (!rest.refusal.empty()) throw Error(errc::invalid_argument, rest.refusal);
+      const ExtraArguments rest(parse_options(run_options(line.flags), std::span(words).subspan(1)),
+                                line.flags);
+      if (!rest.error_text.empty()) throw Error(errc::invalid_argument, rest.error_text);
       if (!rest.hosts.empty())
         throw make_error(errc::invalid_argument, "{} is no option", quote(rest.hosts[0]));
     } catch (const Error& error) {
@@ -73,8 +73,10 @@ std::vector<Option> run_options(Flags& flags) {
   };
   add("-t,--test", "TEST", "One of " + test_names());
   options.back().choices = split_list(test_names());
-  add("-s,--size", "SIZE", "Of a message or block; 16,48 or 1024:16 lists its pieces (default: 8)");
-  add("-n,--iterations", "N", "How many to time (default: 1000000; a second's worth on a node)");
+  add("-s,--size", "SIZE",
+      "Bytes in a message or block; 16,48 or 1024:16 gives iov pieces (default: 8)");
+  add("-n,--iterations", "N",
+      "Iterations to time (default: 1000000; put, get and fadd run for 1 s)");
   add("-w", "N", "Warm-up iterations (default: 10000, for at most 0.1 s)");
   add("-O", "N", "Operations outstanding (default: 32 for bandwidth tests, else 1)");
   add("-T", "N", "Threads, each with its own endpoint (default: 1)");
@@ -83,17 +85,17 @@ std::vector<Option> run_options(Flags& flags) {
   add("-D", "LAYOUT[,LAYOUT]", "The sender's and receiver's layout: contig (default) or iov");
   add("-e", "", "Make the endpoints handle a peer's failure, as a node always does");
   add("-E", "MODE", "How to wait: poll (default) or sleep");
-  add("--blocks", "N", "On a node: non-adjacent blocks in each iteration (default: 1)");
-  add("--memory", "KIND", "On a node: the peer's segment, allocate (default) or heap");
-  add("--path", "PATH", "On a node: auto (default), mapped, direct or carried");
+  add("--blocks", "N", "For put, get and fadd: non-adjacent blocks in each iteration (default: 1)");
+  add("--memory", "KIND", "For put, get and fadd: the peer's segment, allocate (default) or heap");
+  add("--path", "PATH", "For put, get and fadd: auto (default), mapped, direct or carried");
   options.back().choices = {"auto", "mapped", "direct", "carried"};
   add("--verify", "", "Check the data after every iteration, and not only four times a second");
   return options;
 }
 
-Leftovers::Leftovers(std::span<const std::string> words, Flags& flags) {
+ExtraArguments::ExtraArguments(std::span<const std::string> words, Flags& flags) {
   const auto refuse = [this](std::string why) {
-    if (refusal.empty()) refusal = std::move(why);
+    if (error_text.empty()) error_text = std::move(why);
   };
   for (std::size_t i = 0; i < words.size(); ++i) {
     const std::string& word = words[i];
@@ -108,7 +110,7 @@ Leftovers::Leftovers(std::span<const std::string> words, Flags& flags) {
       if (word.size() == 2 && lacking_with_value.find(word[1]) != std::string_view::npos) ++i;
     } else {
       refuse(fmt::format("{} is no option here", quote(word)));
-      // The next word may be its value, which nobody should take for a host.
+      // The next word may be this option's value, so do not take it for a host.
       if (i + 1 < words.size() && !words[i + 1].starts_with('-')) ++i;
     }
   }

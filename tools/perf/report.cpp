@@ -27,7 +27,7 @@ std::vector<Series> by_title(std::span<const Outcome> outcomes) {
   return all;
 }
 
-/// Logarithmic, between whole powers of `base`.
+/// A logarithmic axis that starts and ends on whole powers of `base`.
 struct Axis {
   Axis(const std::vector<double>& values, double its_base, double its_from, double its_to)
       : base(its_base),
@@ -56,7 +56,7 @@ struct Curve {
 
 std::string plot(const std::vector<Series>& all, std::span<const Curve> curves,
                  std::string (*label)(double)) {
-  // An empty message has no place on a logarithmic axis, and is in the table alone.
+  // A logarithmic axis cannot show size zero, so that size appears only in the table.
   std::vector<double> sizes;
   std::vector<double> values;
   for (const Series& series : all) {
@@ -116,7 +116,7 @@ std::string html_report(std::span<const Outcome> outcomes) {
   std::string rows;
   for (const Outcome& each : outcomes) {
     rows += fmt::format("<tr><td>{}<td>{}<td>{}<td>{}<td>{}<td>{}<td>{}<td>{}<td>{:.0f}\n",
-                        markup_text(each.title), markup_text(each.way), format_size(each.size),
+                        markup_text(each.title), markup_text(each.route), format_size(each.size),
                         format_seconds(each.p50), format_seconds(each.p99),
                         format_seconds(each.p999), format_seconds(each.mean),
                         format_bandwidth(each.bytes_per_second), each.ops_per_second);

@@ -9,7 +9,7 @@
 
 namespace farpoint::tools::perf {
 
-/// Any number of times in constant memory, each to within 0.4%.
+/// Records any number of times in constant memory, each to within 0.4%.
 class Histogram {
  public:
   void add(double seconds) {
@@ -21,7 +21,7 @@ class Histogram {
     total_ += other.total_;
   }
 
-  /// The time that `rank` percent of them do not exceed.
+  /// Returns the time that `rank` percent of the samples do not exceed.
   double percentile(double rank) const {
     const double wanted = std::max(1.0, std::ceil(rank * static_cast<double>(total_) / 100));
     std::uint32_t bucket = 0;
@@ -39,18 +39,18 @@ class Histogram {
   std::uint64_t total_ = 0;
 };
 
-/// Times one thread's iterations, in groups where one is too short for the clock.
+/// Times one thread's iterations. Those that are too short for the clock are timed in groups.
 class Sampler {
  public:
   void start(std::uint64_t group) {
     left_ = group_ = group;
     began = last_ = Clock::now();
   }
-  /// After each iteration.
+  /// Call this after each iteration.
   void tick() {
     if (--left_ == 0) sample();
   }
-  /// After remote completion, which counts towards the mean.
+  /// Call this after remote completion, so that the mean includes it.
   void stop() {
     if (left_ != group_) sample();
     ended = Clock::now();

@@ -1,4 +1,4 @@
-// The client gives each order, and the server answers it.
+// The control protocol of a run: the client sends commands, and the server acknowledges each.
 
 #include "perf/session.hpp"
 
@@ -12,16 +12,17 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int protocol = 1;
-// The data is checked and the peer is heard between two bursts.
+// The data is checked, and the peer must answer, between two bursts.
 constexpr double burst_seconds = 0.25;
 // Reading the clock takes about a hundredth of this.
 constexpr double shortest_sample = 3e-6;
 
-std::unique_ptr<Player> make_player(const Spec& spec, const Seat& seat) {
-  return spec.on_node() ? make_node_player(spec, seat) : make_thin_player(spec, seat);
+std::unique_ptr<Runner> make_runner(const Spec& spec, const Participant& self) {
+  return spec.on_node() ? make_node_runner(spec, self) : make_thin_runner(spec, self);
 }
 
-void on_each_thread(const Spec& spec, const Seat& seat, const std::function<void(unsigned)>& body) {
+void on_each_thread(const Spec& spec, const Participant& self,
+                    const std::function<void(unsigned)>& body) {
   if (spec.threads == 1) return body(0);
   std::exception_ptr first;
   const auto guarded = [&](unsigned thread) {
@@ -29,7 +30,7 @@ void on_each_thread(const Spec& spec, const Seat& seat, const std::function<void
       pin(allowed_cpus());
       body(thread);
     } catch (...) {
-      if (!seat.failed.exchange(true)) first = std::current_exception();
+      if (!self.failed.exchange(true)) first = std::current_exception();
     }
   };
   {
@@ -39,96 +40,96 @@ void on_each_thread(const Spec& spec, const Seat& seat, const std::function<void
   if (first) std::rethrow_exception(first);
 }
 
-class Leader {
+class ClientRun {
  public:
-  Leader(const Spec& spec, const Seat& seat)
-      : spec_(spec), seat_(seat), player_(make_player(spec, seat)) {
-    if (seat.control == nullptr) {
-      player_->join(player_->greeting());
+  ClientRun(const Spec& spec, const Participant& self)
+      : spec_(spec), self_(self), runner_(make_runner(spec, self)) {
+    if (self.control == nullptr) {
+      runner_->connect(runner_->connection_info());
       return;
     }
-    const Json answer =
-        order({{"protocol", protocol}, {"flags", spec.flags}, {"greeting", player_->greeting()}});
+    const Json answer = command(
+        {{"protocol", protocol}, {"flags", spec.flags}, {"greeting", runner_->connection_info()}});
     peer_cpus_ = answer.at("cpus").get<std::vector<int>>();
-    player_->join(answer.at("greeting"));
+    runner_->connect(answer.at("greeting"));
   }
 
-  Figures run(const std::function<void(const Figures&)>& progress) {
-    // The first flush wires up, which no iteration should pay for.
-    settle("flush", &Player::flush);
+  Results run(const std::function<void(const Results&)>& progress) {
+    // The first flush completes UCX's wire-up, which should not be timed.
+    on_both_sides("flush", &Runner::flush);
     const Duration warm_up_time = spec_.warm_up ? Duration::max() : 100ms;
     bursts(spec_.warm_up.value_or(spec_.on_node() ? UINT64_MAX : 10'000), warm_up_time, {});
     samplers_.assign(spec_.threads, {});
     const Duration time = spec_.iterations                  ? Duration::max()
                           : spec_.flags.contains("--sweep") ? 250ms
                                                             : 1s;
-    Figures figures = bursts(spec_.iterations.value_or(UINT64_MAX), time, progress);
-    settle("flush", &Player::flush);
-    figures.way = player_->way();
-    figures.cpus = spec_.threads > 1 ? allowed_cpus() : current_cpus();
-    figures.peer_cpus = peer_cpus_;
-    settle("close", &Player::close);
-    if (seat_.control != nullptr) seat_.control->send({{"end", true}});
-    return figures;
+    Results results = bursts(spec_.iterations.value_or(UINT64_MAX), time, progress);
+    on_both_sides("flush", &Runner::flush);
+    results.route = runner_->route();
+    results.cpus = spec_.threads > 1 ? allowed_cpus() : current_cpus();
+    results.peer_cpus = peer_cpus_;
+    on_both_sides("close", &Runner::close);
+    if (self_.control != nullptr) self_.control->send({{"end", true}});
+    return results;
   }
 
  private:
-  Json order(const Json& message) {
-    if (seat_.control == nullptr) return {};
-    seat_.control->send(message);
-    player_->await_word();
-    return seat_.control->receive();
+  Json command(const Json& message) {
+    if (self_.control == nullptr) return {};
+    self_.control->send(message);
+    runner_->await_control();
+    return self_.control->receive();
   }
 
-  void settle(const char* step, void (Player::*take)()) {
-    if (seat_.control != nullptr) seat_.control->send({{step, true}});
-    (*player_.*take)();
-    if (seat_.control == nullptr) return;
-    player_->await_word();
-    seat_.control->receive();
+  void on_both_sides(const char* step, void (Runner::*take)()) {
+    if (self_.control != nullptr) self_.control->send({{step, true}});
+    (*runner_.*take)();
+    if (self_.control == nullptr) return;
+    runner_->await_control();
+    self_.control->receive();
   }
 
-  /// Gives its time.
+  /// Runs one burst, and returns its duration in seconds.
   double burst(std::uint64_t iterations, std::uint64_t group) {
     const auto seed = static_cast<std::uint32_t>(random_id());
-    player_->prepare(seed);
-    order({{"burst", iterations}, {"seed", seed}});
-    on_each_thread(spec_, seat_, [&](unsigned thread) {
+    runner_->prepare(seed);
+    command({{"burst", iterations}, {"seed", seed}});
+    on_each_thread(spec_, self_, [&](unsigned thread) {
       samplers_[thread].start(group);
-      player_->initiate(thread, iterations, samplers_[thread]);
+      runner_->initiate(thread, iterations, samplers_[thread]);
       samplers_[thread].stop();
     });
-    order({{"verify", true}});
-    player_->verify(iterations);
+    command({{"verify", true}});
+    runner_->verify(iterations);
     return seconds(std::ranges::max(samplers_, {}, &Sampler::ended).ended -
                    std::ranges::min(samplers_, {}, &Sampler::began).began);
   }
 
-  /// Until either limit.
-  Figures bursts(std::uint64_t wanted, Duration time,
-                 const std::function<void(const Figures&)>& progress) {
+  /// Runs bursts until `wanted` iterations are done or `time` has passed.
+  Results bursts(std::uint64_t wanted, Duration time,
+                 const std::function<void(const Results&)>& progress) {
     const bool ping_pong = spec_.test->shape == Test::Shape::ping_pong;
-    Figures figures;
-    figures.legs = ping_pong && seat_.control != nullptr ? 2 : 1;
+    Results results;
+    results.messages_per_iteration = ping_pong && self_.control != nullptr ? 2 : 1;
     double total = 0;
     std::pair<double, std::uint64_t> reported;  // The time and the count at the last report.
     const auto sum_up = [&] {
       const auto per_message = [&](double spent, std::uint64_t count) {
-        return spent / static_cast<double>(count) / figures.legs;
+        return spent / static_cast<double>(count) / results.messages_per_iteration;
       };
-      figures.mean = per_message(total, figures.iterations);
-      figures.recent_mean =
-          per_message(total - reported.first, figures.iterations - reported.second);
-      figures.times = {};
-      for (const Sampler& sampler : samplers_) figures.times.add(sampler.times);
-      reported = {total, figures.iterations};
+      results.mean = per_message(total, results.iterations);
+      results.recent_mean =
+          per_message(total - reported.first, results.iterations - reported.second);
+      results.times = {};
+      for (const Sampler& sampler : samplers_) results.times.add(sampler.times);
+      reported = {total, results.iterations};
     };
     const Deadline end = deadline_after(time);
     for (bool more = wanted != 0; more;) {
       const double room = std::min(burst_seconds, seconds(end - Clock::now()));
       const auto fits = static_cast<std::uint64_t>(std::max(room / estimate_, 1.0));
       const std::uint64_t count =
-          spec_.verify_each ? 1 : std::min({fits, 8 * longest_, wanted - figures.iterations});
+          spec_.verify_each ? 1 : std::min({fits, 8 * longest_, wanted - results.iterations});
       const auto group =
           ping_pong ? 1 : static_cast<std::uint64_t>(shortest_sample / estimate_) + 1;
       const double spent = burst(count, group);
@@ -136,80 +137,80 @@ class Leader {
         estimate_ = spent / static_cast<double>(count);
       longest_ = std::max(longest_, count);
       total += spent;
-      figures.iterations += count;
-      figures.iterations_per_sample =
-          std::max(figures.iterations_per_sample, std::min(group, count));
-      more = figures.iterations < wanted && Clock::now() < end;
+      results.iterations += count;
+      results.iterations_per_sample =
+          std::max(results.iterations_per_sample, std::min(group, count));
+      more = results.iterations < wanted && Clock::now() < end;
       if (!progress || (more && total - reported.first < 1)) continue;
       sum_up();
-      if (more) progress(figures);
+      if (more) progress(results);
     }
-    return figures;
+    return results;
   }
 
   const Spec& spec_;
-  const Seat& seat_;
-  std::unique_ptr<Player> player_;
+  const Participant& self_;
+  std::unique_ptr<Runner> runner_;
   std::vector<int> peer_cpus_;
   std::vector<Sampler> samplers_{spec_.threads};
-  double estimate_ = 1;  // Of an iteration.
+  double estimate_ = 1;  // The expected seconds per iteration.
   std::uint64_t longest_ = 1;
 };
 
-void follow_run(const Spec& spec, const Seat& seat, const Json& greeting) {
-  const Control& control = *seat.control;
-  const std::unique_ptr<Player> player = make_player(spec, seat);
-  player->join(greeting);
-  control.send({{"greeting", player->greeting()},
+void serve_run(const Spec& spec, const Participant& self, const Json& connection_info) {
+  const Control& control = *self.control;
+  const std::unique_ptr<Runner> runner = make_runner(spec, self);
+  runner->connect(connection_info);
+  control.send({{"greeting", runner->connection_info()},
                 {"cpus", spec.threads > 1 ? allowed_cpus() : current_cpus()}});
   for (std::uint64_t iterations = 0;;) {
-    player->await_word();
-    const Json order = control.receive();
-    if (order.contains("end")) return;
-    if (order.contains("flush")) player->flush();
-    if (order.contains("close")) player->close();
-    if (order.contains("verify")) player->verify(iterations);
-    if (order.contains("burst")) player->prepare(order.at("seed"));
+    runner->await_control();
+    const Json command = control.receive();
+    if (command.contains("end")) return;
+    if (command.contains("flush")) runner->flush();
+    if (command.contains("close")) runner->close();
+    if (command.contains("verify")) runner->verify(iterations);
+    if (command.contains("burst")) runner->prepare(command.at("seed"));
     control.send(Json::object());
-    if (!order.contains("burst")) continue;
-    iterations = order.at("burst");
-    on_each_thread(spec, seat, [&](unsigned thread) { player->respond(thread, iterations); });
+    if (!command.contains("burst")) continue;
+    iterations = command.at("burst");
+    on_each_thread(spec, self, [&](unsigned thread) { runner->respond(thread, iterations); });
   }
 }
 
-/// What goes wrong in the data plane is often only the echo of the other side's failure.
+/// A failed transfer is often caused by the peer's failure, so prefer the error that the peer sent.
 template <class Body>
-auto with_last_words(const Seat& seat, Body body) {
+auto with_peer_error(const Participant& self, Body body) {
   try {
     return body();
   } catch (const Error& error) {
     const bool told = std::string_view(error.what()).starts_with("the peer has failed");
-    for (int i = 0; i < 3 && !told && seat.control != nullptr && seat.control->ready(); ++i)
-      seat.control->receive();
+    for (int i = 0; i < 3 && !told && self.control != nullptr && self.control->ready(); ++i)
+      self.control->receive();
     throw;
   }
 }
 
 }  // namespace
 
-Figures lead(const Spec& spec, const Seat& seat,
-             const std::function<void(const Figures&)>& progress) {
-  return with_last_words(seat, [&] { return Leader(spec, seat).run(progress); });
+Results run_client(const Spec& spec, const Participant& self,
+                   const std::function<void(const Results&)>& progress) {
+  return with_peer_error(self, [&] { return ClientRun(spec, self).run(progress); });
 }
 
-void dismiss(const Seat& seat) {
-  if (seat.control != nullptr) seat.control->send({{"protocol", protocol}});
+void end_session(const Participant& self) {
+  if (self.control != nullptr) self.control->send({{"protocol", protocol}});
 }
 
-void follow(const Seat& seat, const std::function<void(const Spec&)>& begins) {
+void run_server(const Participant& self, const std::function<void(const Spec&)>& begins) {
   for (;;) {
-    const Json order = seat.control->receive();
-    if (order.value("protocol", 0) != protocol)
+    const Json command = self.control->receive();
+    if (command.value("protocol", 0) != protocol)
       throw Error(errc::incompatible_peer, "the client is another version of farpoint perf");
-    if (!order.contains("flags")) return;
-    const Spec spec(order.at("flags").get<Flags>());
+    if (!command.contains("flags")) return;
+    const Spec spec(command.at("flags").get<Flags>());
     begins(spec);
-    with_last_words(seat, [&] { follow_run(spec, seat, order.at("greeting")); });
+    with_peer_error(self, [&] { serve_run(spec, self, command.at("greeting")); });
   }
 }
 

@@ -47,14 +47,14 @@ std::uint64_t count_up_to(std::string_view text, std::uint64_t most = UINT64_MAX
   return count;
 }
 
-/// The place of `text` among `words`.
+/// Returns the index of `text` in `words`.
 std::size_t one_of(std::string_view text, const std::vector<std::string>& words) {
   const auto found = std::ranges::find(words, text);
   if (found != words.end()) return static_cast<std::size_t>(found - words.begin());
   throw make_error(errc::invalid_argument, "{} is not one of {}", quote(text), join(words));
 }
 
-/// `SEND[,RECEIVE]`; without the second it is `second`, or else the first.
+/// Parses `SEND[,RECEIVE]`. RECEIVE defaults to `second` if that is given, and otherwise to SEND.
 std::array<std::size_t, 2> two_of(std::string_view text, const std::vector<std::string>& words,
                                   std::optional<std::size_t> second = {}) {
   const std::size_t comma = text.find(',');
@@ -73,7 +73,7 @@ std::uint64_t size_that_fits(std::string_view text) {
   return size;
 }
 
-/// `16,48` or `1024:16`.
+/// Parses a list of sizes, such as `16,48`, or a size with a count, such as `1024:16`.
 std::vector<std::uint64_t> parse_pieces(std::string_view text) {
   std::vector<std::uint64_t> pieces;
   for (const std::string& item : split_list(text)) {

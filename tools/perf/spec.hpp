@@ -49,9 +49,9 @@ struct Spec {
   Flags flags;
   const Test* test = nullptr;
   std::vector<std::uint64_t> pieces{8};
-  std::uint64_t size = 8;  // Of all the pieces.
+  std::uint64_t size = 8;  // The sum of `pieces`.
   std::uint64_t blocks = 1;
-  std::optional<std::uint64_t> iterations;  // Otherwise it runs for a time.
+  std::optional<std::uint64_t> iterations;  // If this is empty, the test runs for a fixed time.
   std::optional<std::uint64_t> warm_up;
   std::uint64_t window = 1;
   unsigned threads = 1;
@@ -66,7 +66,7 @@ struct Spec {
   bool verify_each = false;
 };
 
-/// The sizes that `--sweep LEAST:MOST` doubles through.
+/// Returns the sizes of `--sweep LEAST:MOST`, each twice the one before.
 std::vector<std::uint64_t> parse_sweep(std::string_view text);
 
 }  // namespace farpoint::tools::perf

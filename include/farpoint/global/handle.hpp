@@ -15,26 +15,26 @@
 namespace farpoint::global {
 namespace detail {
 struct HandleCore;
-class Claim;
-enum class Intent { lock, try_lock, lock_shared, try_lock_shared, recover };
+class RangeLock;
+enum class LockMode { lock, try_lock, lock_shared, try_lock_shared, recover };
 using farpoint::detail::AtomicOp;
 }  // namespace detail
 
-/// What global memory holds.
+/// A type that can be stored in global memory.
 template <class T>
 concept Storable = std::is_trivially_copyable_v<T>;
 
-/// What atomics work on: integers of 32 and 64 bits, and `Ptr`.
+/// A type that atomics work on: an integer of 32 or 64 bits, or a `Ptr`.
 template <class T>
 concept Atom = std::has_unique_object_representations_v<T> && (sizeof(T) == 4 || sizeof(T) == 8);
 
-/// With neither `home` nor `near`, the block goes to this member. If that member is full it goes to
-/// the next one that has room.
+/// Chooses the member that holds a new block. By default it is the calling member. If the chosen
+/// member is full, the block goes to the next member that has room.
 struct Placement {
   Member home = 0;
-  /// At this address's member, in the first free place behind it if there is one.
+  /// Places the block at the same member as this address, and after it if there is room.
   Address near{};
-  /// A power of two. A block is always aligned for its type, and to 64 bytes.
+  /// This must be a power of two. A block is always aligned for its type, and to 64 bytes.
   std::size_t alignment = 1;
 };
 
@@ -42,47 +42,51 @@ struct WaitOptions {
   Duration timeout = std::chrono::seconds(30);
 };
 
-/// Holds a range until it is destroyed. It belongs to its Handle's thread.
+/// Holds a locked range until it is destroyed. Use it only on the thread that uses its Handle.
 class FARPOINT_API Lock {
  public:
   Lock();
   Lock(Lock&& other) noexcept;
   Lock& operator=(Lock&& other) noexcept;
-  /// As `unlock`, but it logs a failure.
+  /// Unlocks, and logs a failure instead of throwing it.
   ~Lock();
 
-  explicit operator bool() const { return claim_ != nullptr; }
-  /// Whether `Handle::recover` took it from a dead holder, whose work may be half done.
+  explicit operator bool() const { return range_ != nullptr; }
+  /// Returns true if `Handle::recover` took the lock from a dead member, whose writes under the
+  /// lock may have arrived only in part.
   bool recovered() const;
-  /// An `mfence`, and then the release, which happens even if the fence throws.
+  /// Runs an `mfence` and releases the lock. The lock is released even if the fence throws.
   void unlock();
 
  private:
   friend class Handle;
-  std::unique_ptr<detail::Claim> claim_;
+  std::unique_ptr<detail::RangeLock> range_;
 };
 
-/// One order of operations on a Space, for one thread at a time. Failures are thrown as `Error`:
-/// `peer_lost` for the memory of a member that died or left, and `out_of_bounds` for an address
-/// outside the heaps. Destroying it waits for its writes.
+/// A thread's access to a Space. Fences order the operations of one Handle, and only one thread may
+/// use it at a time. The destructor waits for its outstanding writes.
+///
+/// Failures are thrown as `Error`: `peer_lost` for the memory of a member that died or left, and
+/// `out_of_bounds` for an address outside the heaps.
 class FARPOINT_API Handle {
  public:
   Handle() = default;
   Handle(Handle&&) noexcept = default;
   Handle& operator=(Handle&&) noexcept = default;
 
-  /// Zeroed. Throws `resource_limit` when no member has room.
+  /// Allocates `count` zeroed objects. Throws `resource_limit` if no member has room.
   template <Storable T>
   Ptr<T> allocate(std::size_t count, const Placement& placement = {}) {
     return Ptr<T>(allocate_block({count, sizeof(T)}, alignof(T), placement));
   }
-  /// Takes what `allocate` gave any member, or null, and implies an `mfence`. Anything else,
-  /// a block that is already free included, throws `invalid_argument` and changes nothing.
+  /// Runs an `mfence` and frees a block that any member allocated. A null pointer is ignored. Any
+  /// other address, including a block that is already free, throws `invalid_argument`.
   void free(Address block);
 
-  /// Names `root` for good, after an `mfence`. Throws `name_taken` if the name has another root.
+  /// Runs an `mfence` and gives `root` a permanent name that every member can `find`. Throws
+  /// `name_taken` if the name already refers to another address.
   void publish(std::string_view name, Address root);
-  /// Waits for the name to be published, and throws `not_found` at the deadline.
+  /// Waits until a member has published `name`. Throws `not_found` after the timeout.
   template <class T>
   Ptr<T> find(std::string_view name, const WaitOptions& options = {}) {
     return Ptr<T>(find_root(name, options));
@@ -100,7 +104,8 @@ class FARPOINT_API Handle {
   void read(Ptr<T> from, std::span<std::type_identity_t<T>> into) {
     read_bytes(from, std::as_writable_bytes(into));
   }
-  /// Does not wait, and the source is free at once. A failure may come from the next fence.
+  /// Starts a write without waiting for it to arrive. The source may be reused at once. A failure
+  /// is thrown here or by the next fence.
   template <Storable T>
   void write(Ptr<T> to, const std::type_identity_t<T>& value) {
     write_bytes(to, std::as_bytes(std::span(&value, 1)));
@@ -110,7 +115,7 @@ class FARPOINT_API Handle {
     write_bytes(to, std::as_bytes(from));
   }
 
-  /// Each atomic waits, and gives the earlier value. None is a fence.
+  /// Every atomic waits for its result and returns the previous value. An atomic is not a fence.
   template <Atom T>
     requires std::integral<T>
   T fetch_add(Ptr<T> at, std::type_identity_t<T> value) {
@@ -145,30 +150,31 @@ class FARPOINT_API Handle {
   /// Every earlier write of this handle is visible before any later write is.
   void sfence();
 
-  /// Locks `count` objects, widened to whole lines of 64 bytes, after an `mfence`. Throws
-  /// `timed_out` at the deadline, and `peer_lost` if a dead member holds a part. Not recursive.
+  /// Runs an `mfence` and locks `count` objects, rounded out to whole 64-byte lines. Throws
+  /// `timed_out` after the timeout, and `peer_lost` if a dead member holds part of the range. Locks
+  /// are not recursive.
   template <class T>
   [[nodiscard]] Lock lock(Ptr<T> at, std::size_t count = 1, const WaitOptions& options = {}) {
-    return lock_range(detail::Intent::lock, at, {count, sizeof(T)}, options);
+    return lock_range(detail::LockMode::lock, at, {count, sizeof(T)}, options);
   }
   template <class T>
   [[nodiscard]] Lock lock_shared(Ptr<T> at, std::size_t count = 1,
                                  const WaitOptions& options = {}) {
-    return lock_range(detail::Intent::lock_shared, at, {count, sizeof(T)}, options);
+    return lock_range(detail::LockMode::lock_shared, at, {count, sizeof(T)}, options);
   }
-  /// These two give an empty Lock where the others would wait.
+  /// The `try_` forms return an empty Lock instead of waiting.
   template <class T>
   [[nodiscard]] Lock try_lock(Ptr<T> at, std::size_t count = 1) {
-    return lock_range(detail::Intent::try_lock, at, {count, sizeof(T)}, {});
+    return lock_range(detail::LockMode::try_lock, at, {count, sizeof(T)}, {});
   }
   template <class T>
   [[nodiscard]] Lock try_lock_shared(Ptr<T> at, std::size_t count = 1) {
-    return lock_range(detail::Intent::try_lock_shared, at, {count, sizeof(T)}, {});
+    return lock_range(detail::LockMode::try_lock_shared, at, {count, sizeof(T)}, {});
   }
-  /// As `lock`, but it takes over what dead members hold.
+  /// Works like `lock`, but also takes over the locks that dead members hold.
   template <class T>
   [[nodiscard]] Lock recover(Ptr<T> at, std::size_t count = 1, const WaitOptions& options = {}) {
-    return lock_range(detail::Intent::recover, at, {count, sizeof(T)}, options);
+    return lock_range(detail::LockMode::recover, at, {count, sizeof(T)}, options);
   }
 
  private:
@@ -176,7 +182,7 @@ class FARPOINT_API Handle {
   struct Extent {
     std::size_t count;
     std::size_t size;
-    /// Saturates.
+    /// Returns UINT64_MAX on overflow, so that a bounds check fails.
     std::uint64_t bytes() const { return count > UINT64_MAX / size ? UINT64_MAX : count * size; }
   };
 
@@ -192,7 +198,7 @@ class FARPOINT_API Handle {
   Address find_root(std::string_view name, const WaitOptions& options);
   void read_bytes(Address from, std::span<std::byte> into);
   void write_bytes(Address to, std::span<const std::byte> from);
-  Lock lock_range(detail::Intent intent, Address at, Extent extent, const WaitOptions& options);
+  Lock lock_range(detail::LockMode mode, Address at, Extent extent, const WaitOptions& options);
 
   std::shared_ptr<detail::HandleCore> core_;
 };

@@ -6,11 +6,11 @@
 
 namespace farpoint::global {
 
-/// Members are numbered from 1. Zero is nobody.
+/// The number of a member of a Space. Numbers start at 1, and 0 means no member.
 using Member = unsigned;
 
-/// A member and an offset in its heap, in 64 bits. It means the same to every member, so it may be
-/// stored in global memory. All bits zero is null.
+/// A member and an offset in its heap, packed into 64 bits. An Address means the same to every
+/// member, so it may be stored in global memory. The null address has all bits zero.
 class Address {
  public:
   constexpr Address() = default;
@@ -37,7 +37,8 @@ class Ptr : public Address {
   constexpr Ptr(std::nullptr_t) {}
   constexpr explicit Ptr(Address address) : Address(address) {}
 
-  /// The `U` that lies `bytes` further on: `entry.as<int>(offsetof(Entry, count))`.
+  /// Returns a pointer to the `U` that starts `bytes` further on. Use it to reach a field:
+  /// `entry.as<int>(offsetof(Entry, count))`.
   template <class U>
   constexpr Ptr<U> as(std::uint64_t bytes = 0) const {
     return Ptr<U>(Address(member(), offset() + bytes));
@@ -51,7 +52,7 @@ class Ptr : public Address {
   constexpr Ptr& operator-=(std::ptrdiff_t count) { return *this = *this - count; }
   constexpr Ptr& operator++() { return *this += 1; }
   constexpr Ptr& operator--() { return *this -= 1; }
-  /// For two pointers at one member.
+  /// Both pointers must point into the same member's heap.
   constexpr std::ptrdiff_t operator-(Ptr other) const {
     return static_cast<std::ptrdiff_t>(offset() - other.offset()) /
            static_cast<std::ptrdiff_t>(sizeof(T));

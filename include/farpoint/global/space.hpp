@@ -12,7 +12,7 @@ namespace detail {
 class SpaceCore;
 }
 
-/// Input past one of these is refused at once with `too_large`.
+/// A call that exceeds one of these limits fails with `too_large`.
 namespace limits {
 inline constexpr Member members = 48;
 inline constexpr std::uint64_t bytes = std::uint64_t{128} << 30U;
@@ -21,25 +21,26 @@ inline constexpr std::size_t alignment = 4096;
 inline constexpr std::size_t roots = 1024;
 }  // namespace limits
 
-/// Every member gives the same name, count and size.
+/// All members must join with the same `name`, `members` and `bytes`.
 struct SpaceOptions {
-  /// The call copies it.
+  /// `Space::join` copies the name.
   std::string_view name{};
   Member members = 0;
-  /// The heap of each member, rounded up to 4 KiB.
+  /// The size of each member's heap. It is rounded up to a multiple of 4 KiB.
   std::uint64_t bytes = 0;
-  /// For each step of joining, in place of the node's timeout.
+  /// The timeout of each step of joining. The default is the node's timeout.
   std::optional<Duration> timeout{};
 };
 
-/// This node's membership of a shared heap. It is thread-safe, and copies share one membership.
-/// The member leaves, and takes its memory along, when its last Space, Handle and Lock are gone.
+/// This node's membership of a shared heap. It is thread-safe, and copies share one membership. The
+/// member leaves when its last Space, Handle and Lock are destroyed, and its part of the heap then
+/// becomes unreachable.
 class FARPOINT_API Space {
  public:
   Space() = default;
 
-  /// Ends when all members have joined. Dropping the request cancels it, unless it has a
-  /// continuation.
+  /// The request completes when all members have joined. Dropping it cancels the join, unless it
+  /// has a continuation.
   static Request<Space> join(const Node& node, const SpaceOptions& options);
 
   /// Members are numbered from 1, in the order of their nodes' names.

@@ -36,7 +36,7 @@ public record Atomic(Op op, long operand, long expected, int size) {
     return new Atomic(Op.COMPARE_SWAP, desired, expected, 8);
   }
 
-  /** The same on 4 bytes. What it fetches is zero-extended. */
+  /** Returns this operation on 4 bytes. The value that it fetches is zero-extended. */
   public Atomic on32Bits() {
     return new Atomic(op, operand, expected, 4);
   }

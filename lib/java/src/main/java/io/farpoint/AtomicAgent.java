@@ -1,4 +1,4 @@
 package io.farpoint;
 
-/** Who performs every atomic on a segment. A CPU and a NIC are not atomic against each other. */
+/** Who performs a segment's atomics. CPU and NIC atomics do not exclude each other. */
 public enum AtomicAgent { CPU, NIC }

@@ -13,13 +13,13 @@ import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 
 /**
- * Blocks for one put or get, in any segments of one link. It may be changed or posted again as soon
- * as it is posted. Its blocks cross JNI in the call that posts it, and only after a change.
+ * The blocks of one put or get, in any segments of one peer. A batch may be changed or posted again
+ * as soon as it has been posted. Its description crosses JNI only after a change.
  */
 public final class Batch {
   private static final int MOST_BLOCKS = 1 << 24;
 
-  // Entries of two kinds, for make_batch in jni/upper.cpp:
+  // make_batch in jni/node.cpp reads these words. An entry has one of two layouts:
   //   segment, 0, index of the buffer, position, size, remote offset
   //   segment, memory, block size, count, the local offsets, the remote offsets
   private long[] words = new long[64];
@@ -28,17 +28,17 @@ public final class Batch {
   private long bytes;
   private boolean readOnly;
   private final List<ByteBuffer> buffers = new ArrayList<>();
-  /** The segments and memories that the words point to. */
+  /** The RemoteSegment and Memory objects that {@code words} refers to. */
   private final Map<Handle, Object> owners = new IdentityHashMap<>();
 
   private Handle compiled;
-  /** What the compiled batch uses. Both are null after a change. */
+  /** What the native batch uses. Both are null after a change. */
   private Handle[] handles;
   private Object[] borrowed;
 
   public Batch() {}
 
-  /** One block: the buffer's bytes as its position and limit are now. */
+  /** Adds one block: the bytes between the buffer's current position and limit. */
   public synchronized Batch add(ByteBuffer local, RemoteSegment remote, long offset) {
     int position = local.position();
     int size = Checks.length(local, position, false);
@@ -56,7 +56,7 @@ public final class Batch {
     return this;
   }
 
-  /** One block of {@code blockSize} bytes for each pair of offsets. */
+  /** Adds one block of {@code blockSize} bytes for each pair of offsets. */
   public synchronized Batch add(Memory local, RemoteSegment remote, long blockSize,
       long[] localOffsets, long[] remoteOffsets) {
     int count = localOffsets.length;
@@ -85,19 +85,16 @@ public final class Batch {
           "a batch cannot hold more than " + MOST_BLOCKS + " blocks; split it");
     }
     if (length > words.length - used) words = Arrays.copyOf(words, used + Math.max(used, length));
-    changed();
+    handles = null;
+    borrowed = null;
     owners.put(remote.handle, remote);
     words[used] = remote.handle.pointer();
     return used;
   }
 
-  private void changed() {
+  public synchronized void clear() {
     handles = null;
     borrowed = null;
-  }
-
-  public synchronized void clear() {
-    changed();
     used = 0;
     blocks = 0;
     bytes = 0;
@@ -119,7 +116,7 @@ public final class Batch {
       Endpoint endpoint, boolean get, TransferOptions options) {
     if (get && readOnly)
       throw Checks.invalid("a get writes to its batch, which has a read-only buffer");
-    long timeout = Checks.nanos(options.timeout());
+    long timeout = Checks.nanos(options.timeout);
     if (compiled == null) {
       compiled = new Handle(Jni.newBatch(), "Batch", null);
       Library.CLEANER.register(this, compiled::close);
@@ -133,7 +130,7 @@ public final class Batch {
       for (; acquired < needed.length; acquired++) needed[acquired].acquire();
       CompletableFuture<Void> posted = endpoint.work(kept, through -> {
         long[] changed = fresh ? words : null;
-        byte[] note = options.notification();
+        byte[] note = options.notification;
         return Jni.copyBatch(through, get, compiled.pointer(), changed, used, local, note, timeout);
       });
       handles = needed;

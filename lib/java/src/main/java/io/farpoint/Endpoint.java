@@ -16,8 +16,8 @@ import java.util.concurrent.CompletionException;
 import java.util.function.LongUnaryOperator;
 
 /**
- * An order of operations, and a scope for their errors, on a link to one incarnation of a peer.
- * It is thread-safe. A buffer is borrowed, and kept reachable, until its operation has ended.
+ * A connection to one run of a peer. Fences, flushes and errors apply to the operations of one
+ * endpoint. It is thread-safe, and keeps a buffer reachable until its operation completes.
  */
 public final class Endpoint implements AutoCloseable {
   private final Node node;
@@ -34,7 +34,7 @@ public final class Endpoint implements AutoCloseable {
     return peer;
   }
 
-  /** Empty while it can be used; else {@code CLOSED}, or what ended its link. */
+  /** Returns why the endpoint is unusable, such as {@code CLOSED}, or empty if it is usable. */
   public Optional<ErrorCode> status() {
     if (!handle.tryAcquire()) return Optional.of(ErrorCode.CLOSED);
     try {
@@ -49,7 +49,7 @@ public final class Endpoint implements AutoCloseable {
     return open(name, null);
   }
 
-  /** Waits for the segment to be published, and gives {@code NOT_FOUND} at the deadline. */
+  /** Waits for the segment to be published, and fails with {@code NOT_FOUND} on a timeout. */
   public CompletableFuture<RemoteSegment> open(String name, Duration timeout) {
     LongUnaryOperator start = self -> Jni.open(self, Fields.utf8(name), nanos(timeout));
     return node.post(handle, this, Kind.WAIT, start, null, in -> new RemoteSegment(node, in));
@@ -59,7 +59,7 @@ public final class Endpoint implements AutoCloseable {
     return copy(false, from, to, offset, TransferOptions.NONE);
   }
 
-  /** A finished put frees its source; a flush makes it visible. */
+  /** Completes when the source may be reused. A flush makes the data visible to everyone. */
   public CompletableFuture<Void> put(
       ByteBuffer from, RemoteSegment to, long offset, TransferOptions options) {
     return copy(false, from, to, offset, options);
@@ -78,13 +78,12 @@ public final class Endpoint implements AutoCloseable {
       boolean get, ByteBuffer buffer, RemoteSegment remote, long offset, TransferOptions options) {
     int position = buffer.position();
     int size = Checks.length(buffer, position, get);
-    long timeout = nanos(options.timeout());
+    long timeout = nanos(options.timeout);
+    byte[] note = options.notification;
     long segment = remote.handle.acquire();
     try {
-      return work(buffer, self -> {
-        byte[] note = options.notification();
-        return Jni.copy(self, get, buffer, position, size, segment, offset, note, timeout);
-      });
+      return work(buffer,
+          self -> Jni.copy(self, get, buffer, position, size, segment, offset, note, timeout));
     } finally {
       remote.handle.release();
       Reference.reachabilityFence(remote);
@@ -120,32 +119,25 @@ public final class Endpoint implements AutoCloseable {
     return fetch(atomic, at, offset, null);
   }
 
-  /** Any atomic. It gives the word's earlier value, and is never retried. */
+  /** Performs an atomic, which is never retried, and returns the word's previous value. */
   public CompletableFuture<Long> fetch(
       Atomic atomic, RemoteSegment at, long offset, Duration timeout) {
-    long segment = at.handle.acquire();
-    try {
-      LongUnaryOperator start = self -> {
-        int op = atomic.op().ordinal();
-        return Jni.atomic(self, segment, offset, op, atomic.size(), atomic.operand(),
-            atomic.expected(), nanos(timeout));
-      };
+    int op = atomic.op().ordinal();
+    return at.handle.call(at, segment -> {
+      LongUnaryOperator start = self
+          -> Jni.atomic(self, segment, offset, op, atomic.size(), atomic.operand(),
+              atomic.expected(), nanos(timeout));
       return node.post(handle, this, Kind.WORK, start, null, Fields.Reader::number);
-    } finally {
-      at.handle.release();
-      Reference.reachabilityFence(at);
-    }
+    });
   }
 
-  /** Later operations start once the earlier ones are complete. It does not block. */
+  /** Makes later operations wait for the earlier ones. The call does not block. */
   public void fence() {
-    long self = node.enter(handle);
-    try {
+    node.call(handle, self -> {
       Jni.fence(self);
-    } finally {
-      handle.release();
-      Reference.reachabilityFence(this);
-    }
+      return null;
+    });
+    Reference.reachabilityFence(this);
   }
 
   public CompletableFuture<Void> flush() {
@@ -153,8 +145,8 @@ public final class Endpoint implements AutoCloseable {
   }
 
   /**
-   * Ends when all earlier operations have, and what they wrote is visible to anyone. It reports a
-   * failure among them whose future the program has ignored.
+   * Completes when all earlier operations are complete and their writes are visible to everyone. It
+   * fails if one of them failed and the program ignored its future.
    */
   public CompletableFuture<Void> flush(Duration timeout) {
     return node.post(handle, this, Kind.FLUSH, self -> Jni.flush(self, nanos(timeout)), null, null);
@@ -178,14 +170,14 @@ public final class Endpoint implements AutoCloseable {
     return send(tag, message, null);
   }
 
-  /** Up to 64 KiB ends when the peer holds the message; more when a receive has taken it. */
+  /** Completes when the peer holds the message or, above 64 KiB, has received it. */
   public CompletableFuture<Void> send(long tag, ByteBuffer message, Duration timeout) {
     int position = message.position();
     int size = Checks.length(message, position, false);
     return work(message, self -> Jni.send(self, tag, message, position, size, nanos(timeout)));
   }
 
-  /** A last flush. Other endpoints are not affected, and closing again does nothing. */
+  /** Flushes and closes this endpoint, but no other. Closing again does nothing. */
   public CompletableFuture<Void> closeAsync(Duration timeout) {
     long limit = nanos(timeout);
     try {
@@ -204,7 +196,7 @@ public final class Endpoint implements AutoCloseable {
     try {
       closeAsync(null).join();
     } catch (CompletionException e) {
-      // A new one, since try-with-resources cannot add an exception to itself.
+      // Throw a new exception, since try-with-resources cannot add an exception to itself.
       if (!(e.getCause() instanceof FarpointException failure)) throw e;
       if (failure.code() == ErrorCode.CLOSED) return;
       throw new FarpointException(failure.code(), failure.getMessage(), failure);

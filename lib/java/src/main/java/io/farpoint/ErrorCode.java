@@ -1,6 +1,6 @@
 package io.farpoint;
 
-/** Why something failed: {@code farpoint::errc}, in its order. */
+/** Why something failed. The constants are those of {@code farpoint::errc}, in the same order. */
 public enum ErrorCode {
   NOT_FOUND,
   NAME_TAKEN,
@@ -23,7 +23,7 @@ public enum ErrorCode {
   TRUNCATED,
   IO_ERROR;
 
-  /** From its number in C++. An unknown one is {@link #IO_ERROR}. */
+  /** Converts a C++ error number. An unknown number becomes {@link #IO_ERROR}. */
   public static ErrorCode of(int value) {
     ErrorCode[] all = values();
     return value >= 1 && value <= all.length ? all[value - 1] : IO_ERROR;

@@ -1,6 +1,6 @@
 package io.farpoint;
 
-/** Every failure of either floor. The message says what failed, why, and what to try. */
+/** A failure of the Node API or of the thin layer. */
 public final class FarpointException extends RuntimeException {
   private static final long serialVersionUID = 1;
 

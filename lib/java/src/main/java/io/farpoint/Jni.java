@@ -2,11 +2,10 @@ package io.farpoint;
 
 import java.nio.ByteBuffer;
 
-/** See jni/upper.cpp. A call that posts gives a request, or 0 if it has already succeeded. */
+/** See jni/node.cpp. A call that posts returns a request, or 0 if it has already succeeded. */
 final class Jni {
   private Jni() {}
 
-  static native void initialize(Class<?> operation);
   static native boolean await(long request, long timeout);
   static native void cancel(long request);
   static native boolean watch(long request, long id);

@@ -22,7 +22,7 @@ public final class Memory implements AutoCloseable {
     location = in.text();
   }
 
-  /** The registered bytes, or null if they were given by address. */
+  /** Returns the registered bytes, or null if they were registered by address. */
   public ByteBuffer buffer() {
     return node.call(handle, memory -> buffer == null ? null : buffer.duplicate());
   }

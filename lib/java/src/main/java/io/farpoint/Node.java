@@ -8,7 +8,6 @@ import io.farpoint.internal.Checks;
 import io.farpoint.internal.Fields;
 import io.farpoint.internal.Handle;
 import io.farpoint.internal.Library;
-import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -25,9 +24,7 @@ import java.util.function.LongUnaryOperator;
 
 /** A named member of a job. It serves its segments with no further call, and is thread-safe. */
 public final class Node implements AutoCloseable {
-  private static boolean initialized;
-
-  final Ledger ledger = new Ledger();
+  final PendingOperations operations = new PendingOperations();
   final Executor executor;
   private final Handle handle;
   private final Peer self;
@@ -42,22 +39,16 @@ public final class Node implements AutoCloseable {
 
   /** Claims the name in the store. Throws {@code NAME_TAKEN} if a live node has it. */
   public static Node open(NodeOptions options) {
-    initialize();
-    Node node = new Node(new Fields.Reader(Jni.openNode(options.fields())), options.executor());
+    Library.load();
+    Node node = new Node(new Fields.Reader(Jni.openNode(options.fields())), options.executor);
     Handle handle = node.handle;
     Map<Object, Handle> children = node.children;
-    // A pending operation keeps its node reachable, so none is left by then.
+    // A pending operation keeps its node reachable, so none is left when this runs.
     Library.CLEANER.register(node, () -> {
       children.values().forEach(Handle::close);
       handle.close();
     });
     return node;
-  }
-
-  private static synchronized void initialize() {
-    Library.load();
-    if (!initialized) Jni.initialize(Operation.class);
-    initialized = true;
   }
 
   /** This node as its peers see it. */
@@ -69,7 +60,7 @@ public final class Node implements AutoCloseable {
     return allocate(name, size, new SegmentOptions());
   }
 
-  /** Zeroed, page-aligned memory of any size, which peers on this host can map. */
+  /** Allocates a zeroed, page-aligned segment, which peers on this host can map. */
   public Segment allocate(String name, long size, SegmentOptions options) {
     Checks.size(size);
     return segment(
@@ -80,7 +71,10 @@ public final class Node implements AutoCloseable {
     return expose(name, buffer, new SegmentOptions());
   }
 
-  /** The buffer stays reachable until no peer can touch it. A read-only one needs that access. */
+  /**
+   * Exposes a buffer, and keeps it reachable until no peer can access it. A read-only buffer needs
+   * {@link Access#READ_ONLY}.
+   */
   public Segment expose(String name, ByteBuffer buffer, SegmentOptions options) {
     SegmentOptions fixed = options.copy();
     ByteBuffer bytes = buffer.slice();
@@ -101,7 +95,7 @@ public final class Node implements AutoCloseable {
     return exposeFile(name, file, new SegmentOptions());
   }
 
-  /** Maps the whole file; peers' writes change it. Nobody may shorten it meanwhile. */
+  /** Maps and exposes a file. Peers' writes change it, and nobody may truncate it meanwhile. */
   public Segment exposeFile(String name, java.nio.file.Path file, SegmentOptions options) {
     SegmentOptions fixed = options.copy();
     byte[] path = utf8(file.toString());
@@ -136,7 +130,7 @@ public final class Node implements AutoCloseable {
     return connect(name, null);
   }
 
-  /** A new endpoint. It waits for the peer to appear, and gives {@code NOT_FOUND} at the end. */
+  /** Waits for the peer to appear, and fails with {@code NOT_FOUND} on a timeout. */
   public CompletableFuture<Endpoint> connect(String name, Duration timeout) {
     return post(Kind.WAIT,
         node -> Jni.connect(node, utf8(name), nanos(timeout)), null, in -> new Endpoint(this, in));
@@ -169,7 +163,7 @@ public final class Node implements AutoCloseable {
     return recv(tag, -1, into);
   }
 
-  /** A message that is too long gives {@code TRUNCATED}, and stays for the next receive. */
+  /** A message that is too long fails with {@code TRUNCATED}, and stays queued. */
   public CompletableFuture<Message> recv(long tag, long mask, ByteBuffer into) {
     int position = into.position();
     int size = Checks.length(into, position, true);
@@ -181,18 +175,15 @@ public final class Node implements AutoCloseable {
     return probe(tag, -1);
   }
 
-  /** The message that {@code recv} would take now. Never blocks. */
+  /** Describes the message that {@code recv} would take now, without blocking. */
   public Optional<Message> probe(long tag, long mask) {
-    byte[] found = call(handle, node -> Jni.probe(node, tag, mask));
-    return Optional.ofNullable(found).map(Fields.Reader::new).map(Message::read);
+    Fields.Reader in = new Fields.Reader(call(handle, node -> Jni.probe(node, tag, mask)));
+    return in.flag() ? Optional.of(Message.read(in)) : Optional.empty();
   }
 
-  /** The other nodes of the job, by name. It asks the store, and so blocks. */
+  /** Lists the other nodes of the job in the order of their names. It blocks on the store. */
   public List<Peer> peers() {
-    Fields.Reader in = new Fields.Reader(call(handle, Jni::peers));
-    List<Peer> peers = new ArrayList<>();
-    for (long left = in.number(); left > 0; left--) peers.add(Peer.read(in));
-    return peers;
+    return new Fields.Reader(call(handle, Jni::peers)).list(Peer::read);
   }
 
   /** The first call starts watching, and reports the nodes that are there as joined. */
@@ -205,21 +196,21 @@ public final class Node implements AutoCloseable {
     return barrier(name, members, null);
   }
 
-  /** Ends when {@code members} nodes, this one included, have reached the barrier. */
+  /** Completes when {@code members} nodes, including this one, have reached the barrier. */
   public CompletableFuture<Void> barrier(String name, int members, Duration timeout) {
     Checks.size(members);
     return post(
         Kind.WAIT, node -> Jni.barrier(node, utf8(name), members, nanos(timeout)), null, null);
   }
 
-  /** What it has moved, by peer, rail and path. */
+  /** Returns this node's traffic by peer, rail and path. */
   public Stats stats() {
     return new Stats(new Fields.Reader(call(handle, Jni::stats)));
   }
 
   /**
-   * Cancels what waits for a peer to act, lets posted transfers finish, closes every child, and
-   * leaves the store.
+   * Cancels receives, connects and barriers, lets posted transfers finish, closes the objects that
+   * were made from this node, and leaves the store.
    */
   @Override
   public void close() {
@@ -233,14 +224,14 @@ public final class Node implements AutoCloseable {
         child.awaitFreed();
       }
       handle.awaitIdle();
-    } while (!children.isEmpty() || !ledger.pendingBefore(Long.MAX_VALUE).isEmpty());
-    // Before the node ends, since that waits for its callback thread, which may wait for these.
+    } while (!children.isEmpty() || !operations.pendingBefore(Long.MAX_VALUE).isEmpty());
+    // Freeing the node waits for its callback thread, which may be waiting for these futures.
     for (Operation<?> operation : ended) operation.deliver();
     handle.closeAndFree();
   }
 
   private void endOperations(List<Operation<?>> ended) {
-    List<Operation<?>> pending = ledger.pendingBefore(Long.MAX_VALUE);
+    List<Operation<?>> pending = operations.pendingBefore(Long.MAX_VALUE);
     for (Operation<?> operation : pending) {
       if (operation.kind == Kind.WAIT) operation.requestCancel();
     }
@@ -251,7 +242,7 @@ public final class Node implements AutoCloseable {
     ended.addAll(pending);
   }
 
-  /** Makes a native child end with this node, or when {@code owner}, if any, is collected. */
+  /** Frees a native object when this node closes, or when {@code owner}, if any, is collected. */
   Handle adopt(Object owner, long pointer, String kind, Runnable afterwards) {
     Map<Object, Handle> registry = children;
     Object key = new Object();
@@ -264,24 +255,11 @@ public final class Node implements AutoCloseable {
     return child;
   }
 
-  /** Acquires this node's handle or a child's. */
-  long enter(Handle used) {
-    long pointer = used.acquire();
-    if (closing.get()) {
-      used.release();
-      throw Handle.closed("Node");
-    }
-    return pointer;
-  }
-
   <T> T call(Handle used, LongFunction<T> body) {
-    long pointer = enter(used);
-    try {
+    return used.call(this, pointer -> {
+      if (closing.get()) throw Handle.closed("Node");
       return body.apply(pointer);
-    } finally {
-      used.release();
-      Reference.reachabilityFence(this);
-    }
+    });
   }
 
   private <T> CompletableFuture<T> post(
@@ -291,8 +269,9 @@ public final class Node implements AutoCloseable {
 
   <T> CompletableFuture<T> post(Handle used, Endpoint endpoint, Kind kind, LongUnaryOperator start,
       Object borrowed, Function<Fields.Reader, T> decoder) {
-    long pointer = enter(used);
+    long pointer = used.acquire();
     try {
+      if (closing.get()) throw Handle.closed("Node");
       long request = start.applyAsLong(pointer);
       if (request == 0 && kind != Kind.FLUSH) return CompletableFuture.completedFuture(null);
       Operation<T> operation = new Operation<>(this, endpoint, kind, request, borrowed, decoder);

@@ -6,9 +6,7 @@ import java.time.Duration;
 import java.util.Objects;
 import java.util.concurrent.Executor;
 
-/**
- * What is left unset comes from the {@code FARPOINT_} variable of that name, where there is one.
- */
+/** The options of a node. An unset option is read from its {@code FARPOINT_} variable, if any. */
 public final class NodeOptions {
   private String name = "";
   private String rendezvous = "";
@@ -23,7 +21,7 @@ public final class NodeOptions {
   private boolean serve;
   private boolean insecure;
   private int gidIndex = -1;
-  private Executor executor = Runnable::run;
+  Executor executor = Runnable::run;
 
   public NodeOptions() {}
 
@@ -31,19 +29,19 @@ public final class NodeOptions {
     return new NodeOptions().name(name);
   }
 
-  /** Unique in the job. Unset, the node makes one up. */
+  /** The name must be unique in the job. By default the node generates one. */
   public NodeOptions name(String value) {
     name = Objects.requireNonNull(value);
     return this;
   }
 
-  /** The store's URL. Unset, a private per-user directory on this host. */
+  /** The store's URL. The default is a private per-user directory on this host. */
   public NodeOptions rendezvous(String value) {
     rendezvous = Objects.requireNonNull(value);
     return this;
   }
 
-  /** A list such as {@code shm,tcp}. Unset, the best that work. */
+  /** A list such as {@code shm,tcp}. The default is the best transports that work. */
   public NodeOptions transports(String value) {
     transports = Objects.requireNonNull(value);
     return this;
@@ -67,13 +65,13 @@ public final class NodeOptions {
     return this;
   }
 
-  /** How long an operation may go without progress; 30 s when unset. */
+  /** How long an operation may make no progress. The default is 30 s. */
   public NodeOptions timeout(Duration value) {
     timeout = Objects.requireNonNull(value);
     return this;
   }
 
-  /** How long the store keeps a silent node's records; 10 s when unset. */
+  /** How long the store keeps the records of a silent node. The default is 10 s. */
   public NodeOptions lease(Duration value) {
     lease = Objects.requireNonNull(value);
     return this;
@@ -113,10 +111,6 @@ public final class NodeOptions {
   public NodeOptions executor(Executor value) {
     executor = Objects.requireNonNull(value);
     return this;
-  }
-
-  Executor executor() {
-    return executor;
   }
 
   byte[] fields() {

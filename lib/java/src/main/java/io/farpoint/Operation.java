@@ -14,16 +14,16 @@ import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Function;
 
 /**
- * A native request as a future. Its end has two steps: {@code resolve} frees the request and runs
- * none of the user's code, and {@code deliver} completes the future.
+ * A native request as a future. It completes in two steps: {@code resolve} frees the request
+ * without running user code, and {@code deliver} completes the future.
  */
 final class Operation<T> extends CompletableFuture<T> {
   enum Kind {
-    /** May never end, so closing the node cancels it. */
+    /** It may never complete, so closing the node cancels it. */
     WAIT,
     /** Closing the node lets it finish. */
     WORK,
-    /** Work that also reports the failures before it that nobody has seen. */
+    /** Like WORK, but it also reports earlier failures that the program ignored. */
     FLUSH
   }
 
@@ -66,7 +66,7 @@ final class Operation<T> extends CompletableFuture<T> {
     boolean watched;
     try {
       RUNNING.put(id, this);
-      node.ledger.add(this);
+      node.operations.add(this);
       watched = Jni.watch(pointer, id);
     } catch (FarpointException noCallbackThread) {
       Jni.cancel(pointer);
@@ -92,7 +92,7 @@ final class Operation<T> extends CompletableFuture<T> {
     }
   }
 
-  /** Drives the node for at most {@code nanos}, and tells whether the request has ended. */
+  /** Progresses the node for at most {@code nanos}, and returns true if the request is done. */
   boolean await(long nanos) {
     if (resolved || !request.tryAcquire()) return true;
     try {
@@ -111,31 +111,28 @@ final class Operation<T> extends CompletableFuture<T> {
     }
   }
 
-  /** Only once the request has ended. */
+  /** Call this only after the request has completed. */
   void resolve() {
     synchronized (lock) {
       if (resolved) return;
       try {
-        if (request.pointer() != 0) value = decode(Jni.result(request.pointer()));
+        byte[] result = request.pointer() == 0 ? null : Jni.result(request.pointer());
+        if (decoder != null) value = decoder.apply(new Fields.Reader(result));
       } catch (FarpointException e) {
         failure = e;
       }
       if (kind == Kind.FLUSH) {
-        FarpointException earlier = node.ledger.unseenFailure(this);
+        FarpointException earlier = node.operations.unseenFailure(this);
         if (failure == null) failure = earlier;
       }
       if (request.pointer() != 0) request.closeAndFree();
       borrowed = null;
       resolved = true;
-      node.ledger.remove(this);
+      node.operations.remove(this);
     }
   }
 
-  private T decode(byte[] result) {
-    return decoder == null ? null : decoder.apply(new Fields.Reader(result));
-  }
-
-  /** Its failure, unless the program has looked at this future or hung a stage on it. */
+  /** Returns the failure, unless the program has waited for this future or added a stage to it. */
   FarpointException unseenFailure() {
     return seen ? null : failure;
   }
@@ -157,16 +154,17 @@ final class Operation<T> extends CompletableFuture<T> {
     deliver();
   }
 
-  /** A waiter drives the node itself, which saves waking two threads. */
-  private void drive(long nanos) {
+  /** A waiting thread progresses the node itself, which saves waking two other threads. */
+  private void drive() {
     seen = true;
-    if (!isDone() && await(Math.min(nanos, SLICE))) finish();
+    while (!isDone()) {
+      if (await(SLICE)) finish();
+    }
   }
 
   @Override
   public T join() {
-    do drive(SLICE);
-    while (!isDone());
+    drive();
     return super.join();
   }
 
@@ -174,7 +172,8 @@ final class Operation<T> extends CompletableFuture<T> {
   public T get() throws InterruptedException, ExecutionException {
     while (!isDone()) {
       if (Thread.interrupted()) throw new InterruptedException();
-      drive(SLICE);
+      seen = true;
+      if (await(SLICE)) finish();
     }
     seen = true;
     return super.get();
@@ -202,19 +201,18 @@ final class Operation<T> extends CompletableFuture<T> {
   @Override
   public boolean cancel(boolean mayInterruptIfRunning) {
     requestCancel();
-    do drive(SLICE);
-    while (!isDone());
+    drive();
     return isCancelled();
   }
 
-  /** This is how {@code orTimeout} gives up; a receive must not stay posted after that. */
+  /** {@code orTimeout} calls this, and a receive must not stay posted afterwards. */
   @Override
   public boolean completeExceptionally(Throwable reason) {
     requestCancel();
     return super.completeExceptionally(reason);
   }
 
-  /** Every dependent stage is made here. */
+  /** CompletableFuture calls this for every dependent stage. */
   @Override
   public <U> CompletableFuture<U> newIncompleteFuture() {
     seen = true;

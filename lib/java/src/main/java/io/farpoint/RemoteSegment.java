@@ -3,7 +3,6 @@ package io.farpoint;
 import io.farpoint.internal.Fields;
 import io.farpoint.internal.Handle;
 import java.lang.ref.Reference;
-import java.util.ArrayList;
 import java.util.List;
 
 /** A peer's segment, for use with any endpoint on the link that opened it. */
@@ -40,22 +39,16 @@ public final class RemoteSegment implements AutoCloseable {
     return path;
   }
 
-  /** The route from local memory at {@code location}; {@code *} is anywhere. */
+  /** Returns the route from local memory at {@code location}, where {@code *} means anywhere. */
   public Route route(String location) {
     Fields.Reader in =
         new Fields.Reader(node.call(handle, segment -> Jni.route(segment, Fields.utf8(location))));
     Reference.reachabilityFence(this);
-    Path taken = in.oneOf(Path.values());
-    String transport = in.text();
-    String reason = in.text();
-    List<Route.RailPair> rails = new ArrayList<>();
-    for (long left = in.number(); left > 0; left--) {
-      rails.add(new Route.RailPair(in.text(), in.text()));
-    }
-    return new Route(taken, transport, reason, List.copyOf(rails));
+    return new Route(in.oneOf(Path.values()), in.text(), in.text(),
+        List.copyOf(in.list(rail -> new Route.RailPair(rail.text(), rail.text()))));
   }
 
-  /** Transfers that were posted go on. */
+  /** Closing does not stop the transfers that were already posted. */
   @Override
   public void close() {
     handle.close();

@@ -12,7 +12,7 @@ import java.util.concurrent.CompletableFuture;
 
 /** Memory that peers may open. It is served until it or its node is closed. */
 public final class Segment implements AutoCloseable {
-  /** The mapping behind the buffers. They may outlive the segment, so it is not the segment's. */
+  /** A second mapping of the segment for its buffers, which may outlive it. */
   private static final class Alias {
     private Handle handle;
     private boolean detached;
@@ -23,7 +23,7 @@ public final class Segment implements AutoCloseable {
       return handle.view(Jni.aliasAddress(handle.pointer()) + offset, length);
     }
 
-    /** Frees the pages, and leaves old buffers with memory of their own. */
+    /** Releases the segment's pages, and maps zeroed private pages under the old buffers. */
     synchronized void detach() {
       if (!detached && handle != null && Jni.detachAlias(handle.pointer())) handle.close();
       detached = true;
@@ -58,12 +58,12 @@ public final class Segment implements AutoCloseable {
     return size;
   }
 
-  /** All of it, if it is under 2 GiB. */
+  /** Returns the whole segment, which must be smaller than 2 GiB. */
   public ByteBuffer buffer() {
     return buffer(0, Checks.bufferSize(size));
   }
 
-  /** A window on the segment. After a close it is harmless, and no longer shows the segment. */
+  /** Returns part of the segment. After a close it is safe to touch, but may not show the data. */
   public ByteBuffer buffer(long offset, int length) {
     Checks.range(offset, length, size);
     return node.call(handle, segment -> {
@@ -74,7 +74,7 @@ public final class Segment implements AutoCloseable {
     });
   }
 
-  /** <b>Unsafe:</b> valid until a close. */
+  /** <b>Unsafe:</b> the address is valid only until the segment is closed. */
   public long unsafeAddress() {
     return node.call(handle, segment -> address);
   }
@@ -99,7 +99,7 @@ public final class Segment implements AutoCloseable {
         handle, null, Kind.WORK, segment -> Jni.withdraw(segment, nanos(timeout)), this, null);
   }
 
-  /** Starts a withdrawal, and gives the memory up. */
+  /** Starts to withdraw the segment, and releases its memory. */
   @Override
   public void close() {
     alias.detach();

@@ -18,7 +18,7 @@ public final class SegmentOptions {
     return this;
   }
 
-  /** {@code cpu:N}, {@code cuda:N} or {@code rocm:N}. Unset, it is found from the address. */
+  /** {@code cpu:N}, {@code cuda:N} or {@code rocm:N}. By default it is detected. */
   public SegmentOptions location(String value) {
     location = Objects.requireNonNull(value);
     return this;
@@ -35,7 +35,7 @@ public final class SegmentOptions {
     return this;
   }
 
-  /** Kept out of the store; peers that know its name get it from the owner. */
+  /** Keeps the segment out of the store. Peers that know its name get it from the owner. */
   public SegmentOptions unlisted(boolean value) {
     unlisted = value;
     return this;

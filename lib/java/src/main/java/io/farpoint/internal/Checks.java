@@ -6,7 +6,7 @@ import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.concurrent.TimeUnit;
 
-/** What stands between a wrong argument and native code. */
+/** Checks arguments before they reach native code, which trusts them. */
 public final class Checks {
   private Checks() {}
 
@@ -15,8 +15,8 @@ public final class Checks {
   }
 
   /**
-   * The bytes from {@code position} to the limit. The caller reads the position once, so the range
-   * is inside the buffer even if another thread moves it.
+   * Returns the length from {@code position} to the limit. The caller reads the position once, so
+   * the range stays inside the buffer even if another thread moves it.
    */
   public static int length(ByteBuffer buffer, int position, boolean written) {
     if (!buffer.isDirect()) {
@@ -48,7 +48,7 @@ public final class Checks {
     return (int) size;
   }
 
-  /** Saturating, and -1 for null. */
+  /** Converts to nanoseconds without overflow, and null to -1. */
   public static long nanos(Duration timeout) {
     if (timeout == null) return -1;
     if (timeout.isNegative()) throw invalid("a time cannot be negative: " + timeout);

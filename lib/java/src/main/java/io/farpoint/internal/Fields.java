@@ -4,6 +4,9 @@ import java.io.ByteArrayOutputStream;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.charset.StandardCharsets;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.Function;
 
 /** Options and results cross JNI as one array of numbers and counted strings. */
 public final class Fields {
@@ -15,8 +18,6 @@ public final class Fields {
 
   public static final class Writer {
     private final ByteArrayOutputStream out = new ByteArrayOutputStream();
-
-    public Writer() {}
 
     public Writer number(long value) {
       out.writeBytes(ByteBuffer.allocate(8).order(ByteOrder.nativeOrder()).putLong(value).array());
@@ -50,6 +51,16 @@ public final class Fields {
 
     public long number() {
       return in.getLong();
+    }
+
+    public boolean flag() {
+      return number() != 0;
+    }
+
+    public <T> List<T> list(Function<Reader, T> item) {
+      List<T> items = new ArrayList<>();
+      for (long left = number(); left > 0; left--) items.add(item.apply(this));
+      return items;
     }
 
     public <E> E oneOf(E[] values) {

@@ -2,14 +2,17 @@ package io.farpoint.internal;
 
 import io.farpoint.ErrorCode;
 import io.farpoint.FarpointException;
+import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.LongFunction;
 
 /** A native object that is freed once it is closed and its last user has released it. */
 public final class Handle {
   private static final long OPEN = 1;
   private static final long USER = 2;
+  private static final long PAUSE_NANOS = 100_000;
 
   private final long pointer;
   private final String kind;
@@ -17,7 +20,7 @@ public final class Handle {
   private Runnable afterwards;
   private volatile boolean freed;
 
-  /** {@code afterwards} runs once the object is freed; what it refers to lives until then. */
+  /** {@code afterwards} runs once the object is freed, and keeps its captures alive until then. */
   public Handle(long pointer, String kind, Runnable afterwards) {
     this.pointer = pointer;
     this.kind = kind;
@@ -28,7 +31,7 @@ public final class Handle {
     return new FarpointException(ErrorCode.CLOSED, "this " + kind + " is closed");
   }
 
-  /** Valid between an acquire and its release. */
+  /** The pointer is valid only between an acquire and its release. */
   public long pointer() {
     return pointer;
   }
@@ -53,6 +56,17 @@ public final class Handle {
     if (state.addAndGet(-USER) == 0) free();
   }
 
+  /** Calls {@code body} with the pointer, and keeps {@code owner} reachable meanwhile. */
+  public <T> T call(Object owner, LongFunction<T> body) {
+    acquire();
+    try {
+      return body.apply(pointer);
+    } finally {
+      release();
+      Reference.reachabilityFence(owner);
+    }
+  }
+
   public void close() {
     if (state.getAndUpdate(seen -> seen & ~OPEN) == OPEN) free();
   }
@@ -62,25 +76,26 @@ public final class Handle {
     if ((state.getAndUpdate(seen -> (seen & OPEN) == 0 ? seen : seen - OPEN + USER) & OPEN) == 0) {
       return;
     }
-    while (state.get() != USER) pause();
+    while (state.get() != USER) LockSupport.parkNanos(PAUSE_NANOS);
     release();
   }
 
   /** Waits for a moment at which no call uses it. */
   public void awaitIdle() {
-    while (state.get() >= USER) pause();
+    while (state.get() >= USER) LockSupport.parkNanos(PAUSE_NANOS);
   }
 
-  /** Only after a close. */
+  /** Call this only after a close. */
   public void awaitFreed() {
-    while (!freed) pause();
+    while (!freed) LockSupport.parkNanos(PAUSE_NANOS);
   }
 
-  /** A buffer over this object's memory, which is a user until it is collected. */
+  /** Returns a buffer over this object's memory, which keeps the object until it is collected. */
   public ByteBuffer view(long address, int size) {
     acquire();
     try {
-      ByteBuffer view = size == 0 ? ByteBuffer.allocateDirect(0) : Library.wrap(address, size);
+      ByteBuffer view =
+          size == 0 ? ByteBuffer.allocateDirect(0) : (ByteBuffer) Library.wrap(address, size);
       // Slices and duplicates refer to the buffer that they were made from.
       Library.CLEANER.register(view, this::release);
       return view;
@@ -88,10 +103,6 @@ public final class Handle {
       release();
       throw e;
     }
-  }
-
-  private static void pause() {
-    LockSupport.parkNanos(100_000);
   }
 
   private void free() {

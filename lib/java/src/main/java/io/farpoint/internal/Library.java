@@ -5,7 +5,6 @@ import io.farpoint.FarpointException;
 import java.io.IOException;
 import java.io.InputStream;
 import java.lang.ref.Cleaner;
-import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -70,5 +69,5 @@ public final class Library {
 
   public static native void free(long object);
 
-  static native ByteBuffer wrap(long address, int size);
+  static native Object wrap(long address, int size);
 }

@@ -1,2 +1,2 @@
-/** Shared by the two floors. It is not part of the API, and is unsafe to call. */
+/** Shared by the Node API and the thin layer. It is not public API, and is unsafe to call. */
 package io.farpoint.internal;

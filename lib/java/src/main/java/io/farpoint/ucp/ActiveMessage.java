@@ -8,13 +8,13 @@ import io.farpoint.ucp.Jni.Verb;
 import java.nio.ByteBuffer;
 import java.util.Objects;
 
-/** Valid until its handler returns, unless it is kept. The requests that it starts go on. */
+/** An incoming active message. It is valid until its handler returns, unless it is kept. */
 public final class ActiveMessage implements AutoCloseable {
   private final Worker worker;
   private final long size;
   private final boolean rendezvous;
   private long pointer;
-  private Port.Child kept;
+  private WorkerState.Child kept;
 
   ActiveMessage(Worker worker, long pointer, long size, boolean rendezvous) {
     this.worker = worker;
@@ -35,15 +35,15 @@ public final class ActiveMessage implements AutoCloseable {
   }
 
   /**
-   * A message that outlives the handler, until it is closed, and cannot be replied to. The sender
-   * of a rendezvous waits until then, or until it is received.
+   * Returns a message that is valid until it is closed, but cannot be replied to. The sender of a
+   * rendezvous waits until it is received or closed.
    */
   public ActiveMessage keep() {
-    synchronized (worker.port) {
+    synchronized (worker.state) {
       Fields.Reader in = new Fields.Reader(Jni.keepActive(pointer()));
       long owner = in.number();
       ActiveMessage copy = new ActiveMessage(worker, in.number(), size, rendezvous);
-      copy.kept = worker.port.new Child(worker.port.nextId(), owner, copy);
+      copy.kept = worker.state.new Child(owner, copy);
       return copy;
     }
   }
@@ -54,14 +54,14 @@ public final class ActiveMessage implements AutoCloseable {
     if (kept != null) kept.close();
   }
 
-  /** A copy. */
+  /** Returns a copy of the header. */
   public byte[] header() {
-    synchronized (worker.port) {
+    synchronized (worker.state) {
       return Jni.activeHeader(pointer());
     }
   }
 
-  /** Of the payload. */
+  /** Returns the size of the payload. */
   public long size() {
     return size;
   }
@@ -71,25 +71,22 @@ public final class ActiveMessage implements AutoCloseable {
     return rendezvous;
   }
 
-  /** Takes the payload, which is otherwise discarded. */
+  /** Receives the payload. A payload that nobody receives is discarded. */
   public Request recv(ByteBuffer into, Request request) {
     int position = into.position();
     return recv(into, position, Checks.length(into, position, true), request);
   }
 
-  /** <b>Unsafe:</b> the memory, the host's unless it is a rendezvous, must outlive the request. */
+  /** <b>Unsafe:</b> the memory must outlive the request. An eager payload needs host memory. */
   public Request unsafeRecv(long address, long capacity, Request request) {
     return recv(null, address, Checks.size(capacity), request);
   }
 
   private Request recv(ByteBuffer into, long offset, long capacity, Request request) {
-    synchronized (worker.port) {
-      long message = pointer();
-      int slot = worker.operations.reserve(request);
-      int status = Jni.transfer(worker.port.pointer(), slot, Verb.RECV_ACTIVE.ordinal(), message,
-          into, offset, capacity, 0, 0);
-      return Operations.finish(
-          worker.operations.posted(slot, status, request, into, null), request);
+    synchronized (worker.state) {
+      boolean ended = worker.operations.post(
+          Verb.RECV_ACTIVE, pointer(), null, into, offset, capacity, 0, 0, request);
+      return Operations.finish(ended, request);
     }
   }
 
@@ -98,10 +95,10 @@ public final class ActiveMessage implements AutoCloseable {
     Objects.requireNonNull(header);
     int position = payload.position();
     int length = Checks.length(payload, position, false);
-    synchronized (worker.port) {
+    synchronized (worker.state) {
       long message = pointer();
       int slot = worker.operations.reserve(request);
-      int status = Jni.sendActive(worker.port.pointer(), slot, 0, message, id, header, payload,
+      int status = Jni.sendActive(worker.state.pointer(), slot, 0, message, id, header, payload,
           position, length, Protocol.AUTOMATIC.ordinal(), false);
       return Operations.finish(
           worker.operations.posted(slot, status, request, payload, null), request);

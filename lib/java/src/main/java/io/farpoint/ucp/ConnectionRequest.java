@@ -3,16 +3,16 @@ package io.farpoint.ucp;
 import io.farpoint.internal.Fields;
 import java.net.InetSocketAddress;
 
-/** A client that waits for an answer. One that is collected is rejected. */
+/** A client that waits to be accepted. It is rejected if this object is collected. */
 public final class ConnectionRequest {
   private final Worker worker;
-  private final Port.Child child;
+  private final WorkerState.Child child;
   private final InetSocketAddress client;
   private final long clientId;
 
   ConnectionRequest(Worker worker, Fields.Reader in) {
     this.worker = worker;
-    child = worker.port.new Child(worker.port.nextId(), in.number(), this);
+    child = worker.state.new Child(in.number(), this);
     client = Listener.read(in);
     clientId = in.number();
   }
@@ -21,14 +21,14 @@ public final class ConnectionRequest {
     return client;
   }
 
-  /** Its worker's, or 0 unless it asked to send that. */
+  /** Returns the id of the client's worker, or 0 if the client did not send it. */
   public long clientId() {
     return clientId;
   }
 
-  /** On the listener's worker. Both sides must choose the same error handling. */
+  /** Accepts on the listener's worker. Both sides must choose the same error handling. */
   public Endpoint accept(EndpointOptions options) {
-    synchronized (worker.port) {
+    synchronized (worker.state) {
       try {
         return new Endpoint(worker, options, null, null, child);
       } finally {
@@ -37,7 +37,7 @@ public final class ConnectionRequest {
     }
   }
 
-  /** The client's endpoint fails with {@code UNREACHABLE}. After an answer it does nothing. */
+  /** Fails the client's endpoint with {@code UNREACHABLE}, unless it was accepted already. */
   public void reject() {
     child.close();
   }

@@ -4,10 +4,9 @@ import io.farpoint.internal.Checks;
 import io.farpoint.internal.Fields;
 import io.farpoint.internal.Handle;
 import io.farpoint.internal.Library;
-import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
-import java.util.ArrayList;
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
 
 /** A UCP context. Its workers and memory live on after it is closed. A process may have several. */
 public final class Context implements AutoCloseable {
@@ -15,15 +14,20 @@ public final class Context implements AutoCloseable {
   public record Resource(String transport, String device) {}
 
   final Handle handle;
-  final Quarantine quarantine = new Quarantine();
+  /**
+   * Completes when the context and its workers are freed. Memory that a peer may still reach is
+   * kept until then, because UCX writes wherever a put says, registered or not.
+   */
+  private final CompletableFuture<Void> freed = new CompletableFuture<>();
 
   public Context(ContextOptions options) {
     Library.load();
-    handle = new Handle(Jni.openContext(options.fields()), "Context", quarantine::end);
+    CompletableFuture<Void> end = freed;
+    handle = new Handle(Jni.openContext(options.fields()), "Context", () -> end.complete(null));
     Library.CLEANER.register(this, handle::close);
   }
 
-  /** Of the UCX that is loaded, such as "1.13.1". */
+  /** Returns the version of the loaded UCX, such as "1.13.1". */
   public static String version() {
     Library.load();
     return new Fields.Reader(Jni.version()).text();
@@ -32,19 +36,11 @@ public final class Context implements AutoCloseable {
   /** What UCX can use on this machine. */
   public static List<Resource> resources() {
     Library.load();
-    Fields.Reader in = new Fields.Reader(Jni.resources());
-    List<Resource> found = new ArrayList<>();
-    for (long left = in.number(); left > 0; left--) found.add(new Resource(in.text(), in.text()));
-    return found;
+    return new Fields.Reader(Jni.resources()).list(in -> new Resource(in.text(), in.text()));
   }
 
   public boolean supports(MemoryType type) {
-    long context = handle.acquire();
-    try {
-      return Jni.supports(context, type.ordinal());
-    } finally {
-      release();
-    }
+    return handle.call(this, context -> Jni.supports(context, type.ordinal()));
   }
 
   public Worker newWorker() {
@@ -70,7 +66,7 @@ public final class Context implements AutoCloseable {
     return allocate(size, MemoryType.HOST, false);
   }
 
-  /** Not zeroed. With {@code onDemand} the pages stay unpopulated until they are used. */
+  /** Allocates without zeroing. With {@code onDemand}, pages are populated on first use. */
   public Memory allocate(long size, MemoryType type, boolean onDemand) {
     return map(null, 0, size, true, type, onDemand);
   }
@@ -78,19 +74,11 @@ public final class Context implements AutoCloseable {
   private Memory map(ByteBuffer buffer, long offset, long size, boolean allocate, MemoryType type,
       boolean onDemand) {
     boolean readOnly = buffer != null && buffer.isReadOnly();
-    long context = handle.acquire();
-    try {
+    return handle.call(this, context -> {
       byte[] made = Jni.map(
           context, buffer, offset, Checks.size(size), allocate, readOnly, type.ordinal(), onDemand);
-      return new Memory(new Fields.Reader(made), size, buffer, quarantine);
-    } finally {
-      release();
-    }
-  }
-
-  private void release() {
-    handle.release();
-    Reference.reachabilityFence(this);
+      return new Memory(new Fields.Reader(made), size, buffer, freed);
+    });
   }
 
   @Override

@@ -37,19 +37,19 @@ public final class ContextOptions {
     return this;
   }
 
-  /** All of them when unset. An operation whose feature is off fails with {@code UNSUPPORTED}. */
+  /** The default is all features. An operation without its feature is {@code UNSUPPORTED}. */
   public ContextOptions features(Feature... chosen) {
     features = Set.copyOf(List.of(chosen));
     return this;
   }
 
-  /** A UCX setting, named as its variable is without {@code UCX_}. It beats the environment. */
+  /** Sets a UCX variable, named without {@code UCX_}. This overrides the environment. */
   public ContextOptions set(String setting, String value) {
     overrides.put(setting, Objects.requireNonNull(value));
     return this;
   }
 
-  /** A setting that yields to the environment, and is passed over if this UCX lacks it. */
+  /** Sets a UCX variable unless the environment sets it or this version of UCX lacks it. */
   public ContextOptions setDefault(String setting, String value) {
     defaults.put(setting, Objects.requireNonNull(value));
     return this;

@@ -9,94 +9,85 @@ import io.farpoint.ucp.Jni.Verb;
 import java.lang.ref.Reference;
 import java.net.InetSocketAddress;
 import java.nio.ByteBuffer;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.Objects;
 import java.util.Optional;
 import java.util.function.BiConsumer;
 
 /**
- * A connection to one peer. A buffer is borrowed, and kept reachable, until its operation has
- * ended. A null request makes an operation implicit: it throws if refused, and ends by the next
- * flush.
+ * A connection to one peer. A buffer is kept reachable until its operation completes. A null
+ * request makes an operation implicit: it throws if it fails at once, and is complete after the
+ * next flush.
  */
 public final class Endpoint implements AutoCloseable {
-  /** The worker's clock at the start of this endpoint's last good flush. */
-  static final class Flushed {
-    long clock;
-  }
-
   final Worker worker;
-  final Flushed flushed = new Flushed();
-  private final Port port;
+  final WorkerState.Child child;
+  private final WorkerState state;
   private final Operations operations;
-  private final Port.Child child;
+
   private final boolean handlesErrors;
   private final BiConsumer<Endpoint, FarpointException> onError;
 
-  /** From one of the last three. */
+  /** Exactly one of {@code address}, {@code socket} and {@code client} is not null. */
   Endpoint(Worker worker, EndpointOptions options, byte[] address, InetSocketAddress socket,
-      Port.Child client) {
+      WorkerState.Child client) {
     this.worker = worker;
-    port = worker.port;
+    state = worker.state;
     operations = worker.operations;
-    handlesErrors = options.peerErrorHandling();
-    onError = options.onError();
+    handlesErrors = options.peerErrorHandling;
+    onError = options.onError;
     Fields.Writer fields = options.write(new Fields.Writer().flag(handlesErrors));
     if (socket != null) Listener.write(fields, socket);
-    synchronized (port) {
-      long id = port.nextId();
+    synchronized (state) {
+      long id = state.nextId();
       long made = Jni.connect(
-          port.pointer(), id, fields.finish(), address, client == null ? 0 : client.pointer());
-      child = port.new Child(id, made, this);
-      if (port.sleeping) port.signal();
+          state.pointer(), id, fields.finish(), address, client == null ? 0 : client.pointer());
+      child = state.new Child(id, made, this);
+      if (state.sleeping) state.signal();
     }
   }
 
   void failed(int code) {
-    synchronized (port) {
+    synchronized (state) {
       if (!child.isOpen()) return;
     }
     onError.accept(this, Operations.failure("the connection", code));
   }
 
-  /** Empty while it can be used; else {@code CLOSED}, or what ended the connection. */
+  /** Returns why the endpoint is unusable, such as {@code CLOSED}, or empty if it is usable. */
   public Optional<ErrorCode> status() {
-    synchronized (port) {
+    synchronized (state) {
       if (!child.isOpen()) return Optional.of(ErrorCode.CLOSED);
       int code = Jni.status(child.pointer());
       return code == 0 ? Optional.empty() : Optional.of(ErrorCode.of(code));
     }
   }
 
-  /** Those that carry data. They are final once a flush has completed. */
+  /** Lists the transports that carry data. The list is final once a flush has completed. */
   public List<String> transports() {
-    synchronized (port) {
-      Fields.Reader in = new Fields.Reader(Jni.transports(child.pointer()));
-      List<String> names = new ArrayList<>();
-      for (long left = in.number(); left > 0; left--) names.add(in.text());
-      return names;
+    synchronized (state) {
+      return new Fields.Reader(Jni.transports(child.pointer())).list(Fields.Reader::text);
     }
   }
 
   public record SocketAddresses(InetSocketAddress local, InetSocketAddress remote) {}
 
-  /** Of one that was made through a listener, once it is connected. */
+  /** The result is empty unless the endpoint was made through a listener and is connected. */
   public Optional<SocketAddresses> socketAddresses() {
-    synchronized (port) {
-      return Optional.ofNullable(Jni.socketAddresses(child.pointer()))
-          .map(Fields.Reader::new)
-          .map(in -> new SocketAddresses(Listener.read(in), Listener.read(in)));
+    synchronized (state) {
+      Fields.Reader in = new Fields.Reader(Jni.socketAddresses(child.pointer()));
+      if (!in.flag()) return Optional.empty();
+      return Optional.of(new SocketAddresses(Listener.read(in), Listener.read(in)));
     }
   }
 
-  /** Takes a {@link Memory#pack}. The key refuses an access outside that memory. */
+  /** Unpacks the result of {@link Memory#pack}. The key refuses accesses outside that memory. */
   public RemoteKey unpack(ByteBuffer packed) {
-    Fields.Reader in = new Fields.Reader(Envelope.KEY.open(packed));
+    Fields.Reader in = new Fields.Reader(Checksummed.KEY.unwrap(packed));
     byte[] key = in.bytes();
     long address = in.number();
     long size = in.number();
-    boolean readOnly = in.number() != 0;
+    boolean readOnly = in.flag();
     Memory.Registration local = in.number() == Memory.PROCESS ? Memory.acquire(in.number()) : null;
     try {
       return unpack(key, address, size, readOnly, local);
@@ -108,12 +99,12 @@ public final class Endpoint implements AutoCloseable {
 
   /** <b>Unsafe:</b> takes UCX's bare key, whose bytes UCX trusts, and the range that it covers. */
   public RemoteKey unsafeUnpack(ByteBuffer rawKey, long address, long size) {
-    return unpack(Envelope.remaining(rawKey), address, size, false, null);
+    return unpack(Checksummed.remaining(rawKey), address, size, false, null);
   }
 
   private RemoteKey unpack(
       byte[] key, long address, long size, boolean readOnly, Memory.Registration local) {
-    synchronized (port) {
+    synchronized (state) {
       return new RemoteKey(
           this, Jni.unpack(child.pointer(), key, address, size), address, size, readOnly, local);
     }
@@ -123,7 +114,7 @@ public final class Endpoint implements AutoCloseable {
     return put(from, address, key, new Request());
   }
 
-  /** A finished put frees its source; a flush makes it visible. */
+  /** Completes when the source may be reused. A flush makes the data visible at the target. */
   public Request put(ByteBuffer from, long address, RemoteKey key, Request request) {
     int position = from.position();
     return copy(
@@ -161,19 +152,16 @@ public final class Endpoint implements AutoCloseable {
   private Request copy(Verb verb, ByteBuffer buffer, long offset, long size, long address,
       RemoteKey key, Request request) {
     boolean ended;
-    synchronized (port) {
+    synchronized (state) {
       long self = child.pointer();
       long remote = key.use(this, verb == Verb.PUT);
-      int slot = operations.reserve(request);
-      int status = Jni.transfer(
-          port.pointer(), slot, verb.ordinal(), self, buffer, offset, size, address, remote);
-      ended = operations.posted(slot, status, request, buffer, child);
+      ended = operations.post(verb, self, child, buffer, offset, size, address, remote, request);
     }
     Reference.reachabilityFence(key);
     return Operations.finish(ended, request);
   }
 
-  /** Fetches nothing. Like a put, it is visible after a flush. */
+  /** Performs an atomic without fetching. Like a put, it is visible after a flush. */
   public Request apply(Atomic atomic, long address, RemoteKey key, Request request) {
     return atomic(false, atomic, address, key, request);
   }
@@ -191,11 +179,11 @@ public final class Endpoint implements AutoCloseable {
       boolean fetch, Atomic atomic, long address, RemoteKey key, Request request) {
     int op = atomic.op().ordinal();
     boolean ended;
-    synchronized (port) {
+    synchronized (state) {
       long self = child.pointer();
       long remote = key.use(this, true);
       int slot = operations.reserve(request);
-      int status = Jni.atomic(port.pointer(), slot, self, fetch, op, atomic.size(),
+      int status = Jni.atomic(state.pointer(), slot, self, fetch, op, atomic.size(),
           atomic.operand(), atomic.expected(), address, remote);
       ended = operations.posted(slot, status, request, null, child);
     }
@@ -207,10 +195,9 @@ public final class Endpoint implements AutoCloseable {
     return flush(new Request());
   }
 
-  /** Done when the earlier puts and atomics are complete at the target. */
+  /** Completes when the earlier puts and atomics are complete at the target. */
   public Request flush(Request request) {
-    return kept(
-        operations.flush(child, clock -> flushed.clock = Math.max(flushed.clock, clock), request));
+    return keepAlive(operations.flush(child, request));
   }
 
   public Request send(ByteBuffer from, long tag) {
@@ -218,16 +205,16 @@ public final class Endpoint implements AutoCloseable {
   }
 
   public Request send(ByteBuffer from, long tag, Request request) {
-    return kept(operations.transfer(Verb.SEND, child, from, tag, 0, request));
+    return keepAlive(operations.transfer(Verb.SEND, child, from, tag, 0, request));
   }
 
   public Request send(ByteBuffer[] from, long tag, Request request) {
-    return kept(operations.transfer(Verb.SEND, child, from, tag, 0, request));
+    return keepAlive(operations.transfer(Verb.SEND, child, from, tag, 0, request));
   }
 
-  /** Done only when a receive has matched the message. */
+  /** Completes only when a receive has matched the message. */
   public Request sendSync(ByteBuffer from, long tag, Request request) {
-    return kept(operations.transfer(Verb.SEND_SYNC, child, from, tag, 0, request));
+    return keepAlive(operations.transfer(Verb.SEND_SYNC, child, from, tag, 0, request));
   }
 
   /** <b>Unsafe:</b> the memory must stay valid until the operation has ended. */
@@ -236,11 +223,11 @@ public final class Endpoint implements AutoCloseable {
   }
 
   public Request sendStream(ByteBuffer from, Request request) {
-    return kept(operations.transfer(Verb.SEND_STREAM, child, from, 0, 0, request));
+    return keepAlive(operations.transfer(Verb.SEND_STREAM, child, from, 0, 0, request));
   }
 
   public Request sendStream(ByteBuffer[] from, Request request) {
-    return kept(operations.transfer(Verb.SEND_STREAM, child, from, 0, 0, request));
+    return keepAlive(operations.transfer(Verb.SEND_STREAM, child, from, 0, 0, request));
   }
 
   /** <b>Unsafe:</b> the memory must stay valid until the operation has ended. */
@@ -249,11 +236,11 @@ public final class Endpoint implements AutoCloseable {
   }
 
   public Request recvStream(ByteBuffer into, Fill fill, Request request) {
-    return kept(operations.transfer(fill.verb, child, into, 0, 0, request));
+    return keepAlive(operations.transfer(fill.verb, child, into, 0, 0, request));
   }
 
   public Request recvStream(ByteBuffer[] into, Fill fill, Request request) {
-    return kept(operations.transfer(fill.verb, child, into, 0, 0, request));
+    return keepAlive(operations.transfer(fill.verb, child, into, 0, 0, request));
   }
 
   /** <b>Unsafe:</b> the memory must stay valid until the operation has ended. */
@@ -262,7 +249,7 @@ public final class Endpoint implements AutoCloseable {
   }
 
   private Request unsafe(Verb verb, long address, long size, long tag, Request request) {
-    return kept(
+    return keepAlive(
         operations.transfer(verb, child, null, address, Checks.size(size), tag, 0, request));
   }
 
@@ -289,18 +276,18 @@ public final class Endpoint implements AutoCloseable {
     Objects.requireNonNull(header);
     int how = protocol.ordinal();
     boolean ended;
-    synchronized (port) {
+    synchronized (state) {
       long self = child.pointer();
       int slot = operations.reserve(request);
       int status = Jni.sendActive(
-          port.pointer(), slot, self, 0, id, header, payload, offset, size, how, allowReply);
+          state.pointer(), slot, self, 0, id, header, payload, offset, size, how, allowReply);
       ended = operations.posted(slot, status, request, payload, child);
     }
-    return kept(Operations.finish(ended, request));
+    return keepAlive(Operations.finish(ended, request));
   }
 
   /** Keeps this from being collected, and so closed, in the middle of a call. */
-  private Request kept(Request request) {
+  private Request keepAlive(Request request) {
     Reference.reachabilityFence(this);
     return request;
   }
@@ -317,24 +304,24 @@ public final class Endpoint implements AutoCloseable {
 
   private Request close(boolean force, Request request) {
     boolean ended;
-    synchronized (port) {
+    synchronized (state) {
       if (force && !handlesErrors) {
         throw new FarpointException(
             ErrorCode.UNSUPPORTED, "UCX forces a close only with peer error handling");
       }
       long self = child.pointer();
       int slot = operations.reserve(request);
-      int status = Jni.close(port.pointer(), slot, self, force);
+      int status = Jni.close(state.pointer(), slot, self, force);
       child.close();
       ended = operations.posted(slot, status, request, null, null);
     }
-    return kept(Operations.finish(ended, request));
+    return keepAlive(Operations.finish(ended, request));
   }
 
-  /** Never blocks: by force, or without error handling gracefully in the background. */
+  /** Closes without blocking: by force with peer error handling, and otherwise gracefully. */
   @Override
   public void close() {
-    synchronized (port) {
+    synchronized (state) {
       if (child.isOpen()) close(handlesErrors, new Request());
     }
   }

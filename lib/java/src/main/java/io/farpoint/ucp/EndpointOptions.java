@@ -8,8 +8,8 @@ import java.util.function.BiConsumer;
 
 /** How an endpoint is made. It may be used again. */
 public final class EndpointOptions {
-  private boolean peerErrorHandling = true;
-  private BiConsumer<Endpoint, FarpointException> onError = (endpoint, error) -> {};
+  boolean peerErrorHandling = true;
+  BiConsumer<Endpoint, FarpointException> onError = (endpoint, error) -> {};
   private String name = "";
   private boolean allowLoopback = true;
   private InetSocketAddress localAddress;
@@ -17,7 +17,7 @@ public final class EndpointOptions {
 
   public EndpointOptions() {}
 
-  /** On unless turned off: a dead peer fails operations, and UCX avoids shared memory. */
+  /** With this, the default, a dead peer fails operations, but UCX avoids shared memory. */
   public EndpointOptions peerErrorHandling(boolean value) {
     peerErrorHandling = value;
     return this;
@@ -34,13 +34,13 @@ public final class EndpointOptions {
     return this;
   }
 
-  /** To its own worker, false joins it to the next such endpoint in place of to itself. */
+  /** If false, two endpoints from a worker to itself connect to each other. */
   public EndpointOptions allowLoopback(boolean value) {
     allowLoopback = value;
     return this;
   }
 
-  /** Where to connect to a listener from. */
+  /** Sets the local address for a connection to a listener. */
   public EndpointOptions localAddress(InetSocketAddress value) {
     localAddress = Objects.requireNonNull(value);
     return this;
@@ -52,15 +52,7 @@ public final class EndpointOptions {
     return this;
   }
 
-  boolean peerErrorHandling() {
-    return peerErrorHandling;
-  }
-
-  BiConsumer<Endpoint, FarpointException> onError() {
-    return onError;
-  }
-
-  /** All but the error handling. */
+  /** Writes every option except the error handling. */
   Fields.Writer write(Fields.Writer out) {
     InetSocketAddress local = localAddress;
     out.text(name).flag(allowLoopback).flag(local != null);

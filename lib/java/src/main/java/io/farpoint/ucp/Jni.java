@@ -2,7 +2,7 @@ package io.farpoint.ucp;
 
 import java.nio.ByteBuffer;
 
-/** See jni/thin*.cpp. A call that posts gives 0, an error's code or {@link #PENDING}. */
+/** See jni/thin*.cpp. A call that posts returns 0, an error code or {@link #PENDING}. */
 final class Jni {
   static final int PENDING = -1;
 
@@ -24,15 +24,15 @@ final class Jni {
     }
   }
 
-  // An event in the mailbox: its size, its fields and its kinds.
+  // The size, field offsets and kinds of Event in jni/worker_state.hpp.
   static final int EVENT = 40;
   static final int KIND = 0;
   static final int ID = 8;
   static final int CODE = 16;
   static final int TAG = 24;
   static final int VALUE = 32;
-  static final long ENDED = 0;
-  static final long FAILED = 1;
+  static final long COMPLETED = 0;
+  static final long ENDPOINT_FAILED = 1;
 
   private Jni() {}
 
@@ -44,37 +44,37 @@ final class Jni {
       boolean allocate, boolean readOnly, int type, boolean onDemand);
   static native byte[] pack(long memory);
   static native long openWorker(
-      long context, byte[] fields, Worker owner, ByteBuffer mailbox, int entries);
-  static native byte[] address(long port);
-  static native long maxActiveHeader(long port);
-  static native long progress(long port);
-  static native byte[] refusal(long port);
-  static native boolean arm(long port);
-  static native int eventFd(long port);
+      long context, byte[] fields, Object owner, ByteBuffer events, long entries);
+  static native byte[] address(long worker);
+  static native long maxActiveHeader(long worker);
+  static native long progress(long worker);
+  static native byte[] lastError(long worker);
+  static native boolean arm(long worker);
+  static native int eventFd(long worker);
   static native boolean sleep(int descriptor, long timeout);
-  static native void signal(long port);
-  static native void fence(long port);
-  static native long probe(long port, long tag, long mask, boolean claim);
-  static native void handleActive(long port, int id);
+  static native void signal(long worker);
+  static native void fence(long worker);
+  static native boolean probe(long worker, long tag, long mask);
+  static native long claim(long worker, long tag, long mask);
+  static native void handleActive(long worker, int id);
   static native byte[] activeHeader(long message);
   static native byte[] keepActive(long message);
   static native byte[] socketAddresses(long endpoint);
-  static native long connect(long port, long id, byte[] fields, byte[] address, long client);
-  static native byte[] listen(long port, long id, byte[] fields);
+  static native long connect(long worker, long id, byte[] fields, byte[] address, long client);
+  static native byte[] listen(long worker, long id, byte[] fields);
   static native void closeListener(long listener);
-  static native byte[] nextClient(long port);
+  static native byte[] nextClient(long worker);
   static native int status(long endpoint);
   static native byte[] transports(long endpoint);
   static native long unpack(long endpoint, byte[] packed, long address, long size);
-  static native void gather(
-      long port, int slot, int index, ByteBuffer buffer, long offset, long size);
-  static native int transfer(long port, int slot, int verb, long object, ByteBuffer buffer,
+  static native void gather(long worker, int slot, int index, ByteBuffer buffer, long size);
+  static native int transfer(long worker, int slot, int verb, long object, ByteBuffer buffer,
       long offset, long size, long first, long second);
-  static native int sendActive(long port, int slot, long endpoint, long message, int id,
+  static native int sendActive(long worker, int slot, long endpoint, long message, int id,
       byte[] header, ByteBuffer buffer, long offset, long size, int protocol, boolean allowReply);
-  static native int atomic(long port, int slot, long endpoint, boolean fetch, int op, int size,
+  static native int atomic(long worker, int slot, long endpoint, boolean fetch, int op, long size,
       long operand, long expected, long address, long key);
-  static native int flush(long port, int slot, long endpoint);
-  static native int close(long port, int slot, long endpoint, boolean force);
-  static native void cancel(long port, int slot);
+  static native int flush(long worker, int slot, long endpoint);
+  static native int close(long worker, int slot, long endpoint, boolean force);
+  static native void cancel(long worker, int slot);
 }

@@ -7,19 +7,19 @@ import java.util.function.Consumer;
 /** Takes connections on a port. Keep a reference to it: one that is collected is closed. */
 public final class Listener implements AutoCloseable {
   private final Worker worker;
-  private final Port.Child child;
+  private final WorkerState.Child child;
   private final InetSocketAddress address;
   private final Consumer<ConnectionRequest> onRequest;
 
   Listener(Worker worker, InetSocketAddress wanted, Consumer<ConnectionRequest> onRequest) {
     this.worker = worker;
     this.onRequest = onRequest;
-    Port port = worker.port;
+    WorkerState state = worker.state;
     byte[] fields = write(new Fields.Writer(), wanted).finish();
-    synchronized (port) {
-      long id = port.nextId();
-      Fields.Reader in = new Fields.Reader(Jni.listen(port.pointer(), id, fields));
-      child = port.new Child(id, in.number(), this);
+    synchronized (state) {
+      long id = state.nextId();
+      Fields.Reader in = new Fields.Reader(Jni.listen(state.pointer(), id, fields));
+      child = state.new Child(id, in.number(), this);
       address = read(in);
     }
   }
@@ -34,13 +34,13 @@ public final class Listener implements AutoCloseable {
     return new InetSocketAddress(in.text(), (int) in.number());
   }
 
-  /** With the port that was bound. */
+  /** Returns the address with the port that was actually bound. */
   public InetSocketAddress address() {
     return address;
   }
 
   void offer(ConnectionRequest client) {
-    synchronized (worker.port) {
+    synchronized (worker.state) {
       if (!child.isOpen()) {
         client.reject();
         return;
@@ -57,7 +57,7 @@ public final class Listener implements AutoCloseable {
   /** Frees the port and rejects unanswered clients. Accepted endpoints live on. */
   @Override
   public void close() {
-    synchronized (worker.port) {
+    synchronized (worker.state) {
       if (!child.isOpen()) return;
       Jni.closeListener(child.pointer());
       child.close();

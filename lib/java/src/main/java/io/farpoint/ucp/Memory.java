@@ -10,6 +10,7 @@ import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.security.SecureRandom;
 import java.util.Map;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicLong;
 
@@ -17,8 +18,8 @@ import java.util.concurrent.atomic.AtomicLong;
  * Memory that is registered with a context. Close it only when other processes are done with it.
  */
 public final class Memory implements AutoCloseable {
-  /** What a key that is unpacked in this process holds on to. */
-  record Registration(Handle handle, Quarantine quarantine) {}
+  /** A key that is unpacked in this process holds its memory through this. */
+  record Registration(Handle handle, CompletableFuture<Void> contextFreed) {}
 
   /** Tells this process's keys from those of others. */
   static final long PROCESS = new SecureRandom().nextLong();
@@ -34,7 +35,7 @@ public final class Memory implements AutoCloseable {
   private final MemoryType type;
   private final ByteBuffer registered;
 
-  Memory(Fields.Reader in, long size, ByteBuffer registered, Quarantine quarantine) {
+  Memory(Fields.Reader in, long size, ByteBuffer registered, CompletableFuture<Void> contextFreed) {
     long key = id;
     Handle own = new Handle(in.number(), "Memory", () -> {
       PACKED.remove(key);
@@ -45,24 +46,24 @@ public final class Memory implements AutoCloseable {
     handle = own;
     address = in.number();
     type = in.oneOf(MemoryType.values());
-    registration = new Registration(own, quarantine);
+    registration = new Registration(own, contextFreed);
     Library.CLEANER.register(this, () -> {
       if (own.isOpen() && PACKED.containsKey(key)) {
-        quarantine.add(own::close);
+        contextFreed.thenRun(own::close);
       } else {
         own.close();
       }
     });
   }
 
-  /** The caller releases its handle. */
+  /** The caller must release the handle. */
   static Registration acquire(long id) {
     Registration found = PACKED.get(id);
     if (found == null || !found.handle.tryAcquire()) throw Handle.closed("key's Memory");
     return found;
   }
 
-  /** Where peers find the first byte. */
+  /** Returns the address that peers use for the first byte. */
   public long address() {
     return address;
   }
@@ -75,12 +76,12 @@ public final class Memory implements AutoCloseable {
     return type;
   }
 
-  /** All of it, if it is under 2 GiB. */
+  /** Returns the whole memory, which must be smaller than 2 GiB. */
   public ByteBuffer buffer() {
     return buffer(0, Checks.bufferSize(size));
   }
 
-  /** A window on host memory. An allocation is not freed until its windows are collected. */
+  /** Returns part of host memory. An allocation is not freed until its buffers are collected. */
   public ByteBuffer buffer(long offset, int length) {
     Checks.range(offset, length, size);
     if (type == MemoryType.CUDA || type == MemoryType.ROCM) {
@@ -96,27 +97,23 @@ public final class Memory implements AutoCloseable {
     }
   }
 
-  /** The key, the range and the rights, with a checksum, for a peer's {@link Endpoint#unpack}. */
+  /** Packs the key, range and rights with a checksum, for a peer's {@link Endpoint#unpack}. */
   public ByteBuffer pack() {
     Fields.Writer out = new Fields.Writer().bytes(packed()).number(address).number(size);
     out.flag(registered != null && registered.isReadOnly()).number(PROCESS).number(id);
-    return Envelope.KEY.seal(out.finish());
+    return Checksummed.KEY.wrap(out.finish());
   }
 
   /** UCX's bare key, for a peer in C, C++ or JUCX. */
   public ByteBuffer packRaw() {
-    return Envelope.direct(packed());
+    return Checksummed.direct(packed());
   }
 
   private byte[] packed() {
-    long memory = handle.acquire();
-    try {
+    return handle.call(this, memory -> {
       PACKED.put(id, registration);
       return Jni.pack(memory);
-    } finally {
-      handle.release();
-      Reference.reachabilityFence(this);
-    }
+    });
   }
 
   /** Deregisters it, as soon as no key in this process uses it. */

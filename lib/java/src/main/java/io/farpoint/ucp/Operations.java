@@ -10,11 +10,10 @@ import java.nio.ByteBuffer;
 import java.util.ArrayDeque;
 import java.util.Arrays;
 import java.util.Locale;
-import java.util.function.LongConsumer;
 
 /**
- * A worker's pending operations, each in a numbered slot that native code knows too, and the
- * callbacks that are due. It allocates only to grow.
+ * A worker's pending operations, and the callbacks that are due. Each operation has a numbered
+ * slot, which native code also uses. Nothing is allocated except to add slots.
  */
 final class Operations {
   private static final class Slot {
@@ -26,16 +25,16 @@ final class Operations {
   }
 
   private final Worker worker;
-  private final Port port;
+  private final WorkerState state;
   /** Requests with a callback, and Runnables. */
   private final ArrayDeque<Object> due = new ArrayDeque<>();
   private Slot[] slots = new Slot[0];
   private int[] free = new int[0];
   private int freeCount;
 
-  Operations(Worker worker, Port port) {
+  Operations(Worker worker, WorkerState state) {
     this.worker = worker;
-    this.port = port;
+    this.state = state;
   }
 
   static FarpointException failure(String what, int value) {
@@ -44,32 +43,37 @@ final class Operations {
         code, what + " failed: " + code.name().toLowerCase(Locale.ROOT).replace('_', ' '));
   }
 
-  /** Takes the lock. {@code target} is null for a receive on the worker itself. */
-  Request transfer(
-      Verb verb, Port.Child target, ByteBuffer buffer, long tag, long mask, Request request) {
+  /** {@code target} is null for a receive on the worker itself. */
+  Request transfer(Verb verb, WorkerState.Child target, ByteBuffer buffer, long tag, long mask,
+      Request request) {
     int position = buffer.position();
     return transfer(verb, target, buffer, position, Checks.length(buffer, position, verb.writes()),
         tag, mask, request);
   }
 
-  /** Takes the lock. Without a buffer, {@code offset} is an address. */
-  Request transfer(Verb verb, Port.Child target, ByteBuffer buffer, long offset, long size,
+  /** If {@code buffer} is null, {@code offset} is an address. */
+  Request transfer(Verb verb, WorkerState.Child target, ByteBuffer buffer, long offset, long size,
       long tag, long mask, Request request) {
     boolean ended;
-    synchronized (port) {
-      long pointer = port.pointer();
+    synchronized (state) {
       long object = target == null ? 0 : target.pointer();
-      int slot = reserve(request);
-      int status =
-          Jni.transfer(pointer, slot, verb.ordinal(), object, buffer, offset, size, tag, mask);
-      ended = posted(slot, status, request, buffer, target);
+      ended = post(verb, object, target, buffer, offset, size, tag, mask, request);
     }
     return finish(ended, request);
   }
 
-  /** Takes the lock. */
-  Request transfer(
-      Verb verb, Port.Child target, ByteBuffer[] list, long tag, long mask, Request request) {
+  /** Call this with the lock held. It returns true if the operation has completed. */
+  boolean post(Verb verb, long object, WorkerState.Child subject, ByteBuffer buffer, long offset,
+      long size, long first, long second, Request request) {
+    long pointer = state.pointer();
+    int slot = reserve(request);
+    int status =
+        Jni.transfer(pointer, slot, verb.ordinal(), object, buffer, offset, size, first, second);
+    return posted(slot, status, request, buffer, subject);
+  }
+
+  Request transfer(Verb verb, WorkerState.Child target, ByteBuffer[] list, long tag, long mask,
+      Request request) {
     if (list.length == 0) return transfer(verb, target, null, 0, 0, tag, mask, request);
     ByteBuffer[] pieces = new ByteBuffer[list.length];
     for (int i = 0; i < pieces.length; i++) {
@@ -77,12 +81,12 @@ final class Operations {
       Checks.length(pieces[i], 0, verb.writes());
     }
     boolean ended;
-    synchronized (port) {
-      long pointer = port.pointer();
+    synchronized (state) {
+      long pointer = state.pointer();
       long object = target == null ? 0 : target.pointer();
       int slot = reserve(request);
       for (int i = 0; i < pieces.length; i++) {
-        Jni.gather(pointer, slot, i, pieces[i], 0, pieces[i].capacity());
+        Jni.gather(pointer, slot, i, pieces[i], pieces[i].capacity());
       }
       int status = Jni.transfer(pointer, slot, verb.ordinal(), object, null, 0, -1, tag, mask);
       ended = posted(slot, status, request, pieces, target);
@@ -90,21 +94,23 @@ final class Operations {
     return finish(ended, request);
   }
 
-  /** Takes the lock. Without an endpoint it flushes the worker. */
-  Request flush(Port.Child endpoint, LongConsumer onFlushed, Request request) {
+  /** If {@code endpoint} is null, this flushes the worker. */
+  Request flush(WorkerState.Child endpoint, Request request) {
     boolean ended;
-    synchronized (port) {
-      long pointer = port.pointer();
+    synchronized (state) {
+      long pointer = state.pointer();
       long object = endpoint == null ? 0 : endpoint.pointer();
       int slot = reserve(request);
-      long clock = port.clock;
-      slots[slot].onSuccess = () -> onFlushed.accept(clock);
+      long clock = state.clock;
+      slots[slot].onSuccess = endpoint == null ? ()
+          -> state.flushed = Math.max(state.flushed, clock)
+          : () -> endpoint.clock = Math.max(endpoint.clock, clock);
       ended = posted(slot, Jni.flush(pointer, slot, object), request, null, endpoint);
     }
     return finish(ended, request);
   }
 
-  /** Comes before the native call, in which a handler may post too. */
+  /** Reserves a slot before the native call, because a handler may post during that call. */
   int reserve(Request request) {
     if (request != null && !request.isDone()) {
       throw Checks.invalid("this request is still pending; use another");
@@ -118,22 +124,23 @@ final class Operations {
     int size = Math.max(64, 2 * before);
     Slot[] more = Arrays.copyOf(slots, size);
     for (int slot = before; slot < size; slot++) more[slot] = new Slot();
-    port.borrowed = Arrays.copyOf(port.borrowed, size);
+    state.borrowed = Arrays.copyOf(state.borrowed, size);
     free = new int[size];
     slots = more;
     for (int slot = size - 1; slot >= before; slot--) free[freeCount++] = slot;
   }
 
-  /** Takes a native call's status, and tells whether the operation has ended. */
-  boolean posted(int index, int status, Request request, Object borrowed, Port.Child subject) {
+  /** Records a native call's status, and returns true if the operation has completed. */
+  boolean posted(
+      int index, int status, Request request, Object borrowed, WorkerState.Child subject) {
     if (status == Jni.PENDING) {
       Slot slot = slots[index];
-      port.borrowed[index] = borrowed;
+      state.borrowed[index] = borrowed;
       slot.request = request;
       slot.subject = subject == null ? null : subject.owner.get();
       slot.taken = true;
       if (request != null) request.begin(worker, index);
-      if (port.sleeping) port.signal();
+      if (state.sleeping) state.signal();
       return false;
     }
     Reference.reachabilityFence(borrowed);
@@ -141,16 +148,16 @@ final class Operations {
     FarpointException error = status == 0
         ? null
         : new FarpointException(
-            ErrorCode.of(status), new Fields.Reader(Jni.refusal(port.pointer())).text());
+            ErrorCode.of(status), new Fields.Reader(Jni.lastError(state.pointer())).text());
     if (request != null) {
-      request.end(error, port.mailbox.getLong(Jni.TAG), port.mailbox.getLong(Jni.VALUE));
+      request.end(error, state.events.getLong(Jni.TAG), state.events.getLong(Jni.VALUE));
     } else if (error != null) {
       throw error;
     }
     return true;
   }
 
-  /** After the lock is dropped. */
+  /** Runs the callback of a completed request. Call this after releasing the lock. */
   static Request finish(boolean ended, Request request) {
     if (ended && request != null && request.callback != null) request.callback.accept(request);
     return request;
@@ -158,17 +165,15 @@ final class Operations {
 
   private void release(int index, int status) {
     Slot slot = slots[index];
-    if (slot.onSuccess != null) {
-      if (status == 0) slot.onSuccess.run();
-      slot.onSuccess = null;
-    }
+    if (slot.onSuccess != null && status == 0) slot.onSuccess.run();
+    slot.onSuccess = null;
     free[freeCount++] = index;
   }
 
   void end(int index, int status, long tag, long value) {
     Slot slot = slots[index];
     Request request = slot.request;
-    port.borrowed[index] = null;
+    state.borrowed[index] = null;
     slot.request = null;
     slot.subject = null;
     slot.taken = false;
@@ -196,11 +201,11 @@ final class Operations {
     return due.size();
   }
 
-  /** Without the lock. If a callback throws, the others wait for the next call. */
+  /** Call this without the lock. If a callback throws, the others wait for the next call. */
   void runDue(int most) {
     for (int i = 0; i < most; i++) {
       Object next;
-      synchronized (port) {
+      synchronized (state) {
         next = due.poll();
       }
       if (next instanceof Request request) {

@@ -4,51 +4,38 @@ import io.farpoint.ErrorCode;
 import io.farpoint.FarpointException;
 import io.farpoint.internal.Checks;
 
-/** The right to reach a peer's memory through one endpoint. It may be closed while in use. */
+/** An unpacked rkey for one endpoint. It may be closed while operations use it. */
 public final class RemoteKey implements AutoCloseable {
-  /** Holds memory of this process for as long as an access through the key may reach it. */
-  private static final class Hold implements Runnable {
-    private final Port port;
-    private final Endpoint.Flushed flushed;
-    private final Memory.Registration memory;
-    private long lastUse;
-
-    Hold(Port port, Endpoint.Flushed flushed, Memory.Registration memory) {
-      this.port = port;
-      this.flushed = flushed;
-      this.memory = memory;
-    }
-
-    @Override
-    public void run() {
-      if (lastUse <= Math.max(port.flushed, flushed.clock)) {
-        memory.handle().release();
-      } else {
-        memory.quarantine().add(memory.handle()::release);
-      }
-    }
-  }
-
   private final Endpoint endpoint;
-  private final Port.Child child;
+  private final WorkerState.Child child;
   private final long address;
   private final long size;
   private final boolean readOnly;
-  private final Hold hold;
 
   RemoteKey(Endpoint endpoint, long pointer, long address, long size, boolean readOnly,
       Memory.Registration local) {
-    Port port = endpoint.worker.port;
+    WorkerState state = endpoint.worker.state;
     this.endpoint = endpoint;
     this.address = address;
     this.size = size;
     this.readOnly = readOnly;
-    hold = local == null ? null : new Hold(port, endpoint.flushed, local);
-    child = port.new Child(port.nextId(), pointer, this);
-    child.afterwards = hold;
+    child = state.new Child(pointer, this);
+    if (local != null) child.afterwards = releaser(state, endpoint.child, child, local);
   }
 
-  /** Of the first byte of the peer's memory. */
+  /** Memory of this process is held for as long as an unflushed access may still reach it. */
+  private static Runnable releaser(WorkerState state, WorkerState.Child endpoint,
+      WorkerState.Child key, Memory.Registration memory) {
+    return () -> {
+      if (key.clock <= Math.max(state.flushed, endpoint.clock)) {
+        memory.handle().release();
+      } else {
+        memory.contextFreed().thenRun(memory.handle()::release);
+      }
+    };
+  }
+
+  /** Returns the address of the first byte of the peer's memory. */
   public long address() {
     return address;
   }
@@ -57,13 +44,13 @@ public final class RemoteKey implements AutoCloseable {
     return size;
   }
 
-  /** Under the lock of {@code user}'s worker. */
+  /** Call this with the worker's lock held. */
   long use(Endpoint user, boolean writes) {
     if (user != endpoint) throw Checks.invalid("the key was unpacked on another endpoint");
     if (writes && readOnly) {
       throw new FarpointException(ErrorCode.READ_ONLY, "the peer registered a read-only buffer");
     }
-    if (hold != null) hold.lastUse = ++hold.port.clock;
+    child.clock = ++endpoint.worker.state.clock;
     return child.pointer();
   }
 

@@ -10,8 +10,8 @@ import java.util.concurrent.locks.LockSupport;
 import java.util.function.Consumer;
 
 /**
- * The outcome of one operation at a time. Pass it to call after call, and nothing is allocated.
- * The operation moves only while its worker is progressed.
+ * The outcome of one operation at a time. Reusing a request avoids all allocation. The operation
+ * advances only while its worker is progressed.
  */
 public final class Request {
   private static final VarHandle PENDING;
@@ -62,7 +62,7 @@ public final class Request {
     return !(boolean) PENDING.getAcquire(this);
   }
 
-  /** Null unless it has failed. */
+  /** Returns the failure, or null if the operation is pending or has succeeded. */
   public FarpointException error() {
     return isDone() ? error : null;
   }
@@ -94,7 +94,7 @@ public final class Request {
     return await(null);
   }
 
-  /** After {@code TIMED_OUT}, or {@code CANCELLED} for an interrupt, it is still pending. */
+  /** After a timeout or an interrupt ({@code CANCELLED}), the operation is still pending. */
   public Request await(Duration timeout) {
     long limit = Checks.nanos(timeout);
     long start = limit < 0 ? 0 : System.nanoTime();

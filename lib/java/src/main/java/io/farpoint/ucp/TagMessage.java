@@ -7,20 +7,20 @@ import java.nio.ByteBuffer;
 /** A message that {@link Worker#claim} took out of matching. Closing it discards it. */
 public final class TagMessage implements AutoCloseable {
   private final Worker worker;
-  private final Port.Child child;
+  private final WorkerState.Child child;
   private final TagInfo info;
 
   TagMessage(Worker worker, long pointer, TagInfo info) {
     this.worker = worker;
     this.info = info;
-    child = worker.port.new Child(worker.port.nextId(), pointer, this);
+    child = worker.state.new Child(pointer, this);
   }
 
   public TagInfo info() {
     return info;
   }
 
-  /** Once only. */
+  /** Receives the message. This can be called only once. */
   public Request recv(ByteBuffer into, Request request) {
     int position = into.position();
     return recv(into, position, Checks.length(into, position, true), request);
@@ -33,13 +33,10 @@ public final class TagMessage implements AutoCloseable {
 
   private Request recv(ByteBuffer into, long offset, long size, Request request) {
     boolean ended;
-    synchronized (worker.port) {
-      long message = child.pointer();
-      int slot = worker.operations.reserve(request);
-      int status = Jni.transfer(worker.port.pointer(), slot, Verb.RECV_CLAIMED.ordinal(), message,
-          into, offset, size, 0, 0);
+    synchronized (worker.state) {
+      ended = worker.operations.post(
+          Verb.RECV_CLAIMED, child.pointer(), null, into, offset, size, 0, 0, request);
       child.close();
-      ended = worker.operations.posted(slot, status, request, into, null);
     }
     return Operations.finish(ended, request);
   }

@@ -38,21 +38,21 @@ public final class Worker implements AutoCloseable {
 
     @Override
     protected void implCloseChannel() {
-      port.trySignal();
+      state.trySignal();
     }
   }
 
-  final Port port;
+  final WorkerState state;
   final Operations operations;
   private final Object userData;
   private final Map<Integer, Consumer<ActiveMessage>> handlers = new HashMap<>();
 
   Worker(Context context, WorkerOptions options) {
-    port = new Port(context.handle);
-    operations = new Operations(this, port);
-    userData = options.userData();
-    port.open(this, options.fields());
-    Library.CLEANER.register(this, port::close);
+    state = new WorkerState(context.handle);
+    operations = new Operations(this, state);
+    userData = options.userData;
+    state.open(this, options.fields());
+    Library.CLEANER.register(this, state::close);
     Reference.reachabilityFence(context);
   }
 
@@ -60,30 +60,30 @@ public final class Worker implements AutoCloseable {
     return userData;
   }
 
-  /** With a checksum, for a peer's {@link #connect(ByteBuffer, EndpointOptions)}. */
+  /** Returns the address with a checksum, for {@link #connect(ByteBuffer, EndpointOptions)}. */
   public ByteBuffer address() {
-    synchronized (port) {
-      return Envelope.ADDRESS.seal(Jni.address(port.pointer()));
+    synchronized (state) {
+      return Checksummed.ADDRESS.wrap(Jni.address(state.pointer()));
     }
   }
 
   /** UCX's bare address, for a peer in C, C++ or JUCX. */
   public ByteBuffer rawAddress() {
-    synchronized (port) {
-      return Envelope.direct(Jni.address(port.pointer()));
+    synchronized (state) {
+      return Checksummed.direct(Jni.address(state.pointer()));
     }
   }
 
   public Endpoint connect(ByteBuffer address, EndpointOptions options) {
-    return new Endpoint(this, options, Envelope.ADDRESS.open(address), null, null);
+    return new Endpoint(this, options, Checksummed.ADDRESS.unwrap(address), null, null);
   }
 
   /** <b>Unsafe:</b> takes UCX's bare address, whose bytes UCX trusts. */
   public Endpoint unsafeConnect(ByteBuffer rawAddress, EndpointOptions options) {
-    return new Endpoint(this, options, Envelope.remaining(rawAddress), null, null);
+    return new Endpoint(this, options, Checksummed.remaining(rawAddress), null, null);
   }
 
-  /** To a listener. A refusal comes later, as the endpoint's error. */
+  /** Connects to a listener. A rejection arrives later, as the endpoint's error. */
   public Endpoint connect(InetSocketAddress address, EndpointOptions options) {
     return new Endpoint(this, options, null, Objects.requireNonNull(address), null);
   }
@@ -94,8 +94,8 @@ public final class Worker implements AutoCloseable {
   }
 
   /**
-   * Moves operations on and runs callbacks, and gives 0 if there was nothing to do. What a callback
-   * or a handler throws comes out of this call, and the worker is unharmed.
+   * Advances operations, runs callbacks, and returns 0 if there was nothing to do. An exception
+   * from a callback or handler is thrown from here, and the worker stays usable.
    */
   public int progress() {
     return progressFor(null);
@@ -104,13 +104,13 @@ public final class Worker implements AutoCloseable {
   int progressFor(Request awaited) {
     int work;
     int due;
-    synchronized (port) {
-      if (port.handlers != 0) {
+    synchronized (state) {
+      if (state.handlers != 0) {
         if (awaited == null) return 0;
         throw Checks.invalid("cannot wait inside an active message handler; use a callback");
       }
-      // A close on another thread is about to end it.
-      if (awaited != null && !port.open) return 0;
+      // Another thread is closing the worker, which will cancel the request.
+      if (awaited != null && !state.open) return 0;
       work = poll();
       due = operations.dueCount();
     }
@@ -119,32 +119,32 @@ public final class Worker implements AutoCloseable {
   }
 
   private int poll() {
-    long result = Jni.progress(port.pointer());
-    int events = (int) (result >>> 32);
-    ByteBuffer mailbox = port.mailbox;
-    for (int at = Jni.EVENT; at <= events * Jni.EVENT; at += Jni.EVENT) {
-      long kind = mailbox.getLong(at + Jni.KIND);
-      long id = mailbox.getLong(at + Jni.ID);
-      int code = (int) mailbox.getLong(at + Jni.CODE);
-      if (kind == Jni.ENDED) {
+    long result = Jni.progress(state.pointer());
+    int count = (int) (result >>> 32);
+    ByteBuffer events = state.events;
+    for (int at = Jni.EVENT; at <= count * Jni.EVENT; at += Jni.EVENT) {
+      long kind = events.getLong(at + Jni.KIND);
+      long id = events.getLong(at + Jni.ID);
+      int code = (int) events.getLong(at + Jni.CODE);
+      if (kind == Jni.COMPLETED) {
         operations.end(
-            (int) id, code, mailbox.getLong(at + Jni.TAG), mailbox.getLong(at + Jni.VALUE));
+            (int) id, code, events.getLong(at + Jni.TAG), events.getLong(at + Jni.VALUE));
       } else {
-        happened(kind, port.children.get(id), code);
+        onConnectionEvent(kind, state.children.get(id), code);
       }
     }
-    port.catchUp();
-    return (int) result + events;
+    state.freeClosed();
+    return (int) result + count;
   }
 
-  private void happened(long kind, Port.Child child, int code) {
+  private void onConnectionEvent(long kind, WorkerState.Child child, int code) {
     Object owner = child == null ? null : child.owner.get();
-    if (kind == Jni.FAILED) {
+    if (kind == Jni.ENDPOINT_FAILED) {
       if (owner instanceof Endpoint endpoint) operations.later(() -> endpoint.failed(code));
       return;
     }
     ConnectionRequest client =
-        new ConnectionRequest(this, new Fields.Reader(Jni.nextClient(port.pointer())));
+        new ConnectionRequest(this, new Fields.Reader(Jni.nextClient(state.pointer())));
     operations.later(
         owner instanceof Listener listener ? () -> listener.offer(client) : client::reject);
   }
@@ -153,30 +153,30 @@ public final class Worker implements AutoCloseable {
     return flush(new Request());
   }
 
-  /** Done when the earlier puts and atomics of all endpoints are complete at their targets. */
+  /** Completes when the earlier puts and atomics of all endpoints are complete remotely. */
   public Request flush(Request request) {
-    return operations.flush(null, clock -> port.flushed = Math.max(port.flushed, clock), request);
+    return operations.flush(null, request);
   }
 
   /** Orders each endpoint's earlier puts and atomics before its later ones. */
   public void fence() {
-    synchronized (port) {
-      if (port.handlers != 0) throw Checks.invalid("a fence may wait, so a handler cannot use it");
-      Jni.fence(port.pointer());
+    synchronized (state) {
+      if (state.handlers != 0) throw Checks.invalid("a fence may wait, so a handler cannot use it");
+      Jni.fence(state.pointer());
     }
   }
 
-  /** For your own poll: if true, and the next progress is idle too, sleep on {@link #eventFd}. */
+  /** If this returns true and the next progress returns 0, you may sleep on {@link #eventFd}. */
   public boolean arm() {
-    synchronized (port) {
-      long pointer = port.pointer();
-      return port.handlers == 0 && operations.dueCount() == 0 && Jni.arm(pointer);
+    synchronized (state) {
+      long pointer = state.pointer();
+      return state.handlers == 0 && operations.dueCount() == 0 && Jni.arm(pointer);
     }
   }
 
   public int eventFd() {
-    synchronized (port) {
-      return Jni.eventFd(port.pointer());
+    synchronized (state) {
+      return Jni.eventFd(state.pointer());
     }
   }
 
@@ -185,36 +185,36 @@ public final class Worker implements AutoCloseable {
   }
 
   /**
-   * Call after {@link #progress} gave 0. Sleeps, without the lock, until an event, a {@link
-   * #signal} or a close. False if the time ran out. One thread at a time may sleep on a worker.
+   * Sleeps until an event, a {@link #signal} or a close, and returns false on a timeout. Call it
+   * after {@link #progress} has returned 0. Only one thread at a time may sleep on a worker.
    */
   public boolean awaitEvents(Duration timeout) throws InterruptedException {
     long nanos = timeout == null ? Long.MAX_VALUE : Checks.nanos(timeout);
     if (Thread.interrupted()) throw new InterruptedException();
     int descriptor;
-    synchronized (port) {
+    synchronized (state) {
       descriptor = eventFd();
-      if (port.sleeping) throw Checks.invalid("another thread is already asleep on this worker");
-      // Verbs tell only of completions that come after the arming.
+      if (state.sleeping) throw Checks.invalid("another thread is already asleep on this worker");
+      // Verbs signal only the completions that arrive after arming, so poll once more.
       if (!arm() || poll() != 0) return true;
-      port.sleeping = true;
+      state.sleeping = true;
     }
     boolean woken;
     try {
       woken = new Sleep().sleep(descriptor, nanos);
     } finally {
-      synchronized (port) {
-        port.sleeping = false;
-        port.notifyAll();
+      synchronized (state) {
+        state.sleeping = false;
+        state.notifyAll();
       }
     }
     if (Thread.interrupted()) throw new InterruptedException();
     return woken;
   }
 
-  /** Wakes the sleeper, or the next one. */
+  /** Wakes the thread in {@link #awaitEvents}, or else the next one that calls it. */
   public void signal() {
-    port.signal();
+    state.signal();
   }
 
   public Request recv(ByteBuffer into, long tag, long mask) {
@@ -238,27 +238,26 @@ public final class Worker implements AutoCloseable {
 
   /** Looks at the messages that have arrived, without progressing. */
   public Optional<TagInfo> probe(long tag, long mask) {
-    synchronized (port) {
-      return Jni.probe(port.pointer(), tag, mask, false) == 0 ? Optional.empty()
-                                                              : Optional.of(probed());
+    synchronized (state) {
+      return Jni.probe(state.pointer(), tag, mask) ? Optional.of(probed()) : Optional.empty();
     }
   }
 
   /** A probe that also reserves the message. */
   public Optional<TagMessage> claim(long tag, long mask) {
-    synchronized (port) {
-      long message = Jni.probe(port.pointer(), tag, mask, true);
+    synchronized (state) {
+      long message = Jni.claim(state.pointer(), tag, mask);
       return message == 0 ? Optional.empty() : Optional.of(new TagMessage(this, message, probed()));
     }
   }
 
   private TagInfo probed() {
-    return new TagInfo(port.mailbox.getLong(Jni.TAG), port.mailbox.getLong(Jni.VALUE));
+    return new TagInfo(state.events.getLong(Jni.TAG), state.events.getLong(Jni.VALUE));
   }
 
   public long maxActiveHeader() {
-    synchronized (port) {
-      return Jni.maxActiveHeader(port.pointer());
+    synchronized (state) {
+      return Jni.maxActiveHeader(state.pointer());
     }
   }
 
@@ -267,8 +266,8 @@ public final class Worker implements AutoCloseable {
    * inside UCX with the worker's lock held, and may post and close but not wait.
    */
   public void onActiveMessage(int id, Consumer<ActiveMessage> handler) {
-    synchronized (port) {
-      long pointer = port.pointer();
+    synchronized (state) {
+      long pointer = state.pointer();
       if (!handlers.containsKey(id)) Jni.handleActive(pointer, id);
       handlers.put(id, handler);
     }
@@ -277,24 +276,24 @@ public final class Worker implements AutoCloseable {
   /** Called from native code. */
   private void deliver(int id, long pointer, long size, boolean rendezvous) {
     Consumer<ActiveMessage> handler = handlers.get(id);
-    if (handler == null || !port.open) return;
+    if (handler == null || !state.open) return;
     ActiveMessage message = new ActiveMessage(this, pointer, size, rendezvous);
-    port.handlers++;
+    state.handlers++;
     try {
       handler.accept(message);
     } catch (RuntimeException | Error thrown) {
       operations.later(() -> { throw thrown; });
     } finally {
       message.expire();
-      port.handlers--;
+      state.handlers--;
     }
   }
 
   void cancel(Request request, int slot) {
-    synchronized (port) {
-      if (!port.open || !operations.holds(slot, request)) return;
-      Jni.cancel(port.pointer(), slot);
-      if (port.sleeping) port.signal();
+    synchronized (state) {
+      if (!state.open || !operations.holds(slot, request)) return;
+      Jni.cancel(state.pointer(), slot);
+      if (state.sleeping) state.signal();
     }
   }
 
@@ -305,12 +304,12 @@ public final class Worker implements AutoCloseable {
   @Override
   public void close() {
     int due;
-    synchronized (port) {
-      if (port.handlers != 0) {
+    synchronized (state) {
+      if (state.handlers != 0) {
         operations.later(this::close);
         return;
       }
-      if (!port.close()) return;
+      if (!state.close()) return;
       operations.cancelAll();
       due = operations.dueCount();
     }

@@ -11,13 +11,13 @@ public final class WorkerOptions {
   private int[] cpus = {};
   private Set<WakeEvent> events = Set.of();
   private boolean threadSafe;
-  private Object userData;
+  Object userData;
   private String name = "";
   private long clientId;
 
   public WorkerOptions() {}
 
-  /** Asks for UCX's own lock too. Any thread may use any worker even without it. */
+  /** Enables UCX's own lock. Any thread may use a worker even without it. */
   public WorkerOptions threadSafe(boolean value) {
     threadSafe = value;
     return this;
@@ -34,7 +34,7 @@ public final class WorkerOptions {
     return this;
   }
 
-  /** What its endpoints tell a listener, if they are asked to. */
+  /** The id that a listener learns through {@link EndpointOptions#sendClientId}. */
   public WorkerOptions clientId(long value) {
     clientId = value;
     return this;
@@ -50,10 +50,6 @@ public final class WorkerOptions {
   public WorkerOptions wakeOn(WakeEvent... chosen) {
     events = Set.copyOf(List.of(chosen));
     return this;
-  }
-
-  Object userData() {
-    return userData;
   }
 
   byte[] fields() {

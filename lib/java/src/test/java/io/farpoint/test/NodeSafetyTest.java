@@ -3,11 +3,11 @@ package io.farpoint.test;
 import static io.farpoint.ErrorCode.CANCELLED;
 import static io.farpoint.ErrorCode.CLOSED;
 import static io.farpoint.ErrorCode.INVALID_ARGUMENT;
-import static io.farpoint.ErrorCode.PEER_LOST;
 import static io.farpoint.test.Support.collect;
 import static io.farpoint.test.Support.collectUntil;
 import static io.farpoint.test.Support.eventually;
 import static io.farpoint.test.Support.fails;
+import static io.farpoint.test.Support.futureFails;
 import static io.farpoint.test.Support.inThread;
 import static io.farpoint.test.Support.pattern;
 import static io.farpoint.test.Support.residentBytes;
@@ -20,7 +20,6 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import io.farpoint.Batch;
 import io.farpoint.Endpoint;
-import io.farpoint.FarpointException;
 import io.farpoint.Memory;
 import io.farpoint.Node;
 import io.farpoint.Notification;
@@ -70,14 +69,11 @@ class NodeSafetyTest {
           Arrays.asList(n.owner, n.client, n.segment, n.endpoint, n.remote, memory);
       Collections.shuffle(all, new Random(seed));
       for (AutoCloseable each : all) {
-        try {
-          each.close();
-        } catch (FarpointException e) {
-          assertEquals(PEER_LOST, e.code());
-        }
+        // The put has arrived, so closing the endpoint succeeds even if its peer has gone.
+        each.close();
         each.close();
       }
-      fails(CANCELLED, waiting::join);
+      futureFails(CANCELLED, waiting);
       fails(CLOSED, () -> n.endpoint.put(batch));
       fails(CLOSED, () -> n.endpoint.get(zeros(8), n.remote, 0));
       fails(CLOSED, n.segment::buffer);

@@ -12,10 +12,12 @@ import static io.farpoint.ErrorCode.TRUNCATED;
 import static io.farpoint.ErrorCode.WITHDRAWN;
 import static io.farpoint.test.Support.PATIENCE;
 import static io.farpoint.test.Support.fails;
+import static io.farpoint.test.Support.futureFails;
 import static io.farpoint.test.Support.inThread;
 import static io.farpoint.test.Support.pattern;
 import static io.farpoint.test.Support.zeros;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertInstanceOf;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
@@ -77,7 +79,7 @@ class NodeTest {
       assertEquals(source, back);
       assertEquals(7, source.position());
       assertEquals(zeros(10), back.clear().slice(200_010, 10));
-      fails(OUT_OF_BOUNDS, () -> n.endpoint.get(back, n.remote, -1).join());
+      futureFails(OUT_OF_BOUNDS, n.endpoint.get(back, n.remote, -1));
       n.endpoint.close();
       assertEquals(Optional.of(CLOSED), n.endpoint.status());
     }
@@ -101,7 +103,7 @@ class NodeTest {
       assertEquals(3, batch.size());
       assertEquals(8292, batch.bytes());
       batch.add(pool, n.remote, 2, new long[] {8191}, new long[] {0});
-      fails(OUT_OF_BOUNDS, () -> n.endpoint.put(batch).join());
+      futureFails(OUT_OF_BOUNDS, n.endpoint.put(batch));
     }
   }
 
@@ -116,7 +118,7 @@ class NodeTest {
       n.endpoint.fence();
       assertEquals(0xffff_ffffL, n.endpoint.fetch(Atomic.swap(0).on32Bits(), n.remote, 8).join());
       assertEquals(-1L << 32, n.endpoint.fetchAdd(n.remote, 8, 0).join());
-      fails(MISALIGNED, () -> n.endpoint.fetchAdd(n.remote, 4, 1).join());
+      futureFails(MISALIGNED, n.endpoint.fetchAdd(n.remote, 4, 1));
     }
   }
 
@@ -127,7 +129,7 @@ class NodeTest {
       n.endpoint.send(0x15, pattern(1000, 5)).join();
       Message expected = new Message(n.client.self().name(), 0x15, 1000);
       assertEquals(Optional.of(expected), n.owner.probe(0x10, 0xf0));
-      fails(TRUNCATED, () -> n.owner.recv(0x15, zeros(10)).join());
+      futureFails(TRUNCATED, n.owner.recv(0x15, zeros(10)));
       ByteBuffer into = zeros(1000);
       assertEquals(expected, n.owner.recv(0x15, into).join());
       assertEquals(pattern(1000, 5), into);
@@ -139,21 +141,21 @@ class NodeTest {
     try (Nodes n = new Nodes(Row.TCP)) {
       ByteBuffer own = zeros(100).position(50);
       Segment exposed = n.owner.expose("own", own, new SegmentOptions().hidden(true));
-      fails(NOT_FOUND, () -> n.endpoint.open("own", Duration.ofMillis(50)).join());
+      futureFails(NOT_FOUND, n.endpoint.open("own", Duration.ofMillis(50)));
       exposed.publish().join();
       RemoteSegment remote = n.endpoint.open("own").join();
       n.endpoint.put(pattern(50, 6), remote, 0);
       n.client.flush().join();
       assertEquals(pattern(50, 6), own);
       exposed.withdraw().join();
-      fails(WITHDRAWN, () -> n.endpoint.get(zeros(1), remote, 0).join());
+      futureFails(WITHDRAWN, n.endpoint.get(zeros(1), remote, 0));
 
       Path file = Files.write(directory.resolve("file"), new byte[] {1, 2, 3});
       Segment mapped =
           n.owner.exposeFile("file", file, new SegmentOptions().access(Access.READ_ONLY));
       assertEquals(3, mapped.buffer().get(2));
       assertTrue(mapped.buffer().isReadOnly());
-      fails(READ_ONLY, () -> n.endpoint.put(zeros(1), n.endpoint.open("file").join(), 0).join());
+      futureFails(READ_ONLY, n.endpoint.put(zeros(1), n.endpoint.open("file").join(), 0));
 
       long far = (2L << 30) + 4096;
       Segment huge = n.owner.allocate("huge", far + 8);
@@ -175,7 +177,7 @@ class NodeTest {
           new PeerEvent(PeerEvent.Kind.JOINED, n.owner.self()), n.client.nextPeerEvent().join());
       CompletableFuture.allOf(n.owner.barrier("go", 2), n.client.barrier("go", 2)).join();
       n.client.disconnect("owner").join();
-      assertTrue(n.endpoint.status().isPresent());
+      assertEquals(Optional.of(CANCELLED), n.endpoint.status());
       n.owner.close();
       assertEquals(PeerEvent.Kind.LEFT, n.client.nextPeerEvent().join().kind());
     }
@@ -184,11 +186,11 @@ class NodeTest {
   @Test
   void aFlushReportsOnlyTheFailuresThatWereIgnored() {
     try (Nodes n = new Nodes(Row.TCP)) {
-      fails(OUT_OF_BOUNDS, () -> n.endpoint.put(zeros(8), n.remote, Nodes.SIZE).join());
+      futureFails(OUT_OF_BOUNDS, n.endpoint.put(zeros(8), n.remote, Nodes.SIZE));
       n.endpoint.flush().join();
       n.endpoint.put(zeros(8), n.remote, Nodes.SIZE);
-      fails(OUT_OF_BOUNDS, () -> n.client.flush().join());
-      fails(OUT_OF_BOUNDS, () -> n.endpoint.flush().join());
+      futureFails(OUT_OF_BOUNDS, n.client.flush());
+      futureFails(OUT_OF_BOUNDS, n.endpoint.flush());
       n.endpoint.flush().join();
       n.endpoint.put(zeros(8), n.remote, Nodes.SIZE);
       fails(OUT_OF_BOUNDS, n.endpoint::close);
@@ -214,9 +216,11 @@ class NodeTest {
     try (Nodes n = new Nodes(Row.TCP)) {
       CompletableFuture<Message> cancelled = n.owner.recv(1, zeros(8));
       assertTrue(cancelled.cancel(false));
-      fails(CANCELLED, cancelled::join);
-      assertThrows(CompletionException.class,
-          n.owner.recv(1, zeros(8)).orTimeout(1, TimeUnit.MILLISECONDS)::join);
+      futureFails(CANCELLED, cancelled);
+      CompletableFuture<Message> late =
+          n.owner.recv(1, zeros(8)).orTimeout(1, TimeUnit.MILLISECONDS);
+      Throwable cause = assertThrows(CompletionException.class, late::join).getCause();
+      assertInstanceOf(TimeoutException.class, cause);
 
       CompletableFuture<Message> kept = n.owner.recv(1, zeros(8));
       assertThrows(TimeoutException.class, () -> kept.get(1, TimeUnit.MILLISECONDS));

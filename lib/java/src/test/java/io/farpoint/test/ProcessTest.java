@@ -17,7 +17,7 @@ import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** What needs a JVM of its own. */
+/** Tests that need a JVM of their own. */
 class ProcessTest {
   private static final Path BUILD = Path.of(System.getProperty("farpoint.build")).toAbsolutePath();
 
@@ -101,6 +101,6 @@ class ProcessTest {
     List<String> expected =
         List.of("cpp-mapper: 64 blocks are right", "java-mapper: 64 blocks are right",
             "doomed-mapper: lost after 16 blocks", "the job lost doomed-mapper");
-    assertTrue(output.lines().toList().containsAll(expected), output);
+    assertEquals(expected, output.lines().toList());
   }
 }

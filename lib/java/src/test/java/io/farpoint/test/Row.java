@@ -35,14 +35,16 @@ record Row(String name, String ucxTransport, boolean onNic) {
     return name.equals("self");
   }
 
-  /** Skips the test if the machine has none. */
+  /**
+   * Returns the device to use. Only a row that needs a NIC, and is not required, may be skipped.
+   */
   String device() {
     Optional<Context.Resource> found = Context.resources()
                                            .stream()
                                            .filter(each -> each.transport().equals(ucxTransport))
                                            .findFirst();
     String absent = "UCX finds no device for " + ucxTransport;
-    if (in("FARPOINT_TEST_REQUIRE")) assertTrue(found.isPresent(), absent);
+    if (!onNic || in("FARPOINT_TEST_REQUIRE")) assertTrue(found.isPresent(), absent);
     assumeTrue(found.isPresent(), absent);
     return onNic ? found.get().device() : "lo";
   }

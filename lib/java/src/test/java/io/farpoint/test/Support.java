@@ -15,7 +15,9 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Random;
+import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.BooleanSupplier;
@@ -37,14 +39,22 @@ final class Support {
     return zeros(size).put(bytes).flip();
   }
 
-  /** Thrown as it is, or through a future. */
+  /** Expects the call itself to throw. */
   static FarpointException fails(ErrorCode code, Executable call) {
-    Throwable thrown = assertThrows(Exception.class, call);
-    while (!(thrown instanceof FarpointException) && thrown.getCause() != null)
-      thrown = thrown.getCause();
-    FarpointException error = assertInstanceOf(FarpointException.class, thrown);
+    FarpointException error = assertThrows(FarpointException.class, call);
     assertEquals(code, error.code(), error.getMessage());
     return error;
+  }
+
+  /** Expects the failure to arrive through the future. */
+  static void futureFails(ErrorCode code, CompletableFuture<?> future) {
+    Class<? extends Exception> wrapper =
+        code == ErrorCode.CANCELLED ? CancellationException.class : CompletionException.class;
+    Throwable cause = assertThrows(wrapper, future::join).getCause();
+    // Newer JDKs wrap a cancellation in a second CancellationException.
+    if (cause instanceof CancellationException) cause = cause.getCause();
+    FarpointException error = assertInstanceOf(FarpointException.class, cause);
+    assertEquals(code, error.code(), error.getMessage());
   }
 
   static void eventually(BooleanSupplier condition) {

@@ -17,7 +17,7 @@ import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertInstanceOf;
-import static org.junit.jupiter.api.Assertions.assertNotEquals;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import io.farpoint.Atomic;
@@ -46,7 +46,6 @@ import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
-import java.util.Collections;
 import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.ExecutionException;
@@ -60,7 +59,10 @@ class ThinTest {
   @Matrix("thin put, get, atomics")
   void putsGetsAndAtomicsReachTheMemory(Row row) {
     try (Workers w = new Workers(row)) {
-      assertFalse(Collections.disjoint(w.out.transports(), List.of(row.ucxTransport(), "sysv")));
+      // For shared memory UCX may choose either of two transports.
+      List<String> used = w.out.transports();
+      assertTrue(used.contains(row.ucxTransport()) || (row == Row.SHM && used.contains("sysv")),
+          used.toString());
       long base = w.key.address();
       ByteBuffer source = pattern(200_000, 1).position(9).limit(100_009);
       w.out.putImplicit(source, base + 64, w.key);
@@ -70,7 +72,7 @@ class ThinTest {
       ByteBuffer back = zeros(100_010).position(10);
       w.finish(w.out.get(back, base + 64, w.key));
       assertEquals(source, back);
-      fails(OUT_OF_BOUNDS, () -> w.out.put(source, base + Workers.SIZE - 1, w.key).await());
+      fails(OUT_OF_BOUNDS, w.out.put(source, base + Workers.SIZE - 1, w.key)::await);
 
       w.out.apply(Atomic.add(12), base, w.key, null);
       w.near.fence();
@@ -147,7 +149,7 @@ class ThinTest {
         workers.add(tags.newWorker(options.userData(i).threadSafe(i % 2 == 0)));
       workers.add(rma.newWorker(options.userData(8)));
       assertEquals(9, workers.stream().map(Worker::address).distinct().count());
-      fails(UNSUPPORTED, () -> workers.get(8).recv(zeros(8), 0, 0).await());
+      fails(UNSUPPORTED, workers.get(8).recv(zeros(8), 0, 0)::await);
       fails(UNSUPPORTED, workers.get(8)::signal);
       for (Worker worker : workers) {
         assertEquals(workers.indexOf(worker), worker.userData());
@@ -171,17 +173,15 @@ class ThinTest {
         while (!worker.arm()) worker.progress();
         sleeper.start();
         eventually(() -> Arrays.toString(sleeper.getStackTrace()).contains("Jni.sleep"));
-        switch (how) {
-          case "signal" -> worker.signal();
-          case "interrupt" -> sleeper.interrupt();
-          default -> worker.close();
-        }
-        try {
+        if (how.equals("signal")) worker.signal();
+        if (how.equals("close")) worker.close();
+        if (how.equals("interrupt")) {
+          sleeper.interrupt();
+          ExecutionException thrown = assertThrows(
+              ExecutionException.class, () -> sleep.get(PATIENCE.toSeconds(), TimeUnit.SECONDS));
+          assertInstanceOf(InterruptedException.class, thrown.getCause());
+        } else {
           assertTrue(sleep.get(PATIENCE.toSeconds(), TimeUnit.SECONDS));
-          assertNotEquals("interrupt", how);
-        } catch (ExecutionException e) {
-          assertEquals("interrupt", how);
-          assertInstanceOf(InterruptedException.class, e.getCause());
         }
       }
     }
@@ -189,12 +189,14 @@ class ThinTest {
 
   @Test
   void aFlushCallbackMayCloseTheKeyAndTheMemory() {
-    try (Workers w = new Workers(Row.TCP); Endpoint guarded = w.near.connect(w.far.address(), new EndpointOptions())) {
+    try (Workers w = new Workers(Row.TCP);
+         Endpoint guarded = w.near.connect(w.far.address(), new EndpointOptions())) {
       ByteBuffer target = zeros(800);
       Memory memory = w.farContext.register(target);
       RemoteKey key = guarded.unpack(memory.pack());
       ByteBuffer source = pattern(800, 7);
-      for (int at = 0; at < 800; at += 8) guarded.putImplicit(source.slice(at, 8), memory.address() + at, key);
+      for (int at = 0; at < 800; at += 8)
+        guarded.putImplicit(source.slice(at, 8), memory.address() + at, key);
       w.finish(w.near.flush(new Request(flushed -> {
         key.close();
         memory.close();
@@ -210,8 +212,10 @@ class ThinTest {
     try (Workers w = new Workers(Row.TCP)) {
       List<ConnectionRequest> clients = new ArrayList<>();
       List<ErrorCode> errors = new ArrayList<>();
-      EndpointOptions options = new EndpointOptions().onError((endpoint, error) -> errors.add(error.code()));
-      try (Listener listener = w.far.listen(LOOPBACK, clients::add); Endpoint client = w.near.connect(listener.address(), options)) {
+      EndpointOptions options =
+          new EndpointOptions().onError((endpoint, error) -> errors.add(error.code()));
+      try (Listener listener = w.far.listen(LOOPBACK, clients::add);
+           Endpoint client = w.near.connect(listener.address(), options)) {
         w.until(() -> clients.size() == 1);
         assertEquals(LOOPBACK.getAddress(), clients.get(0).client().getAddress());
         Endpoint server = clients.get(0).accept(options);

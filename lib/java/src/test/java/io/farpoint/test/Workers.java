@@ -53,8 +53,8 @@ final class Workers implements AutoCloseable {
   @Override
   public void close() {
     try (nearContext; farContext; memory; near; far) {
-      Request first = out.status().isEmpty() ? out.closeGracefully(new Request()) : new Request();
-      Request second = back.status().isEmpty() ? back.closeGracefully(new Request()) : first;
+      Request first = out.closeGracefully(new Request());
+      Request second = back == out ? first : back.closeGracefully(new Request());
       until(() -> first.isDone() && second.isDone());
     }
   }

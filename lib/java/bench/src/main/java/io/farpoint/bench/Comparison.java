@@ -27,7 +27,7 @@ public final class Comparison {
         .timeUnit(TimeUnit.MICROSECONDS)
         .forks(1)
         .addProfiler(GCProfiler.class);
-    // The compiler shares the benchmark's CPU, and takes seconds to finish.
+    // The JIT compiler shares the benchmark's CPU, and takes seconds to finish.
     options.warmupIterations(6).warmupTime(TimeValue.seconds(1)).shouldFailOnError(true);
     options.measurementIterations(6).measurementTime(TimeValue.milliseconds(500)).output(log[0]);
     for (RunResult result : new Runner(options.build()).run()) {

@@ -42,7 +42,7 @@ abstract class Side {
 
   abstract void putImplicit();
 
-  /** Until its callback has run. */
+  /** Puts, and waits until the callback has run. */
   abstract void put() throws Exception;
 
   abstract void send() throws Exception;
@@ -111,7 +111,7 @@ abstract class Side {
     }
   }
 
-  /** With raw addresses, which is JUCX's quickest form. */
+  /** This uses raw addresses, which is JUCX's fastest form. */
   private static final class Jucx extends Side {
     private final UcpContext context = new UcpContext(
         new UcpParams().requestTagFeature().requestRmaFeature().setConfig("TLS", "shm"));

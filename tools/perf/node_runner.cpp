@@ -1,11 +1,11 @@
-// The tests put, get and fadd.
+// The tests on the Node API: put, get and fadd.
 
 #include <deque>
 
 #include "command.hpp"
 #include "farpoint/rendezvous/server.hpp"
 #include "measure/initiator.hpp"
-#include "perf/player.hpp"
+#include "perf/runner.hpp"
 
 namespace farpoint::tools::perf {
 namespace {
@@ -14,43 +14,43 @@ std::string chosen(const std::string& option, const char* variable) {
   return option.empty() ? environment(variable) : option;
 }
 
-class NodePlayer final : public Player {
+class NodeRunner final : public Runner {
  public:
-  NodePlayer(const Spec& spec, const Seat& seat)
+  NodeRunner(const Spec& spec, const Participant& self)
       : spec_(spec),
-        seat_(seat),
+        self_(self),
         workload_(Workload::strided(spec.blocks, spec.size, spec.threads)) {
     options_.name = fmt::format("perf-{:016x}-{}", random_id(),
-                                seat.role == Role::server ? "owner" : "initiator");
+                                self.role == Role::server ? "owner" : "initiator");
     options_.rendezvous = chosen(options_.rendezvous, "FARPOINT_RENDEZVOUS");
     if (const auto path = spec.flags.find("--path"); path != spec.flags.end())
       options_.path = parse_path(path->second);
-    if (stays_on_loopback(seat)) options_.devices = "lo";
-    if (seat.role != Role::both && lower_case(options_.rendezvous).starts_with("mem://")) {
+    if (stays_on_loopback(self)) options_.devices = "lo";
+    if (self.role != Role::both && lower_case(options_.rendezvous).starts_with("mem://")) {
       throw Error(errc::invalid_argument,
                   "two processes cannot meet in a mem:// store; leave it out");
     }
-    if (seat.role != Role::client) own_segments();
+    if (self.role != Role::client) make_segments();
   }
 
-  Json greeting() const override {
-    const bool lends_store = scratch_ || server_;
+  Json connection_info() const override {
+    const bool provides_store = scratch_ || server_;
     return {{"node", options_.name},
-            {"store", lends_store ? options_.rendezvous : ""},
-            {"token", lends_store ? options_.token : ""}};
+            {"store", provides_store ? options_.rendezvous : ""},
+            {"token", provides_store ? options_.token : ""}};
   }
 
-  void join(const Json& peer) override {
-    if (seat_.role == Role::server) return;
+  void connect(const Json& peer) override {
+    if (self_.role == Role::server) return;
     if (peer.at("store") != "") {
       options_.rendezvous = peer.at("store");
       options_.token = peer.at("token");
     }
     if (!node_) node_.emplace(options_);
     for (unsigned thread = 0; thread < spec_.threads; ++thread) {
-      // By itself, `connect` would wait out its timeout for a dead owner to come back.
+      // `connect` alone would wait its whole timeout for a dead server to restart.
       Request<Endpoint> connecting = node_->connect(peer.at("node").get<std::string>());
-      while (!connecting.wait_for(std::chrono::milliseconds(50))) seat_.check();
+      while (!connecting.wait_for(std::chrono::milliseconds(50))) self_.check();
       local_.push_back(spec_.send_memory == ucp::MemoryType::host
                            ? pages_.emplace_back(workload_.extent).bytes()
                            : allocate(fmt::format("local-{}", thread), spec_.send_memory));
@@ -64,11 +64,11 @@ class NodePlayer final : public Player {
     workload_.reseed(seed);
     const auto load = [&](Side side, std::span<std::byte> memory) {
       const bool source = (side == Side::remote) == (spec_.test->verb == Test::Verb::get);
-      source ? workload_.load(side, memory) : Workload::scrub(side, memory);
+      source ? workload_.load(side, memory) : Workload::clear(side, memory);
     };
     for (const auto memory : local_) load(Side::local, memory);
     for (const auto memory : remote_) load(Side::remote, memory);
-    for (Initiator& initiator : initiators_) initiator.forget_sum();
+    for (Initiator& initiator : initiators_) initiator.reset_sum();
   }
 
   void initiate(unsigned thread, std::uint64_t iterations, Sampler& sampler) override {
@@ -85,7 +85,7 @@ class NodePlayer final : public Player {
   }
 
   void respond(unsigned /*thread*/, std::uint64_t /*iterations*/) override {}
-  void await_word() override {}
+  void await_control() override {}
 
   void verify(std::uint64_t /*iterations*/) override {
     if (!spec_.in_host_memory()) return;
@@ -97,11 +97,11 @@ class NodePlayer final : public Player {
     for (const auto memory : remote_) workload_.check(Side::remote, memory);
   }
 
-  Way way() const override {
+  UsedRoute route() const override {
     const Route route = initiators_.front().segment().route(location(spec_.send_memory, "*"));
-    Way way{route.transport, std::string(to_string(route.path)), {}};
-    for (const Route::RailPair& rail : route.rails) way.devices.push_back(rail.local_device);
-    return way;
+    UsedRoute used{route.transport, std::string(to_string(route.path)), {}};
+    for (const Route::RailPair& rail : route.rails) used.devices.push_back(rail.local_device);
+    return used;
   }
 
  private:
@@ -116,20 +116,20 @@ class NodePlayer final : public Player {
         .bytes();
   }
 
-  /// With no store named, the server brings one for the run.
+  /// If the user named no store, the server provides one for this run.
   void find_store() {
-    const std::string address = seat_.control != nullptr ? seat_.control->own_address() : "";
+    const std::string address = self_.control != nullptr ? self_.control->own_address() : "";
     if (!options_.rendezvous.empty()) return;
     if (!address.empty()) {
       options_.token = fmt::format("{:016x}{:016x}", random_id(), random_id());
       server_.emplace(ServerOptions{.listen = address + ":0", .token = options_.token});
       options_.rendezvous = server_->url() + "/perf";
-    } else if (seat_.one_host) {
+    } else if (self_.one_host) {
       options_.rendezvous = scratch_.emplace().url();
     }
   }
 
-  void own_segments() {
+  void make_segments() {
     find_store();
     node_.emplace(options_);
     for (unsigned thread = 0; thread < spec_.threads; ++thread) {
@@ -144,8 +144,8 @@ class NodePlayer final : public Player {
   }
 
   const Spec& spec_;
-  const Seat& seat_;
-  NodeOptions options_ = seat_.options;
+  const Participant& self_;
+  NodeOptions options_ = self_.options;
   Workload workload_;
   std::optional<ScratchStore> scratch_;
   std::optional<StoreServer> server_;
@@ -159,19 +159,19 @@ class NodePlayer final : public Player {
 
 }  // namespace
 
-bool stays_on_loopback(const Seat& seat) {
+bool stays_on_loopback(const Participant& self) {
   const auto local = [](const std::string& name) {
     return name == "self" || name == "shm" || name == "sm" || name == "tcp";
   };
   const std::string transports =
-      chosen(chosen(seat.options.transports, "FARPOINT_TRANSPORTS"), "UCX_TLS");
-  return seat.one_host &&
-         chosen(chosen(seat.options.devices, "FARPOINT_DEVICES"), "UCX_NET_DEVICES").empty() &&
+      chosen(chosen(self.options.transports, "FARPOINT_TRANSPORTS"), "UCX_TLS");
+  return self.one_host &&
+         chosen(chosen(self.options.devices, "FARPOINT_DEVICES"), "UCX_NET_DEVICES").empty() &&
          std::ranges::all_of(split_list(lower_case(transports)), local);
 }
 
-std::unique_ptr<Player> make_node_player(const Spec& spec, const Seat& seat) {
-  return std::make_unique<NodePlayer>(spec, seat);
+std::unique_ptr<Runner> make_node_runner(const Spec& spec, const Participant& self) {
+  return std::make_unique<NodeRunner>(spec, self);
 }
 
 }  // namespace farpoint::tools::perf

@@ -1,4 +1,4 @@
-#include "global/port.hpp"
+#include "global/member_access.hpp"
 
 #include <algorithm>
 
@@ -32,24 +32,24 @@ T apply_here(std::atomic_ref<T> word, AtomicOp op, T value, T expected) {
 
 }  // namespace
 
-Port::Port(const SpaceCore& space, Member member, std::uint64_t& looks)
-    : space_(space), member_(member), looks_(looks) {
+MemberAccess::MemberAccess(const SpaceCore& space, Member member, std::uint64_t& reads)
+    : space_(space), member_(member), reads_(reads) {
   if (member == space.self) {
     local_ = space.memory();
     return;
   }
   ep_ = space.connect(member);
-  segment_ = space.seat(member).segment;
+  segment_ = space.info(member).segment;
   mapped_ = segment_.path() == Path::mapped;
 }
 
-void Port::read_words(std::uint64_t offset, std::span<std::uint64_t> into) {
+void MemberAccess::read_words(std::uint64_t offset, std::span<std::uint64_t> into) {
   if (local_ == nullptr) return read(offset, std::as_writable_bytes(into));
   for (std::size_t i = 0; i < into.size(); ++i)
     into[i] = word<std::uint64_t>(local_ + offset + 8 * i).load();
 }
 
-void Port::zero(std::uint64_t offset, std::uint64_t size) {
+void MemberAccess::zero(std::uint64_t offset, std::uint64_t size) {
   if (local_ != nullptr) {
     std::memset(local_ + offset, 0, size);
     return;
@@ -61,14 +61,14 @@ void Port::zero(std::uint64_t offset, std::uint64_t size) {
               segment_.at(offset + done));
   }
   if (latest_write_to(offset, size) != nullptr) ep_.fence();
-  take(ep_.put(batch));
-  take(ep_.flush());
+  wait(ep_.put(batch));
+  wait(ep_.flush());
 }
 
 template <Word T>
-Request<T> Port::post(AtomicOp op, std::uint64_t offset, T value, T expected) {
-  ++looks_;
-  // The owner's CPU is the agent of every atomic on the segment, so its own threads may join in.
+Request<T> MemberAccess::post(AtomicOp op, std::uint64_t offset, T value, T expected) {
+  ++reads_;
+  // The owner's CPU performs all atomics on the segment, so they are atomic against this one.
   if (local_ != nullptr)
     return {nullptr, std::in_place, apply_here(word<T>(local_ + offset), op, value, expected)};
   if (latest_write_to(offset, sizeof(T)) != nullptr) ep_.fence();
@@ -90,10 +90,12 @@ Request<T> Port::post(AtomicOp op, std::uint64_t offset, T value, T expected) {
   return ep_.compare_swap(at, expected, value);
 }
 
-template Request<std::uint32_t> Port::post(AtomicOp, std::uint64_t, std::uint32_t, std::uint32_t);
-template Request<std::uint64_t> Port::post(AtomicOp, std::uint64_t, std::uint64_t, std::uint64_t);
+template Request<std::uint32_t> MemberAccess::post(AtomicOp, std::uint64_t, std::uint32_t,
+                                                   std::uint32_t);
+template Request<std::uint64_t> MemberAccess::post(AtomicOp, std::uint64_t, std::uint64_t,
+                                                   std::uint64_t);
 
-Port::Write* Port::latest_write_to(std::uint64_t offset, std::uint64_t size) {
+MemberAccess::Write* MemberAccess::latest_write_to(std::uint64_t offset, std::uint64_t size) {
   if (offset >= high_ || offset + size <= low_) return nullptr;
   const auto found = std::find_if(writes_.rbegin(), writes_.rend(), [&](const Write& each) {
     return offset < each.offset + each.size && each.offset < offset + size;
@@ -101,13 +103,13 @@ Port::Write* Port::latest_write_to(std::uint64_t offset, std::uint64_t size) {
   return found == writes_.rend() ? nullptr : &*found;
 }
 
-/// Answers a read from the buffer, or else puts it behind the writes that it must see.
-bool Port::forward(std::uint64_t offset, std::span<std::byte> into) {
+/// Serves a read from a buffered write and returns true, or else fences behind any that overlap.
+bool MemberAccess::read_from_buffer(std::uint64_t offset, std::span<std::byte> into) {
   Write* const write = latest_write_to(offset, into.size());
   if (write == nullptr) return false;
-  // A write may have arrived, and been overwritten, before its put is seen to end. The copy is
-  // still a right answer as long as the handle has read nothing that could have told it so.
-  if (write->looks == looks_ && write->offset <= offset &&
+  // A write may have arrived, and been overwritten, before its put completes. Its copy is still a
+  // valid answer as long as this handle has read no memory since the write.
+  if (write->reads == reads_ && write->offset <= offset &&
       offset + into.size() <= write->offset + write->size && !write->put.done()) {
     std::memcpy(into.data(), write->data() + (offset - write->offset), into.size());
     return true;
@@ -116,17 +118,17 @@ bool Port::forward(std::uint64_t offset, std::span<std::byte> into) {
   return false;
 }
 
-void Port::buffer(std::uint64_t offset, std::span<const std::byte> from) {
+void MemberAccess::buffer(std::uint64_t offset, std::span<const std::byte> from) {
   while (writes_.size() >= max_buffered_writes || buffered_ >= max_buffered_bytes) retire_oldest();
   if (latest_write_to(offset, from.size()) != nullptr) ep_.fence();
   Write write;
   write.offset = offset;
   write.size = from.size();
-  write.looks = looks_;
+  write.reads = reads_;
   if (from.size() > write.small.size())
     write.large = std::make_unique_for_overwrite<std::byte[]>(from.size());
   std::memcpy(write.data(), from.data(), from.size());
-  // A put copies as much as `small` holds at the call, so the Write may move.
+  // A put copies short data in the call, so it is safe to move `small` afterwards.
   write.put = ep_.put({write.data(), from.size()}, segment_.at(offset));
   writes_.push_back(std::move(write));
   buffered_ += from.size();
@@ -135,22 +137,22 @@ void Port::buffer(std::uint64_t offset, std::span<const std::byte> from) {
   unflushed_ = true;
 }
 
-void Port::retire_oldest() {
-  // A put that is not mapped ends when it has arrived. Its failure is left for the flush.
+void MemberAccess::retire_oldest() {
+  // The put completes when it has arrived. The next flush reports its failure.
   writes_.front().put.wait_for(Duration::max());
   buffered_ -= writes_.front().size;
   writes_.pop_front();
 }
 
-void Port::start_flush() {
+void MemberAccess::start_flush() {
   if (std::exchange(unflushed_, false)) flush_ = ep_.flush();
 }
 
-std::optional<Error> Port::finish_flush() {
+std::optional<Error> MemberAccess::finish_flush() {
   if (!flush_.valid()) return std::nullopt;
   std::optional<Error> failure;
   try {
-    take(std::exchange(flush_, {}));
+    wait(std::exchange(flush_, {}));
   } catch (const Error& error) {
     failure = error;
   }
@@ -160,7 +162,7 @@ std::optional<Error> Port::finish_flush() {
   return failure;
 }
 
-Error Port::explain(const Error& error) const {
+Error MemberAccess::with_member_name(const Error& error) const {
   if (error.code() == errc::withdrawn)
     return make_error(errc::peer_lost, "{} has left", space_.describe(member_));
   return make_error(error.code(), "cannot reach {}: {}", space_.describe(member_), error.what());

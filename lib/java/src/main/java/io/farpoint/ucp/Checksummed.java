@@ -5,14 +5,14 @@ import io.farpoint.FarpointException;
 import java.nio.ByteBuffer;
 import java.util.zip.CRC32C;
 
-/** A checksum around an address or a key, since UCX trusts their bytes. */
-enum Envelope {
+/** Adds a checksum to a worker address or a packed key, because UCX trusts their bytes. */
+enum Checksummed {
   ADDRESS("a Worker.address()"),
   KEY("a Memory.pack()");
 
   private final String expected;
 
-  Envelope(String expected) {
+  Checksummed(String expected) {
     this.expected = expected;
   }
 
@@ -23,19 +23,19 @@ enum Envelope {
     return bytes;
   }
 
-  /** Direct, so that it can be sent as it is. */
+  /** Copies the bytes into a direct buffer, which can be sent as it is. */
   static ByteBuffer direct(byte[] bytes) {
     return ByteBuffer.allocateDirect(bytes.length).put(bytes).flip();
   }
 
-  ByteBuffer seal(byte[] body) {
-    ByteBuffer sealed = ByteBuffer.allocateDirect(8 + body.length);
-    return sealed.putInt(body.length).putInt(checksum(body)).put(body).flip();
+  ByteBuffer wrap(byte[] body) {
+    ByteBuffer wrapped = ByteBuffer.allocateDirect(8 + body.length);
+    return wrapped.putInt(body.length).putInt(checksum(body)).put(body).flip();
   }
 
-  /** Bytes after the envelope are passed over, so a roomy receive buffer will do. */
-  byte[] open(ByteBuffer sealed) {
-    ByteBuffer in = sealed.slice();
+  /** Trailing bytes are ignored, so the caller may pass a whole receive buffer. */
+  byte[] unwrap(ByteBuffer wrapped) {
+    ByteBuffer in = wrapped.slice();
     int size = in.remaining() < 8 ? -1 : in.getInt(0);
     if (size >= 0 && size <= in.remaining() - 8) {
       byte[] body = remaining(in.slice(8, size));

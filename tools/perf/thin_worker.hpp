@@ -4,17 +4,17 @@
 
 #include "farpoint/ucp.hpp"
 #include "measure/workload.hpp"
-#include "perf/player.hpp"
+#include "perf/runner.hpp"
 
 namespace farpoint::tools::perf {
 
 /// One thread's worker, endpoint and buffers for ucx_perftest's tests, and their loops.
-class ThinStation {
+class ThinWorker {
  public:
-  ThinStation(const ucp::Context& context, const Spec& spec, const Seat& seat);
+  ThinWorker(const ucp::Context& context, const Spec& spec, const Participant& self);
 
-  Json greeting() const;
-  void join(const Json& peer);
+  Json connection_info() const;
+  void connect(const Json& peer);
 
   /// `data` covers the part of a buffer that carries the payload.
   void prepare(const Workload& data);
@@ -22,7 +22,7 @@ class ThinStation {
   void respond(std::uint64_t iterations);
   void verify(const Workload& data, std::uint64_t iterations) const;
 
-  /// Progresses until `done()`, while it watches the other side and the clock.
+  /// Progresses until `done()`. Throws if the peer dies or the timeout passes.
   void spin_until(const std::function<bool()>& done);
   unsigned progress() const { return worker_.progress(); }
   const ucp::Endpoint& endpoint() const { return endpoint_; }
@@ -43,7 +43,7 @@ class ThinStation {
   bool receives() const;
 
   const Spec& spec_;
-  const Seat& seat_;
+  const Participant& self_;
   ucp::Memory source_;
   ucp::Memory target_;
   std::vector<iovec> source_pieces_;

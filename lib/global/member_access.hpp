@@ -9,24 +9,23 @@
 
 namespace farpoint::global::detail {
 
-/// One handle's access to one member's segment. It keeps the handle's operations on the same bytes
-/// in order. Offsets are not checked here. A cache of remote data would sit behind these calls.
-class Port {
+/// One Handle's access to one member's segment. It buffers remote writes, and keeps operations on
+/// the same bytes in order. The caller checks the offsets.
+class MemberAccess {
  public:
-  /// `looks` counts the handle's reads of memory, at any member.
-  Port(const SpaceCore& space, Member member, std::uint64_t& looks);
-  Port(const Port&) = delete;
-  Port& operator=(const Port&) = delete;
+  /// `reads` counts the handle's reads and atomics at all members.
+  MemberAccess(const SpaceCore& space, Member member, std::uint64_t& reads);
+  MemberAccess(MemberAccess&&) = default;
 
   Member member() const { return member_; }
 
   void read(std::uint64_t offset, std::span<std::byte> into) {
     if (local_ != nullptr) {
-      ++looks_;
+      ++reads_;
       read_local(local_ + offset, into);
-    } else if (writes_.empty() || !forward(offset, into)) {
-      ++looks_;
-      take(ep_.get(into, segment_.at(offset)));
+    } else if (writes_.empty() || !read_from_buffer(offset, into)) {
+      ++reads_;
+      wait(ep_.get(into, segment_.at(offset)));
     }
   }
 
@@ -34,47 +33,47 @@ class Port {
     if (local_ != nullptr) {
       write_local(local_ + offset, from);
     } else if (mapped_) {
-      take(ep_.put(from, segment_.at(offset)));  // A plain copy, as a buffer would be.
+      wait(ep_.put(from, segment_.at(offset)));  // This is a memcpy, so buffering gains nothing.
     } else {
       buffer(offset, from);
     }
   }
 
-  /// Reads words that atomics change meanwhile.
+  /// Reads words that atomics may be changing.
   void read_words(std::uint64_t offset, std::span<std::uint64_t> into);
-  /// Visible to all when it returns.
+  /// The zeros are visible to all members when this returns.
   void zero(std::uint64_t offset, std::uint64_t size);
 
   template <Word T>
   Request<T> post(AtomicOp op, std::uint64_t offset, T value, T expected = 0);
   template <Word T>
   T apply(AtomicOp op, std::uint64_t offset, T value, T expected = 0) {
-    return take(post(op, offset, value, expected));
+    return wait(post(op, offset, value, expected));
   }
 
-  /// Waits for one of this port's requests.
+  /// Waits for a request, and names the member in its error.
   template <class T>
-  T take(Request<T>&& request) const {
+  T wait(Request<T>&& request) const {
     try {
       return request.wait();
     } catch (const Error& error) {
-      throw explain(error);
+      throw with_member_name(error);
     }
   }
 
-  /// A fence starts at every port before it waits for any.
+  /// A flush has two halves, so that a fence can flush all members in parallel.
   void start_flush();
   std::optional<Error> finish_flush();
 
-  /// The line at which the allocator looks first.
+  /// The line at which the allocator starts its search.
   std::uint64_t cursor = 0;
 
  private:
-  /// A write that may not have arrived, with the copy that its put borrows.
+  /// A write that may not have arrived yet, with the copy of its data that the put reads.
   struct Write {
     std::uint64_t offset = 0;
     std::uint64_t size = 0;
-    std::uint64_t looks = 0;
+    std::uint64_t reads = 0;
     Request<> put;
     std::array<std::byte, 32> small;
     std::unique_ptr<std::byte[]> large;
@@ -101,7 +100,7 @@ class Port {
     std::memcpy(&value, from, sizeof value);
     word<T>(at).store(value, std::memory_order_release);
   }
-  // memcpy may tear a word.
+  // Aligned words use atomic loads and stores, because memcpy may tear them.
   static void read_local(std::byte* at, std::span<std::byte> into) {
     if (is_word<std::uint64_t>(at, into.size())) return load<std::uint64_t>(at, into.data());
     if (is_word<std::uint32_t>(at, into.size())) return load<std::uint32_t>(at, into.data());
@@ -115,14 +114,14 @@ class Port {
   }
 
   Write* latest_write_to(std::uint64_t offset, std::uint64_t size);
-  bool forward(std::uint64_t offset, std::span<std::byte> into);
+  bool read_from_buffer(std::uint64_t offset, std::span<std::byte> into);
   void buffer(std::uint64_t offset, std::span<const std::byte> from);
   void retire_oldest();
-  Error explain(const Error& error) const;
+  Error with_member_name(const Error& error) const;
 
   const SpaceCore& space_;
   const Member member_;
-  std::uint64_t& looks_;
+  std::uint64_t& reads_;
   std::byte* local_ = nullptr;
   Endpoint ep_;
   RemoteSegment segment_;
@@ -130,7 +129,7 @@ class Port {
 
   std::deque<Write> writes_;
   std::uint64_t buffered_ = 0;
-  // All of `writes_` lie between these, which spares a sequential writer the search.
+  // All of `writes_` lie between these offsets, so a sequential writer needs no search.
   std::uint64_t low_ = UINT64_MAX;
   std::uint64_t high_ = 0;
   bool unflushed_ = false;

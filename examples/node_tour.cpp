@@ -1,4 +1,4 @@
-// A tour of the upper floor. Run `two_floors owner` and `two_floors writer`, in either order.
+// A tour of the Node API. Run `node_tour owner` and `node_tour writer`, in either order.
 
 #include <algorithm>
 #include <farpoint/farpoint.hpp>
@@ -25,12 +25,12 @@ void owner() {
   fp::Segment kv = node.allocate("kv", 1 << 30);  // zeroed; or node.expose("kv", own_bytes)
   fp::Notification note = node.next_notification().wait();  // .sender, .payload
   use(kv.bytes());
-  kv.withdraw().wait();  // now no peer touches it
+  kv.withdraw().wait();  // After this, no peer accesses the memory.
 
   std::cout << note.sender << ": " << note.payload << '\n';
 }
 
-/// The least that a coroutine needs; any library's task type does as well.
+/// A minimal coroutine type. Any library's task type works too.
 struct Task {
   struct promise_type {
     Task get_return_object() { return {promise.get_future()}; }
@@ -63,7 +63,7 @@ Task writer() {
   ep.get(std::as_writable_bytes(std::span(back)), kv.at(4096)).wait();
   std::uint64_t ticket = ep.fetch_add(kv.at(0), std::uint64_t{1}).wait();
 
-  fp::Memory pool = node.register_memory(my_pages);  // local, not published
+  fp::Memory pool = node.register_memory(my_pages);  // This is registered, but not published.
   fp::Batch batch;
   batch.add(pool, kv, page_size, local_offsets, remote_offsets);  // also add(bytes, kv.at(n))
   co_await ep.put(batch, {.notify = "request 42"});
@@ -80,7 +80,7 @@ int main(int argc, char** argv) try {
   } else if (role == "writer") {
     writer().end.get();
   } else {
-    std::cerr << "usage: two_floors owner|writer\n";
+    std::cerr << "usage: node_tour owner|writer\n";
     return 2;
   }
 } catch (const fp::Error& error) {

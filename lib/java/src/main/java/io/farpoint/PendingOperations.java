@@ -9,10 +9,10 @@ import java.util.Map;
 import java.util.TreeMap;
 
 /**
- * A node's pending operations, and its failed ones that nobody has looked at. To C++ every failure
- * counts as seen once a future has it, so the rule that a flush reports them is kept here.
+ * Tracks a node's pending operations, and the failures that the program has ignored. C++ treats a
+ * failure as seen once a future has it, so this class makes the next flush report it.
  */
-final class Ledger {
+final class PendingOperations {
   private static final int FAILURES_KEPT = 16;
 
   private final TreeMap<Long, Operation<?>> pending = new TreeMap<>();
@@ -40,9 +40,9 @@ final class Ledger {
     return new ArrayList<>(pending.headMap(id).values());
   }
 
-  /** For a flush that has ended. An endpoint's flush takes the failures; the node's leaves them. */
+  /** Returns the first ignored failure before a flush. Only an endpoint's flush clears them. */
   FarpointException unseenFailure(Operation<?> flush) {
-    // The callback thread may not have got to them yet.
+    // The callback thread may not have resolved them yet.
     for (Operation<?> earlier : pendingBefore(flush.id)) {
       if (covers(flush, earlier) && earlier.await(0)) earlier.resolve();
     }

@@ -1,4 +1,4 @@
-#include "perf/thin_station.hpp"
+#include "perf/thin_worker.hpp"
 
 #include <cstring>
 #include <thread>
@@ -15,7 +15,7 @@ constexpr ucp::Tag data_tag = 1;
 constexpr ucp::Tag receipt_tag = 2;
 constexpr unsigned active_id = 1;
 
-/// Something that ends like a request, when `reached()`.
+/// Looks like a request that completes when `reached()` is true.
 template <class Reached>
 struct Arrival {
   ucp::Status status() const { return reached() ? ucp::Status() : ucp::Status::in_progress(); }
@@ -37,44 +37,42 @@ std::vector<iovec> cut(std::byte* bytes, const std::vector<std::uint64_t>& sizes
 
 }  // namespace
 
-/// One wait.
-class ThinStation::Spin {
+/// Progresses the worker during one wait, and checks for a timeout or a dead peer while idle.
+class ThinWorker::Spin {
  public:
-  // A put that lands in memory wakes nobody.
-  explicit Spin(const ThinStation& station)
-      : station_(station),
-        sleeps_(station.spec_.sleeps && station.spec_.test->name != "ucp_put_lat") {}
+  // ucp_put_lat cannot sleep, because an incoming put raises no event.
+  explicit Spin(const ThinWorker& worker)
+      : owner_(worker), sleeps_(worker.spec_.sleeps && worker.spec_.test->name != "ucp_put_lat") {}
 
   void once() {
-    if (station_.worker_.progress() != 0) {
+    if (owner_.worker_.progress() != 0) {
       deadline_ = {};
-    } else if (sleeps_ ? !station_.worker_.wait(std::chrono::milliseconds(1))
-                       : ++idle_ % 2048 == 0) {
-      look_up();
+    } else if (sleeps_ ? !owner_.worker_.wait(std::chrono::milliseconds(1)) : ++idle_ % 2048 == 0) {
+      check_peer();
     }
   }
 
  private:
-  void look_up() {
-    const Seat& seat = station_.seat_;
-    seat.check();
-    if (deadline_ == Deadline()) deadline_ = deadline_after(*seat.options.timeout);
+  void check_peer() {
+    const Participant& self = owner_.self_;
+    self.check();
+    if (deadline_ == Deadline()) deadline_ = deadline_after(*self.options.timeout);
     if (Clock::now() >= deadline_) {
       throw make_error(errc::timed_out, "nothing has moved for {}; the peer may be stopped",
-                       format_duration(*seat.options.timeout));
+                       format_duration(*self.options.timeout));
     }
     std::this_thread::yield();  // The peer may need this very CPU.
   }
 
-  const ThinStation& station_;
+  const ThinWorker& owner_;
   const bool sleeps_;
   unsigned idle_ = 0;
   Deadline deadline_;
 };
 
-ThinStation::ThinStation(const ucp::Context& context, const Spec& spec, const Seat& seat)
+ThinWorker::ThinWorker(const ucp::Context& context, const Spec& spec, const Participant& self)
     : spec_(spec),
-      seat_(seat),
+      self_(self),
       source_(ucp::Memory::allocate(context, spec.size + 8, {.type = spec.send_memory})),
       target_(ucp::Memory::allocate(context, spec.size + 8, {.type = spec.receive_memory})),
       source_pieces_(cut(source_.bytes().data(), spec.pieces)),
@@ -83,7 +81,7 @@ ThinStation::ThinStation(const ucp::Context& context, const Spec& spec, const Se
                           : ucp::ConstBuffer(source_.bytes().first(spec.size), spec.send_memory)),
       into_(spec.receive_iov ? ucp::Buffer(target_pieces_, spec.receive_memory)
                              : ucp::Buffer(target_.bytes().first(spec.size), spec.receive_memory)),
-      // With several threads, each burst has new ones.
+      // With several threads, each burst starts new ones, so `single` would be wrong.
       worker_(context, {.thread_mode = spec.threads > 1
                                            ? std::max(spec.thread_mode, ucp::ThreadMode::serialized)
                                            : spec.thread_mode}) {
@@ -94,12 +92,12 @@ ThinStation::ThinStation(const ucp::Context& context, const Spec& spec, const Se
   }
 }
 
-Json ThinStation::greeting() const {
+Json ThinWorker::connection_info() const {
   const ucp::Memory& open = spec_.test->verb == Verb::get ? source_ : target_;
   return {{"worker", worker_.address()}, {"key", open.pack()}, {"address", open.address()}};
 }
 
-void ThinStation::join(const Json& peer) {
+void ThinWorker::connect(const Json& peer) {
   const auto handling = spec_.error_handling ? ucp::ErrorHandling::peer : ucp::ErrorHandling::none;
   endpoint_ = ucp::Endpoint(worker_, peer.at("worker").get<std::vector<std::byte>>(),
                             {.error_handling = handling});
@@ -108,33 +106,33 @@ void ThinStation::join(const Json& peer) {
   key_ = endpoint_.unpack(peer.at("key").get<std::vector<std::byte>>(), {remote_, spec_.size});
 }
 
-void ThinStation::on_active_message(ucp::ActiveMessage& message) {
+void ThinWorker::on_active_message(ucp::ActiveMessage& message) {
   if (message.rendezvous()) {
     message.recv(into_).then([this](std::error_code error, std::size_t /*size*/) {
       if (!error) ++active_arrived_;
     });
     return;
   }
-  // Like ucx_perftest it leaves a payload where it is, but for the one that is checked.
+  // Like ucx_perftest, do not copy an eager payload, except for the last one, which is checked.
   if (++active_arrived_ == active_last_ && spec_.in_host_memory() && message.size() == spec_.size)
     std::ranges::copy(message.payload(), target_.bytes().begin());
 }
 
 template <class Pending>
-void ThinStation::await(Pending&& pending) {
+void ThinWorker::await(Pending&& pending) {
   if (pending.status().ok()) return;
   for (Spin spin(*this); pending.status().pending();) spin.once();
   pending.wait();
 }
 
-void ThinStation::spin_until(const std::function<bool()>& done) {
+void ThinWorker::spin_until(const std::function<bool()>& done) {
   // `done` may be a system call, which should not delay what the other side is timing.
   Spin spin(*this);
   for (unsigned round = 0; (!spec_.sleeps && round % 1024 != 0) || !done(); ++round) spin.once();
 }
 
 template <class Loop>
-void ThinStation::with_operations(Loop loop) {
+void ThinWorker::with_operations(Loop loop) {
   const auto receive_tag = [this] { return worker_.recv(into_, data_tag); };
   const auto nothing = [] { return arrival([] { return true; }); };
   const std::span<std::byte> source = source_.bytes().first(spec_.size);
@@ -194,9 +192,9 @@ void ThinStation::with_operations(Loop loop) {
   }
 }
 
-/// Posts once there is room.
+/// Waits until fewer than `-O` operations are outstanding, and then posts one.
 template <class Post>
-void ThinStation::keep_window(std::deque<std::invoke_result_t<Post>>& window, Post post) {
+void ThinWorker::keep_window(std::deque<std::invoke_result_t<Post>>& window, Post post) {
   if (!window.empty() && window.size() >= spec_.window) {
     await(window.front());
     window.pop_front();
@@ -204,12 +202,12 @@ void ThinStation::keep_window(std::deque<std::invoke_result_t<Post>>& window, Po
   if (auto pending = post(); !pending.status().ok()) window.push_back(std::move(pending));
 }
 
-/// The client's half, the server's, or both.
+/// Runs a one-way test: the client's half, the server's half, or both.
 template <class Send, class Receive>
-void ThinStation::flow(std::uint64_t iterations, Send send, Receive receive, Sampler* sampler) {
+void ThinWorker::flow(std::uint64_t iterations, Send send, Receive receive, Sampler* sampler) {
   std::deque<std::invoke_result_t<Send>> sends;
   std::deque<std::invoke_result_t<Receive>> receipts;
-  const bool takes = spec_.test->is_message() && seat_.role != Role::client;
+  const bool takes = spec_.test->is_message() && self_.role != Role::client;
   if (sampler == nullptr && !takes) return;
   for (std::uint64_t i = 0; i < iterations; ++i) {
     if (takes) keep_window(receipts, receive);
@@ -221,20 +219,21 @@ void ThinStation::flow(std::uint64_t iterations, Send send, Receive receive, Sam
   for (auto& pending : receipts) await(pending);
   if (!spec_.test->is_message()) {
     await(endpoint_.flush());
-  } else if (seat_.role == Role::server) {
+  } else if (self_.role == Role::server) {
     await(endpoint_.send({}, receipt_tag));
-  } else if (seat_.role == Role::client) {
+  } else if (self_.role == Role::client) {
     await(worker_.recv({}, receipt_tag));
   }
 }
 
-void ThinStation::initiate(std::uint64_t iterations, Sampler& sampler) {
+void ThinWorker::initiate(std::uint64_t iterations, Sampler& sampler) {
   active_last_ = active_awaited_ + iterations;
   with_operations([&](auto send, auto receive) {
     if (spec_.test->shape == Test::Shape::flow) return flow(iterations, send, receive, &sampler);
     for (std::uint64_t i = 0; i < iterations; ++i) {
       auto sent = send();
-      // These two cost nothing while the message is under way.
+      // Post the receive and read the clock while the message is in flight, where they cost
+      // nothing.
       auto answer = receive();
       if (i != 0) sampler.tick();
       await(sent);
@@ -244,7 +243,7 @@ void ThinStation::initiate(std::uint64_t iterations, Sampler& sampler) {
   });
 }
 
-void ThinStation::respond(std::uint64_t iterations) {
+void ThinWorker::respond(std::uint64_t iterations) {
   active_last_ = active_awaited_ + iterations;
   with_operations([&](auto send, auto receive) {
     if (spec_.test->shape == Test::Shape::flow) return flow(iterations, send, receive, nullptr);
@@ -259,20 +258,20 @@ void ThinStation::respond(std::uint64_t iterations) {
   });
 }
 
-void ThinStation::prepare(const Workload& data) {
+void ThinWorker::prepare(const Workload& data) {
   if (!spec_.in_host_memory()) return;
   data.load(Side::local, source_.bytes().first(data.extent));
-  Workload::scrub(Side::remote, target_.bytes().first(data.extent));
+  Workload::clear(Side::remote, target_.bytes().first(data.extent));
   operand_ = 0;
   if (spec_.test->is_atomic()) std::memcpy(&operand_, source_.bytes().data(), spec_.size);
 }
 
-bool ThinStation::receives() const {
-  return seat_.role == Role::both || spec_.test->shape == Test::Shape::ping_pong ||
-         (seat_.role == Role::client) == (spec_.test->verb == Verb::get);
+bool ThinWorker::receives() const {
+  return self_.role == Role::both || spec_.test->shape == Test::Shape::ping_pong ||
+         (self_.role == Role::client) == (spec_.test->verb == Verb::get);
 }
 
-void ThinStation::verify(const Workload& data, std::uint64_t iterations) const {
+void ThinWorker::verify(const Workload& data, std::uint64_t iterations) const {
   if (!spec_.in_host_memory() || !receives()) return;
   const Verb verb = spec_.test->verb;
   if (verb != Verb::add && verb != Verb::fetch_add)

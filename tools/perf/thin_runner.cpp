@@ -4,7 +4,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "perf/thin_station.hpp"
+#include "perf/thin_worker.hpp"
 
 namespace farpoint::tools::perf {
 namespace {
@@ -25,10 +25,10 @@ std::string ucx_devices(const std::string& list) {
   return join({devices.begin(), devices.end()}, ",");
 }
 
-ucp::ContextOptions context_for(const Spec& spec, const Seat& seat) {
+ucp::ContextOptions context_for(const Spec& spec, const Participant& self) {
   const Test& test = *spec.test;
   ucp::ContextOptions options;
-  // A tagged receipt ends a flow of messages.
+  // The receiver acknowledges a one-way test with a tagged message.
   options.features = {.tag = test.is_message(),
                       .rma = !test.is_message(),
                       .atomic32 = test.is_atomic() && spec.size == 4,
@@ -41,80 +41,82 @@ ucp::ContextOptions context_for(const Spec& spec, const Seat& seat) {
     const std::string value = flag.empty() ? environment(variable) : flag;
     if (!value.empty()) options.overrides[key] = spell(value);
   };
-  set("TLS", seat.options.transports, "FARPOINT_TRANSPORTS", lower_case);
-  set("NET_DEVICES", seat.options.devices, "FARPOINT_DEVICES", ucx_devices);
-  if (stays_on_loopback(seat)) options.overrides["NET_DEVICES"] = "lo";
+  set("TLS", self.options.transports, "FARPOINT_TRANSPORTS", lower_case);
+  set("NET_DEVICES", self.options.devices, "FARPOINT_DEVICES", ucx_devices);
+  if (stays_on_loopback(self)) options.overrides["NET_DEVICES"] = "lo";
   return options;
 }
 
-class ThinPlayer final : public Player {
+class ThinRunner final : public Runner {
  public:
-  ThinPlayer(const Spec& spec, const Seat& seat)
-      : seat_(seat),
-        // The last byte of a ping-pong of puts is its signal.
+  ThinRunner(const Spec& spec, const Participant& self)
+      : self_(self),
+        // In ucp_put_lat the last byte signals arrival, so it holds no payload.
         data_(Workload::whole(spec.size - (spec.test->name == "ucp_put_lat" ? 1 : 0))),
-        context_(context_for(spec, seat)) {
-    for (unsigned i = 0; i < spec.threads; ++i) stations_.emplace_back(context_, spec, seat);
+        context_(context_for(spec, self)) {
+    for (unsigned i = 0; i < spec.threads; ++i) workers_.emplace_back(context_, spec, self);
   }
 
-  Json greeting() const override {
-    Json stations;
-    for (const ThinStation& station : stations_) stations.push_back(station.greeting());
-    return {{"stations", stations}, {"tcp_segments", segments()}};
+  Json connection_info() const override {
+    Json workers;
+    for (const ThinWorker& worker : workers_) workers.push_back(worker.connection_info());
+    // The keys are part of the control protocol, so they must stay as older versions expect them.
+    return {{"stations", workers}, {"tcp_segments", segments()}};
   }
 
-  void join(const Json& peer) override {
+  void connect(const Json& peer) override {
     if (peer.at("tcp_segments") != segments()) {
       throw Error(errc::incompatible_peer,
                   "the two sides differ in UCX_TCP_TX_SEG_SIZE or UCX_TCP_RX_SEG_SIZE, which "
                   "would crash one of them");
     }
-    for (std::size_t i = 0; i < stations_.size(); ++i) stations_[i].join(peer.at("stations").at(i));
+    for (std::size_t i = 0; i < workers_.size(); ++i)
+      workers_[i].connect(peer.at("stations").at(i));
   }
 
   void prepare(std::uint32_t seed) override {
     data_.reseed(seed);
-    for (ThinStation& station : stations_) station.prepare(data_);
+    for (ThinWorker& worker : workers_) worker.prepare(data_);
   }
   void initiate(unsigned thread, std::uint64_t iterations, Sampler& sampler) override {
-    stations_[thread].initiate(iterations, sampler);
+    workers_[thread].initiate(iterations, sampler);
   }
   void respond(unsigned thread, std::uint64_t iterations) override {
-    stations_[thread].respond(iterations);
-    stations_[thread].spin_until([this] { return seat_.control->ready(); });
+    workers_[thread].respond(iterations);
+    workers_[thread].spin_until([this] { return self_.control->ready(); });
   }
   void verify(std::uint64_t iterations) override {
-    for (const ThinStation& station : stations_) station.verify(data_, iterations);
+    for (const ThinWorker& worker : workers_) worker.verify(data_, iterations);
   }
 
-  void await_word() override {
-    progress_all_until([this] { return seat_.control->ready(); });
+  void await_control() override {
+    progress_all_until([this] { return self_.control->ready(); });
   }
 
-  Way way() const override {
+  UsedRoute route() const override {
     std::set<std::string> devices;
-    for (const ucp::Lane& lane : stations_.front().endpoint().lanes()) {
+    for (const ucp::Lane& lane : workers_.front().endpoint().lanes()) {
       if (lane.carries_data()) devices.insert(lane.device);
     }
-    return {farpoint::join(stations_.front().endpoint().transports(), "+"),
+    return {join(workers_.front().endpoint().transports(), "+"),
             "ucp",
             {devices.begin(), devices.end()}};
   }
 
   void flush() override {
-    for (const ThinStation& station : stations_) finish(station.endpoint().flush()).wait();
+    for (const ThinWorker& worker : workers_) finish(worker.endpoint().flush()).wait();
   }
   // The other side may close first, which is no failure.
   void close() override {
-    for (const ThinStation& station : stations_) finish(station.endpoint().close());
+    for (const ThinWorker& worker : workers_) finish(worker.endpoint().close());
   }
 
  private:
   Json segments() const { return {context_.tcp_segments().tx, context_.tcp_segments().rx}; }
 
   void progress_all_until(const std::function<bool()>& done) {
-    stations_.front().spin_until([&] {
-      for (const ThinStation& station : stations_) station.progress();
+    workers_.front().spin_until([&] {
+      for (const ThinWorker& worker : workers_) worker.progress();
       return done();
     });
   }
@@ -124,16 +126,16 @@ class ThinPlayer final : public Player {
     return request;
   }
 
-  const Seat& seat_;
+  const Participant& self_;
   Workload data_;
   ucp::Context context_;
-  std::deque<ThinStation> stations_;
+  std::deque<ThinWorker> workers_;
 };
 
 }  // namespace
 
-std::unique_ptr<Player> make_thin_player(const Spec& spec, const Seat& seat) {
-  return std::make_unique<ThinPlayer>(spec, seat);
+std::unique_ptr<Runner> make_thin_runner(const Spec& spec, const Participant& self) {
+  return std::make_unique<ThinRunner>(spec, self);
 }
 
 }  // namespace farpoint::tools::perf

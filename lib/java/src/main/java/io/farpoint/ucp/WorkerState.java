@@ -11,22 +11,28 @@ import java.util.List;
 import java.util.TreeMap;
 
 /**
- * All that a worker owns natively, and the lock for it. It refers to none of the user's objects
- * but buffers, so it can end a worker that was leaked, and the buffers outlive that.
+ * A worker's native objects, and their lock. It refers to no user object except buffers, so the
+ * cleaner can close a leaked worker while its buffers are still alive.
  */
-final class Port {
-  static final int MAILBOX_ENTRIES = 129;
+final class WorkerState {
+  static final int EVENT_COUNT = 129;
 
   /** An endpoint, key, listener, client or claimed message. */
   final class Child {
-    final long id;
+    private final long id;
     final WeakReference<Object> owner;
     /** Runs once the native object is gone. */
     Runnable afterwards;
+    /** The worker's clock at a key's last use, or at the start of an endpoint's last good flush. */
+    long clock;
     private final String kind;
     private long object;
 
-    /** It is freed when {@code owner} is collected. */
+    Child(long object, Object owner) {
+      this(nextId(), object, owner);
+    }
+
+    /** The native object is freed when {@code owner} is collected. */
     Child(long id, long object, Object owner) {
       this.id = id;
       this.object = object;
@@ -46,31 +52,27 @@ final class Port {
     }
 
     void close() {
-      synchronized (Port.this) {
+      synchronized (WorkerState.this) {
         if (object == 0) return;
         long freed = object;
         object = 0;
         children.remove(id);
-        Runnable task = () -> {
+        closed.add(() -> {
           Library.free(freed);
           if (afterwards != null) afterwards.run();
           afterwards = null;
-        };
-        if (handlers == 0) {
-          task.run();
-        } else {
-          postponed.add(task);
-        }
+        });
+        if (handlers == 0) freeClosed();
       }
     }
   }
 
-  final ByteBuffer mailbox =
-      ByteBuffer.allocateDirect(MAILBOX_ENTRIES * Jni.EVENT).order(ByteOrder.nativeOrder());
+  final ByteBuffer events =
+      ByteBuffer.allocateDirect(EVENT_COUNT * Jni.EVENT).order(ByteOrder.nativeOrder());
   final TreeMap<Long, Child> children = new TreeMap<>();
   /** What the pending operations borrow, by slot. */
   Object[] borrowed = new Object[0];
-  /** The depth of active message handlers. They run inside a native call, so nothing is freed. */
+  /** The number of running active message handlers. Nothing is freed while one runs in UCX. */
   int handlers;
   boolean sleeping;
   boolean open;
@@ -79,20 +81,20 @@ final class Port {
   long flushed;
 
   private final Handle context;
-  private final List<Runnable> postponed = new ArrayList<>();
+  private final List<Runnable> closed = new ArrayList<>();
   /** Lets {@code signal} go without the worker's lock. */
   private final Object signalLock = new Object();
   private long pointer;
   private long lastId;
 
-  Port(Handle context) {
+  WorkerState(Handle context) {
     this.context = context;
   }
 
   synchronized void open(Worker owner, byte[] options) {
     long parent = context.acquire();
     try {
-      pointer = Jni.openWorker(parent, options, owner, mailbox, MAILBOX_ENTRIES);
+      pointer = Jni.openWorker(parent, options, owner, events, EVENT_COUNT);
       open = true;
     } finally {
       if (!open) context.release();
@@ -119,12 +121,12 @@ final class Port {
     }
   }
 
-  /** Frees what handlers have closed. */
-  void catchUp() {
-    while (!postponed.isEmpty()) postponed.remove(postponed.size() - 1).run();
+  /** Frees the children that have been closed. */
+  void freeClosed() {
+    while (!closed.isEmpty()) closed.remove(closed.size() - 1).run();
   }
 
-  /** Never inside a handler. False if it was closed already. */
+  /** Returns false if the worker was closed already. Never call this inside a handler. */
   synchronized boolean close() {
     if (!open) return false;
     open = false;
@@ -138,7 +140,7 @@ final class Port {
       }
     }
     if (interrupted) Thread.currentThread().interrupt();
-    catchUp();
+    freeClosed();
     while (!children.isEmpty()) children.lastEntry().getValue().close();
     long freed = pointer;
     synchronized (signalLock) {

@@ -1,4 +1,4 @@
-#include "race.hpp"
+#include "compare.hpp"
 
 #include <ucp/api/ucp.h>
 
@@ -16,17 +16,17 @@ Spread spread_of(std::vector<double> values) {
 
 }  // namespace
 
-std::vector<Standing> race(std::span<const std::unique_ptr<Contender>> contenders,
-                           Operation operation, int rounds, const Budget& turn) {
-  std::vector<Standing> standings(contenders.size());
+std::vector<Measurement> compare(std::span<const std::unique_ptr<Contender>> contenders,
+                                 Operation operation, int rounds, const Budget& turn) {
+  std::vector<Measurement> measurements(contenders.size());
   std::vector<std::vector<double>> costs(contenders.size());
   const auto for_each = [&](const std::function<void(std::size_t)>& step) {
     for (std::size_t i = 0; i < contenders.size(); ++i) {
       try {
-        if (standings[i].failure.empty()) step(i);
+        if (measurements[i].failure.empty()) step(i);
       } catch (const std::exception& error) {
         if (i == 0) throw;
-        standings[i].failure = error.what();
+        measurements[i].failure = error.what();
       }
     }
   };
@@ -38,9 +38,9 @@ std::vector<Standing> race(std::span<const std::unique_ptr<Contender>> contender
     contenders[i]->verify(operation);
     std::vector<double> ratios(costs[i].size());
     std::ranges::transform(costs[i], costs[0], ratios.begin(), std::divides());
-    standings[i] = {spread_of(costs[i]), spread_of(ratios), contenders[i]->note(), {}};
+    measurements[i] = {spread_of(costs[i]), spread_of(ratios), contenders[i]->note(), {}};
   });
-  return standings;
+  return measurements;
 }
 
 std::string describe_conditions() {
@@ -48,7 +48,7 @@ std::string describe_conditions() {
   std::string text =
       fmt::format("UCX {}; two processes, pinned to CPUs {} and {}; failure detection on.",
                   ucp_get_version_string(), cpu, peer_cpu);
-  // A yardstick that polls then waits whole time slices for its peer.
+  // On a shared CPU, a baseline that polls waits whole time slices for its peer.
   if (cpu == peer_cpu || measuring_cpus_are_busy()) {
     text += "\nThe processes do not have a free CPU each, so the ratios may flatter Farpoint.";
   }
