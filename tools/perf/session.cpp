@@ -69,6 +69,7 @@ class ClientRun {
     results.cpus = spec_.threads > 1 ? allowed_cpus() : current_cpus();
     results.peer_cpus = peer_cpus_;
     on_both_sides("close", &Runner::close);
+    runner_.reset();  // Leave the store before the server, which may own it, removes it.
     if (self_.control != nullptr) self_.control->send({{"end", true}});
     return results;
   }
