@@ -15,14 +15,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-IpAddress local_address(int socket) {
-  sockaddr_storage address{};
-  socklen_t size = sizeof address;
-  auto* const name = reinterpret_cast<sockaddr*>(&address);
-  if (getsockname(socket, name, &size) != 0) throw system_error("cannot read a socket's address");
-  return IpAddress(name);
-}
-
 class SocketControl final : public Control {
  public:
   explicit SocketControl(const Channel& channel) : channel_(channel) {}
@@ -35,7 +27,7 @@ class SocketControl final : public Control {
   bool gone() const override { return channel_.gone(); }
   std::string own_address() const override {
     if (&channel_ != &own_) return {};
-    const IpAddress address = local_address(own_.descriptor());
+    const IpAddress address = bound_address(own_.descriptor());
     return address.family() == AF_INET6 ? fmt::format("[{}]", address.host()) : address.host();
   }
 
@@ -136,7 +128,7 @@ std::unique_ptr<Control> await_client(const ServerAddress& server, Duration time
   if (bind(listener.get(), address.get(), address.size()) != 0 || listen(listener.get(), 1) != 0) {
     throw system_error(fmt::format("cannot listen on port {}", server.port));
   }
-  listening(local_address(listener.get()).port());
+  listening(bound_address(listener.get()).port());
   return std::make_unique<SocketControl>(
       checked_fd(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC), "cannot accept a client"),
       timeout);
