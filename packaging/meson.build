@@ -1,20 +1,27 @@
 install_subdir('../include/farpoint', install_dir: get_option('includedir'))
 
 pkgconfig = import('pkgconfig')
-description = 'Put, get and flush between processes, over UCX'
-# The headers need no other library's, so this one asks for no development package.
-pkgconfig.generate(
-  name: 'farpoint',
-  description: description,
-  libraries: ['-L${libdir}', '-lfarpoint', '-pthread'],
-)
-pkgconfig.generate(
-  name: 'farpoint-static',
-  description: description,
-  libraries: ['${libdir}/libfarpoint.a', '-Wl,-z,nodelete', lib_deps, ucx_dep, '-ldl'],
-)
+# Given the library's target, Meson would make every user require the development packages of its
+# dependencies, which the public headers do not need. So the flags are written out, and variables
+# say where the files are, both in an installation and in the build folder (meson-uninstalled/).
+foreach name, libraries : {
+  'farpoint': ['-L${librarydir}', '-lfarpoint', '-pthread'],
+  'farpoint-static': ['${librarydir}/libfarpoint.a', '-Wl,-z,nodelete', lib_deps, ucx_dep, '-ldl'],
+}
+  pkgconfig.generate(
+    name: name,
+    description: 'Put, get and flush between processes, over UCX',
+    libraries: libraries,
+    extra_cflags: '-I${headerdir}',
+    variables: {'headerdir': '${includedir}', 'librarydir': '${libdir}'},
+    uninstalled_variables: {
+      'headerdir': meson.project_source_root() / 'include',
+      'librarydir': meson.project_build_root() / 'lib',
+    },
+  )
+endforeach
 
-# Relative to the package's own folder, so that an installation can be moved.
+# The CMake package's paths are relative to its own folder, so that an installation can be moved.
 cmake_folder = get_option('libdir') / 'cmake/farpoint'
 up = []
 foreach part : cmake_folder.split('/')
