@@ -51,16 +51,20 @@ TEST_CASE("specimen: idle row", "[.specimen]") {
   });
 }
 
+TEST_CASE("specimen: other hardware", "[.specimen]") { not_applicable("no such NIC"); }
+
 struct Specimen {
   Output output;
   std::string results;
 };
 
-Specimen run_specimen(const std::string& name, const std::string& required = "") {
+Specimen run_specimen(const std::string& name, const std::string& required = "",
+                      const std::string& no_skips = "") {
   const TempDir dir;
-  Output output = run({build_path("test/test_base"), "specimen: " + name},
-                      {.env = {"FARPOINT_TEST_RESULTS=" + dir / "results", "FARPOINT_TEST_ROWS",
-                               "FARPOINT_TEST_REQUIRE=" + required}});
+  Output output =
+      run({build_path("test/test_base"), "specimen: " + name},
+          {.env = {"FARPOINT_TEST_RESULTS=" + dir / "results", "FARPOINT_TEST_ROWS",
+                   "FARPOINT_TEST_REQUIRE=" + required, "FARPOINT_TEST_NO_SKIPS=" + no_skips}});
   return {std::move(output), read_file(dir / "results")};
 }
 
@@ -115,6 +119,17 @@ TEST_CASE("a test or a row that asserts nothing fails") {
   REQUIRE(idle.output.status == 1);
   REQUIRE_THAT(idle.results, contains("passed\tspecimen: idle row\tnode\tdemo\tself\t\n"));
   REQUIRE_THAT(idle.results, contains("failed\tspecimen: idle row\tnode\tdemo\tshm\tnothing"));
+}
+
+TEST_CASE("in CI a missing prerequisite fails, and a test for other hardware is still skipped") {
+  const Specimen missing = run_specimen("rows", "", "1");
+  REQUIRE(missing.output.status == 1);
+  REQUIRE_THAT(missing.results, contains("failed\tspecimen: rows\tnode\tdemo\tshm"));
+  REQUIRE_THAT(missing.output.out, contains("not today"));
+
+  const Specimen other = run_specimen("other hardware", "", "1");
+  REQUIRE(other.output.status == 0);
+  REQUIRE_THAT(other.results, contains("skipped\tspecimen: other hardware"));
 }
 
 TEST_CASE("a network namespace has only the interfaces that it is given") {

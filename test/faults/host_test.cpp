@@ -68,7 +68,7 @@ constexpr rlim_t descriptor_limit = 250;
 /// Uses up all but `spare` of the process's descriptors, after releasing those of an earlier call.
 void leave_descriptors(NodeProcess& process, std::size_t spare) {
   // UBSan opens a pipe to check a pointer, and reports the pointer when it cannot.
-  if (sanitized) skip("a sanitizer needs descriptors of its own");
+  if (sanitized) not_applicable("a sanitizer needs descriptors of its own");
   process.run(
       [](ProcessState& state, std::size_t count) {
         state.kept.reset();
@@ -138,7 +138,7 @@ TEST_CASE("the limit on shared memory is named with its value and how to raise i
 }
 
 TEST_CASE("an importer with no room to map falls back to carried, and says why once", "[faults]") {
-  if (sanitized) skip("a sanitizer needs all of the address space");
+  if (sanitized) not_applicable("a sanitizer needs all of the address space");
   const Job job;
   const Node node(job.options("owner"));
   const std::array segments{node.allocate("first", 512 * MiB), node.allocate("second", 512 * MiB)};

@@ -255,7 +255,8 @@ TEST_CASE("hosts that each have a bridge with the same address meet on their wor
 }
 
 TEST_CASE("asking for rc on a machine without RDMA is an error", "[faults]") {
-  if (row("rc_v").absent.empty() || row("rc_x").absent.empty()) skip("this machine has rc");
+  if (row("rc_v").absent.empty() || row("rc_x").absent.empty())
+    not_applicable("this machine has rc");
   const Job job;
   const Error error = thrown([&] { Node{on_devices(job, "user", "rc", "lo")}; });
   CHECK(error.code() == errc::not_found);

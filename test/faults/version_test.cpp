@@ -91,7 +91,8 @@ std::set<std::string> refusals(const Variant& variant, const std::string& device
 
 VARIANT_TEST("peers on different versions of UCX work together, or are told both versions",
              "[faults]", .feature = "failure", .rows = "shm,tcp") {
-  if (other_build().empty()) skip("FARPOINT_TEST_OTHER_BUILD names no build against another UCX");
+  if (other_build().empty())
+    not_applicable("FARPOINT_TEST_OTHER_BUILD names no build against another UCX");
   const bool passes_through_ucx = variant.family == "tcp" || variant.path == Path::direct;
   CHECK(refusals(variant, "lo", {}).size() == (passes_through_ucx ? 2 : 0));
   if (variant.family != "tcp") return;

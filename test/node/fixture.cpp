@@ -49,7 +49,7 @@ void for_each_variant(const VariantFilter& scope, void (*body)(const Variant&)) 
         SECTION(path) { body(variant); }
       }
     }
-    if (!any) skip("this row has none of the paths " + scope.paths);
+    if (!any) not_applicable("this row has none of the paths " + scope.paths);
   });
 }
 

@@ -172,7 +172,7 @@ TEST_CASE("forcing the mapped path fails for a segment that cannot be mapped", "
 }
 
 TEST_CASE("device memory without CUDA is an error that says so", "[node]") {
-  if (row("cuda_copy").absent.empty()) skip("this UCX has CUDA");
+  if (row("cuda_copy").absent.empty()) not_applicable("this UCX has CUDA");
   const Job job(tcp_carried());
   const Node node(job.options("user"));
   Bytes bytes(64);

@@ -262,7 +262,7 @@ VARIANT_TEST("threads share one node and one endpoint", "[node][threads]", .feat
 }
 
 TEST_CASE("a mapped put and flush allocate nothing", "[node]") {
-  if (sanitized) skip("a sanitizer owns the allocator");
+  if (sanitized) not_applicable("a sanitizer owns the allocator");
   Pair pair(shm_mapped(), 4096);
   const RemoteAddress at = pair.data.at(8);
   const auto put_and_flush = [&](std::uint64_t value) {

@@ -1,4 +1,4 @@
-// The entry point of every test executable, and all that ties the harness to Catch2.
+// The entry point of every test executable. It tells the harness when Catch2's tests begin and end.
 #ifdef FARPOINT_CATCH3
 #include <catch2/catch_session.hpp>
 #include <catch2/catch_test_case_info.hpp>
@@ -14,6 +14,7 @@
 #include <cstdlib>
 
 #include "base/assert.hpp"
+#include "base/system.hpp"
 #include "support/harness.hpp"
 #include "support/test.hpp"
 
@@ -61,12 +62,19 @@ CATCH_REGISTER_LISTENER(Listener)
 }  // namespace
 
 void harness::raise_failures() {
-  if (!has_janitor() || gettid() != getpid()) return;
+  if (!is_main_process() || gettid() != getpid()) return;
   if (const std::string failures = take_failures(); !failures.empty()) FAIL_CHECK(failures);
 }
 
 void skip(const std::string& reason) {
-  if (!harness::has_janitor()) throw std::runtime_error("a peer cannot skip: " + reason);
+  if (harness::is_main_process() && environment("FARPOINT_TEST_NO_SKIPS") == "1") {
+    FAIL("FARPOINT_TEST_NO_SKIPS is set, but " << reason);
+  }
+  not_applicable(reason);
+}
+
+void not_applicable(const std::string& reason) {
+  if (!harness::is_main_process()) throw std::runtime_error("a peer cannot skip: " + reason);
   if (harness::row_required()) FAIL("FARPOINT_TEST_REQUIRE names this row, but " << reason);
   harness::mark(harness::Outcome::skipped, reason);
   throw Catch::TestFailureException{};  // Ends the test quietly: no assertion has failed.
@@ -86,7 +94,7 @@ int main(int argc, char** argv) try {
   }
   farpoint::asserts_enabled = true;
   setenv("FARPOINT_TEST_ASSERTS", "1", 1);
-  harness::start_janitor();
+  harness::start_cleanup_process();
   harness::failure_descriptor();
   const int status = Catch::Session().run(argc, argv);
   return status != 0 || harness::any_failed() ? 1 : 0;

@@ -12,7 +12,7 @@ namespace {
 struct Definition {
   const char* name;
   const char* needs;  // UCX must offer one of these transports.
-  bool on_its_nic;    // Otherwise the row's device is `lo`.
+  bool on_its_nic;    // Whether it uses the NIC that has the transport, instead of `lo`.
   const char* ucx_tls;
   const char* ucx_transport;
   const char* transports;
@@ -43,7 +43,7 @@ bool listed(std::string_view list, std::string_view item) {
   return std::ranges::count(split_list(list), item) > 0;
 }
 
-// In a process of its own, so that the tests meet UCX untouched.
+// This runs in a process of its own, so that UCX is not yet initialised when a test starts.
 TEST_ROLE("support.resources") {
   Strings found;
   for (const auto& [transport, device] : harness::ucx_resources()) {
@@ -52,7 +52,7 @@ TEST_ROLE("support.resources") {
   parent.send(join(found, ","));
 }
 
-/// `transport/device` for all that UCX offers. Peers inherit the answer.
+/// Everything that UCX offers, as `transport/device`. Peers inherit it through the environment.
 Strings resources() {
   if (environment(resources_variable).empty()) {
     Peer probe("support.resources");
@@ -111,7 +111,10 @@ void for_each_row(const Feature& feature, const std::function<void(const Row&)>&
       harness::begin_row(feature.floor == Floor::thin ? "thin" : "node", feature.feature,
                          each.name);
       const Row current = row(each.name);
-      if (!current.absent.empty()) skip(current.absent);
+      if (!current.absent.empty()) {
+        if (each.on_its_nic || current.memory != "host") not_applicable(current.absent);
+        skip(current.absent);
+      }
       body(current);
     }
   }

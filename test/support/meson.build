@@ -8,7 +8,8 @@ if meson.is_unity()
 endif
 catch_dep = declare_dependency(compile_args: catch_args, dependencies: catch_dep)
 
-# The few files whose flags depend on the build, apart so that the compiler cache serves the rest.
+# This file's flags differ between build folders. It is a library of its own, so that the compiler
+# cache serves the other files.
 support_probe = static_library(
   'support_probe', 'probe.cpp',
   cpp_args: '-DFARPOINT_SOURCE_DIR="@0@"'.format(meson.project_source_root()),
@@ -18,14 +19,14 @@ support_probe = static_library(
 
 support = static_library(
   'support',
-  files('channel.cpp', 'janitor.cpp', 'matrix.cpp', 'network.cpp',
+  files('channel.cpp', 'cleanup.cpp', 'matrix.cpp', 'network.cpp',
         'peer.cpp', 'process.cpp', 'results.cpp', 'servers.cpp', 'util.cpp'),
   include_directories: [private_includes, include_directories('..')],
   dependencies: [catch_dep, threads_dep],
   override_options: ['optimization=0'],
 )
 
-# Apart, because it must be the first of its unit to include Catch2.
+# A library of its own, because main.cpp must be the first file of its unit to include Catch2.
 support_main = static_library(
   'support_main', 'main.cpp',
   include_directories: [private_includes, include_directories('..')],

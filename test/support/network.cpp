@@ -44,11 +44,11 @@ std::uint16_t free_port() {
   static std::mutex mutex;
   static std::vector<Fd> claims;
   const std::lock_guard lock(mutex);
-  // From this one up, any connection on the machine could take the port before its server binds it.
+  // Stay below the ephemeral range, where any connection could take the port before its server.
   const auto ephemeral = std::stoul(read_file("/proc/sys/net/ipv4/ip_local_port_range"));
   for (int attempt = 0; attempt < 1000; ++attempt) {
     const auto port = static_cast<std::uint16_t>(ephemeral / 2 + random_id() % (ephemeral / 2));
-    // The UDP port of that number keeps other tests away.
+    // Holding the UDP port of the same number tells other test processes that the port is taken.
     Fd claim = checked_fd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket");
     if (!binds(claim, port) || !binds(tcp_socket(), port)) continue;
     claims.push_back(std::move(claim));

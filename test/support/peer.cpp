@@ -83,14 +83,14 @@ bool register_role(const char* name, Role role) noexcept {
 void check_failed(const char* file, int line, const char* condition) {
   harness::report_failure(std::string(file) + ":" + std::to_string(line) + ": ROLE_CHECK(" +
                           condition + ") failed");
-  if (!harness::has_janitor()) _exit(failed_status);
+  if (!harness::is_main_process()) _exit(failed_status);
 }
 
 namespace harness {
 
 int failure_descriptor() {
   static const int descriptor = [] {
-    if (!has_janitor()) return inherited_failures;
+    if (!is_main_process()) return inherited_failures;
     const int file = memfd_create("failures", MFD_CLOEXEC);
     fcntl(file, F_SETFL, O_APPEND);
     return file;

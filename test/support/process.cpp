@@ -76,7 +76,7 @@ pid_t spawn(Strings command, const ProcessOptions& options, const std::vector<in
   posix_spawnattr_setsigmask(&attributes, &signals);
   sigfillset(&signals);
   posix_spawnattr_setsigdefault(&attributes, &signals);
-  const int group = harness::has_janitor() ? POSIX_SPAWN_SETPGROUP : 0;
+  const int group = harness::is_main_process() ? POSIX_SPAWN_SETPGROUP : 0;
   posix_spawnattr_setflags(
       &attributes, static_cast<short>(POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | group));
 
@@ -109,7 +109,7 @@ bool Process::running() {
   if (status_) return false;
   siginfo_t info{};
   if (waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid == 0) return true;
-  signal(SIGKILL);  // Its descendants, while the zombie still reserves the group's number.
+  signal(SIGKILL);  // Kill its descendants while the zombie still reserves the group's id.
   harness::forget_group(pid_);
   waitpid(pid_, nullptr, 0);
   status_ = info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
@@ -125,7 +125,7 @@ int Process::wait(Duration timeout) {
 }
 
 void Process::signal(int number) const {
-  if (!status_) ::kill(harness::has_janitor() ? -pid_ : pid_, number);
+  if (!status_) ::kill(harness::is_main_process() ? -pid_ : pid_, number);
 }
 
 void Process::kill() {

@@ -1,5 +1,5 @@
-// Each line of the results file is: outcome, test, floor, feature, row, reason, with tabs between.
-// A `started` line that no other follows shows where the executable died.
+// Each line of the results file is: outcome, test, layer, feature, row, reason, with tabs between.
+// If the last line's outcome is `started`, the executable died in that test.
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -22,7 +22,7 @@ namespace {
 constexpr Duration default_limit = std::chrono::seconds(90);
 
 struct Cell {
-  std::string floor;
+  std::string layer;
   std::string feature;
   std::string row;
   auto operator<=>(const Cell&) const = default;
@@ -51,7 +51,7 @@ State& state() {
 
 void record(const char* outcome, const Cell& cell, const std::string& reason) {
   if (state().file.empty()) return;
-  std::vector<std::string> fields{outcome,      state().test, cell.floor,
+  std::vector<std::string> fields{outcome,      state().test, cell.layer,
                                   cell.feature, cell.row,     reason};
   for (std::string& field : fields) {
     std::ranges::replace_if(
@@ -95,9 +95,9 @@ void begin_matrix() {
   state().matrix = true;
 }
 
-void begin_row(const std::string& floor, const std::string& feature, const std::string& row) {
+void begin_row(const std::string& layer, const std::string& feature, const std::string& row) {
   const std::lock_guard lock(state().mutex);
-  state().cell = {floor, feature, row};
+  state().cell = {layer, feature, row};
   if (state().results.try_emplace(state().cell).second) record("started", state().cell, {});
 }
 
@@ -127,7 +127,7 @@ void end_test() {
     if (result.outcome == Outcome::skipped) skipped[result.reason].push_back(cell.row);
   }
   record("ended", {}, {});
-  if (!state().file.empty()) return;  // Its reader reports the skips.
+  if (!state().file.empty()) return;  // The runner reads the file and reports the skips.
   static std::map<std::string, int> seen;
   for (const auto& [reason, rows] : skipped) {
     if (rows.front().empty()) {

@@ -81,7 +81,7 @@ void StoreHost::kill() {
   std::error_code ignored;
   std::filesystem::rename(directory_ / "data", directory_ / "old", ignored);
   std::filesystem::remove_all(directory_ / "old", ignored);
-  guarded_ = false;
+  has_password_ = false;
 }
 
 void StoreHost::restart() {
@@ -103,7 +103,7 @@ void StoreHost::restart() {
     control({"user", "grant-role", "root", "root"});
     control({"auth", "enable"});
   }
-  guarded_ = !options_.password.empty();
+  has_password_ = !options_.password.empty();
 }
 
 Strings StoreHost::command(std::size_t member) const {
@@ -145,10 +145,10 @@ std::string StoreHost::control(const Strings& arguments, std::size_t member) con
   if (kind_ == "etcd") {
     command = {"etcdctl", "--endpoints=" + address(member), "--dial-timeout=20s",
                "--command-timeout=20s"};
-    if (guarded_) command.push_back("--user=root:" + options_.password);
+    if (has_password_) command.push_back("--user=root:" + options_.password);
   } else {
     command = {"redis-cli", "-h", options_.address, "-p", std::to_string(port())};
-    if (guarded_) command = command + Strings{"-a", options_.password};
+    if (has_password_) command = command + Strings{"-a", options_.password};
   }
   const Output output = run(options_.prefix + command + arguments, without_proxy());
   if (output.status != 0) throw std::runtime_error(command[0] + " failed: " + output.err);

@@ -51,7 +51,7 @@ class StoreHost {
   std::uint16_t port(std::size_t member = 0) const { return members_.at(member).port; }
   Process& process(std::size_t member = 0) { return *members_.at(member).process; }
 
-  /// Kills the server, or all members. Of a `file` store it removes the directory.
+  /// Kills the server, or all members. For a `file` store, removes the directory.
   void kill();
   /// Kills it if it runs, and returns once an empty one serves.
   void restart();
@@ -74,7 +74,7 @@ class StoreHost {
   HostOptions options_;
   TempDir directory_;
   std::vector<Member> members_;
-  bool guarded_ = false;
+  bool has_password_ = false;
 };
 
 }  // namespace farpoint::test

@@ -1,4 +1,4 @@
-// Small helpers, free of Catch2: a file that holds only roles or fixtures compiles faster so.
+// Small helpers. They do not include Catch2, so a file of roles or fixtures compiles quickly.
 //
 //   test::TempDir dir;
 //   test::write_file(dir / "a/b", "bytes");
@@ -28,8 +28,11 @@ Duration scaled(Duration duration);
 [[nodiscard]] bool eventually(const std::function<bool()>& condition,
                               Duration timeout = default_timeout);
 
-/// Ends the test, or this row of it, as skipped.
+/// Ends the test, or this row of it, because the machine lacks a program or a permission that it
+/// could be given. That counts as a skip, or as a failure with FARPOINT_TEST_NO_SKIPS=1, as in CI.
 [[noreturn]] void skip(const std::string& reason);
+/// Like `skip`, but CI accepts it: the test needs other hardware or another kind of build.
+[[noreturn]] void not_applicable(const std::string& reason);
 
 /// The watchdog ends a test, or a row of it, after 90 s. This gives it `limit` from now.
 void allow(Duration limit);
@@ -70,7 +73,7 @@ class ScopedEnv {
 };
 
 std::string read_file(const std::string& path);
-/// Makes the parent directories too.
+/// Also makes the parent directories.
 void write_file(const std::string& path, std::string_view bytes);
 
 /// For example `build_path("tools/farpoint")` and `source_path("README.md")`.

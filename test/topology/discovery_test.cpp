@@ -139,7 +139,7 @@ TEST_CASE("a live host uses its addressed interfaces, and a bridge or loopback o
     return Peer("discover", {.args = devices, .prefix = host.prefix()}).receive();
   };
   if (!host.run({"find", "/sys/class", "-path", "*/infiniband/*"}).empty()) {
-    skip("this machine's RDMA devices show in every namespace");
+    not_applicable("this machine's RDMA devices show in every namespace");
   }
   REQUIRE(eventually([&] { return host.run({"cat", "/sys/class/net/br-12ab/carrier"}) == "1\n"; }));
   CHECK(discover({}) == "wire0");
@@ -189,7 +189,7 @@ TEST_CASE("each NUMA node's memory prefers the Soft-RoCE device on its own card"
 /// Public topology files, which the project does not carry. docs/topology.md lists them.
 Topology real_machine(const std::string& file) {
   const std::string folder = environment("FARPOINT_TEST_TOPOLOGIES");
-  if (folder.empty()) skip("FARPOINT_TEST_TOPOLOGIES names no folder of real machines");
+  if (folder.empty()) not_applicable("FARPOINT_TEST_TOPOLOGIES names no folder of real machines");
   Topology found = Topology::load(folder + "/" + file);
   CHECK(Topology::parse(found.to_json()).to_json() == found.to_json());
   return found;

@@ -13,13 +13,14 @@ namespace farpoint::test::harness {
 namespace {
 
 constexpr const char* root_variable = "FARPOINT_TEST_TEMP";
-int janitor_pipe = -1;
+int cleanup_pipe = -1;
 
+/// A positive message adds that process group, and a negative one removes it.
 void tell(pid_t message) {
-  if (has_janitor() && write(janitor_pipe, &message, sizeof message) < 0) std::abort();
+  if (is_main_process() && write(cleanup_pipe, &message, sizeof message) < 0) std::abort();
 }
 
-[[noreturn]] void serve(int pipe) {
+[[noreturn]] void clean_up_at_end_of(int pipe) {
   setsid();  // A Ctrl-C must not end it first.
   std::set<pid_t> groups;
   for (pid_t message = 0; read(pipe, &message, sizeof message) > 0;) {
@@ -37,10 +38,10 @@ void tell(pid_t message) {
 
 }  // namespace
 
-void start_janitor() {
+void start_cleanup_process() {
   std::string root = std::filesystem::temp_directory_path() / "fp-test-XXXXXX";
   if (mkdtemp(root.data()) == nullptr) throw system_error("mkdtemp");
-  // Peers that run as another user must get through.
+  // Peers that run as another user must be able to reach their files in it.
   std::filesystem::permissions(root, std::filesystem::perms{0711});
   setenv(root_variable, root.c_str(), 1);
 
@@ -50,13 +51,13 @@ void start_janitor() {
   if (child < 0) throw system_error("fork");
   if (child == 0) {
     close(ends[1]);
-    serve(ends[0]);
+    clean_up_at_end_of(ends[0]);
   }
   close(ends[0]);
-  janitor_pipe = ends[1];
+  cleanup_pipe = ends[1];
 }
 
-bool has_janitor() { return janitor_pipe >= 0; }
+bool is_main_process() { return cleanup_pipe >= 0; }
 void watch_group(pid_t group) { tell(group); }
 void forget_group(pid_t group) { tell(-group); }
 
