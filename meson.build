@@ -8,8 +8,8 @@ project(
 
 cpp = meson.get_compiler('cpp')
 if cpp.get_id() == 'gcc'
-  # False alarms: the first two from inside std::optional and std::string when optimising, the last
-  # in a unity build, where every source file looks like a header.
+  # These warnings are false alarms. The first two come from inside std::optional and std::string
+  # when optimising. The last comes in a unity build, where every source file looks like a header.
   add_project_arguments(
     '-Wno-maybe-uninitialized', '-Wno-restrict', '-Wno-subobject-linkage', language: 'cpp',
   )
@@ -22,7 +22,7 @@ spdlog_dep = dependency('spdlog', include_type: 'system')
 json_dep = dependency('nlohmann_json', include_type: 'system')
 zlib_dep = dependency('zlib')
 
-# A project that includes this one gets neither unless it asks.
+# As a subproject, Farpoint builds its tests and Java bindings only if it is asked to.
 tests_option = get_option('tests').disable_auto_if(meson.is_subproject())
 java_option = get_option('java').disable_auto_if(meson.is_subproject())
 

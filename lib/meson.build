@@ -1,4 +1,4 @@
-# Each folder adds to `lib_sources` and to these. UCX's headers are given to lib/ucp alone.
+# Each folder adds to `lib_sources` and to these lists. Only lib/ucp is given UCX's headers.
 lib_args = ['-DFARPOINT_VERSION="@0@"'.format(meson.project_version())]
 lib_deps = [threads_dep, spdlog_dep, json_dep]
 ucp_sources = []
@@ -42,7 +42,7 @@ foreach dep : ucp_deps
   link_deps += dep.partial_dependency(link_args: true, links: true)
 endforeach
 
-# Options grow between minor versions, so programs are compiled again for each.
+# Option structs gain fields between minor versions, so the soname includes the minor version.
 version_parts = meson.project_version().split('.')
 libfarpoint = both_libraries(
   'farpoint',

@@ -38,7 +38,8 @@ Description: put, get and flush between processes, over UCX
 END
 dpkg-deb --root-owner-group -Zgzip --build "$root" "$output/farpoint_${version}_$architecture.deb" >/dev/null
 
-# What git does not ignore, so that it holds what was just built, and needs no repository.
+# The archive takes every file that git does not ignore. So it holds the sources that were just
+# built, committed or not, and it can be made outside a repository.
 git init --quiet --bare index
 git -C "$source" --git-dir "$work/index" --work-tree "$source" ls-files -z --others --exclude-standard |
   tar -C "$source" --null -T - --owner 0 --group 0 --transform "s,^,farpoint-$version/,S" \

@@ -1,5 +1,6 @@
 # shellcheck shell=sh
-# In the guest, first: the host's root under an overlay in RAM, then the one writable directory.
+# The first script to run in the guest. It mounts the host's root under an overlay in RAM, and the
+# host's current directory writable.
 options=trans=virtio,version=9p2000.L,msize=512000
 cwd=$(cat /control/cwd)
 mkdir /host /ram /new

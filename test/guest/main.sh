@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# In the guest, second: the network, Soft-RoCE and the command.
+# The second script to run in the guest. It sets up the network and Soft-RoCE, and runs the command.
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 echo localhost >/proc/sys/kernel/hostname
 # Both ends of the wire are local addresses: accept them, and answer ARP per interface.
@@ -25,7 +25,7 @@ run_command() {
   echo $status >/run/control/status
 }
 
-# A virtio port admits one opener, so pipes stand in front.
+# A virtio port can be opened only once, so the command writes to pipes that feed the ports.
 ports=(/dev/vport*p[12])
 { run_command 2>&1 >&3 3>&- | cat >"${ports[1]}"; } 3>&1 | cat >"${ports[0]}"
 sync

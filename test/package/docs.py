@@ -11,7 +11,7 @@ from pathlib import Path
 
 
 def blocks(pages: list[Path], language: str) -> Iterator[tuple[str, str]]:
-    """The place of each, as `#line` takes it, and its code."""
+    """Yields each block's place, in the form that `#line` takes, and its code."""
     for page in pages:
         text = page.read_text()
         for block in re.finditer(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
@@ -20,7 +20,7 @@ def blocks(pages: list[Path], language: str) -> Iterator[tuple[str, str]]:
 
 
 def cpp_unit(pages: list[Path]) -> str:
-    """A whole program gets a namespace, and a fragment a coroutine among the prelude's names."""
+    """Wraps each whole program in a namespace, and each fragment in a coroutine."""
     includes, bodies = ['#include "docs_prelude.hpp"'], []
     for number, (place, code) in enumerate(blocks(pages, "cpp")):
         includes += re.findall(r"^#include.*", code, re.MULTILINE)
@@ -34,7 +34,7 @@ def cpp_unit(pages: list[Path]) -> str:
 
 
 def java_unit(pages: list[Path], package: str) -> str:
-    """The blocks that open a Node are of the upper floor."""
+    """The blocks that mention a Node use the Node API, and the others the thin layer."""
     chosen = [code for _, code in blocks(pages, "java")
               if ("Node" in code) == (package == "io.farpoint")]
     methods = [f"void fragment{number}() throws Exception {{\n{code}}}"

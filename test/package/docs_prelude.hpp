@@ -1,6 +1,6 @@
 #pragma once
 
-// What the docs' fragments take for granted.
+// The names that a fragment of code in the docs may use without declaring them.
 
 #include <farpoint/farpoint.hpp>
 #include <farpoint/global.hpp>

@@ -1,5 +1,5 @@
-# shellcheck shell=bash disable=SC2154 # `cache` and `die` are dev's.
-# What each job needs, and how ./dev gets it.
+# shellcheck shell=bash disable=SC2154 # ./dev defines `cache` and `die`.
+# The Debian packages that each kind of work needs, and how ./dev installs them.
 
 have() { command -v "$1" >/dev/null; }
 
@@ -9,8 +9,8 @@ if have clang-format-16 || grep -qsE '^VERSION_CODENAME=(bookworm|noble)$' /etc/
   llvm=-16
 fi
 
-# Debian's package, and how to tell that it is there: a program, a pkg-config module (.pc), or
-# nothing when only dpkg can tell.
+# Each entry is PACKAGE:SIGN. The sign that the package is there is a program or a pkg-config module
+# (.pc). Without a sign, dpkg is asked.
 declare -A packages=(
   [build]="g++:c++ gcc:cc meson:meson ninja-build:ninja pkg-config:pkg-config python3:python3
     libucx-dev:ucx.pc libhwloc-dev:hwloc.pc libspdlog-dev:spdlog.pc libcli11-dev:CLI11.pc
@@ -39,8 +39,6 @@ declare -A unpacked=([etcd-server]=etcd-server [redis-server]="redis-server redi
   [prometheus]=prometheus)
 PATH=$PATH:/usr/sbin:/sbin:$cache/servers/usr/bin
 
-installed_some=0
-
 is_present() {
   case $2 in
     '') ! have dpkg-query || [[ $(dpkg-query -Wf '${db:Status-Status}\n' "$1" 2>&1) == installed* ]] ;;
@@ -67,11 +65,11 @@ unpack() (
   for deb in ./*.deb; do dpkg -x "$deb" "$cache/servers"; done
 )
 
-# require JOB...
+# require GROUP...: installs what is missing of those groups of `packages`.
 require() {
-  local job entry missing=() probes=() install=() servers=()
-  for job in "$@"; do
-    for entry in ${packages[$job]}; do
+  local group entry missing=() probes=() install=() servers=()
+  for group in "$@"; do
+    for entry in ${packages[$group]}; do
       if is_present "${entry%:*}" "${entry#*:}"; then continue; fi
       missing+=("${entry%:*}")
       probes+=("${entry#*:}")
@@ -89,14 +87,13 @@ require() {
     fi
   done
   echo "dev: missing ${missing[*]}"
-  # One broken source must not stop what the others can give.
+  # If one package source is broken, the others may still have all that is needed.
   as_root apt-get -qq update || echo "dev: some package lists are stale" >&2
   if ((${#install[@]})); then
     echo "dev: installing ${install[*]}"
     as_root env DEBIAN_FRONTEND=noninteractive \
       apt-get -qq install --no-install-recommends "${install[@]}" >/dev/null
-    # shellcheck disable=SC2034 # dev reads it.
-    installed_some=1
+    export DEV_RECONFIGURE=1
   fi
   if ((${#servers[@]})); then
     echo "dev: unpacking ${servers[*]} into $cache/servers"

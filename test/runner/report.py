@@ -26,7 +26,7 @@ def print_table(title: str, found: list[Result]) -> None:
     cells: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for each in found:
         if each.row:
-            cells[f"{each.floor} {each.feature}", each.row][each.outcome] += 1
+            cells[f"{each.layer} {each.feature}", each.row][each.outcome] += 1
     if not cells:
         return
     ran = {each.row for each in found if each.row and each.outcome != "skipped"}
@@ -65,7 +65,6 @@ def print_each(outcome: str, stages: dict[str, list[Result]]) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path, help="STAGE.tsv")
-    parser.add_argument("--totals", action="store_true", help="only the failures and the last line")
     options = parser.parse_args()
 
     stages = {file.stem: results.read(file) for file in options.files}
@@ -74,12 +73,11 @@ def main() -> int:
         tables[TABLE_OF_STAGE.get(stage, stage)] += found
     tables = {title: without_stale_skips(found) for title, found in tables.items()}
 
-    if not options.totals:
-        main_tables = [title for title in tables if title in TABLE_OF_STAGE.values()]
-        for title in main_tables or tables:
-            print_table(title, tables[title])
-        print()
-        print_each("skipped", stages)
+    main_tables = [title for title in tables if title in TABLE_OF_STAGE.values()]
+    for title in main_tables or tables:
+        print_table(title, tables[title])
+    print()
+    print_each("skipped", stages)
     print_each("failed", stages)
     total = Counter(each.outcome for found in tables.values() for each in found)
     passed = total["passed"] + total["cannot"]

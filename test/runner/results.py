@@ -7,7 +7,7 @@ from typing import Iterable, NamedTuple
 class Result(NamedTuple):
     outcome: str
     test: str
-    floor: str = ""
+    layer: str = ""
     feature: str = ""
     row: str = ""
     reason: str = ""
@@ -18,6 +18,6 @@ def read(file: Path) -> list[Result]:
     return [Result(*line.split("\t")) for line in text.split("\n") if line]
 
 
-def append(file: Path, results: Iterable[Result]) -> None:
-    with file.open("a", encoding="utf-8") as out:
+def write(file: Path, results: Iterable[Result]) -> None:
+    with file.open("w", encoding="utf-8") as out:
         out.writelines("\t".join(result) + "\n" for result in results)

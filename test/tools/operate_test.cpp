@@ -58,8 +58,10 @@ TEST_CASE("info shows RDMA ports and their GIDs, and finds one that is down", "[
                      contains("locked memory is limited to 64 MiB"));
   CHECK_THAT(up, !contains("is down"));
   const std::string parent = read_file("/sys/class/infiniband/rxe1/parent");
-  REQUIRE(run({"ip", "link", "set", parent.substr(0, parent.size() - 1), "down"}).status == 0);
+  const std::string interface = parent.substr(0, parent.size() - 1);
+  REQUIRE(run({"ip", "link", "set", interface, "down"}).status == 0);
   CHECK_THAT(run(Job::command({"info"})).out, contains("port rxe1:1 is down"));
+  REQUIRE(run({"ip", "link", "set", interface, "up"}).status == 0);
 }
 
 TEST_CASE("stat shows a node's traffic as a table, as JSON and for Prometheus, with names escaped",
