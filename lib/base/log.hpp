@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "base/format.hpp"
 #include "farpoint/base/log.hpp"
 
@@ -27,5 +29,17 @@ template <class... Args>
 void warn(fmt::format_string<Args...> text, Args&&... args) {
   at(LogLevel::warn, text, std::forward<Args>(args)...);
 }
+
+/// Logs "`what`: `why`" only the first time that it sees each `what`. It is not thread-safe.
+class Once {
+ public:
+  void operator()(LogLevel level, const std::string& what, std::string_view why) {
+    if (logged_.size() == 1024) logged_.clear();
+    if (enabled(level) && logged_.insert(what).second) at(level, "{}: {}", what, why);
+  }
+
+ private:
+  std::set<std::string> logged_;
+};
 
 }  // namespace farpoint::log

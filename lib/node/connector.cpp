@@ -8,8 +8,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration first_pause = 10ms;
-constexpr Duration last_pause = 500ms;
 constexpr std::size_t max_lost_records = 1024;
 
 // A successor, or a wire that comes back, can cure these.
@@ -52,8 +50,8 @@ class Connector::Dial final : public Actor {
     } else {
       link_failure_ = link->failure();
       if (ticket_) connector_.directory_.suspect(name_, link->peer().incarnation);
-      tick(reactor_.now());
-      retry_at_ = reactor_.now() + std::exchange(pause_, std::min(2 * pause_, last_pause));
+      on_timer(reactor_.now());
+      retry_at_ = reactor_.now() + pause_.next();
       reactor_.set_timer(*this, retry_at_);
     }
   }
@@ -110,7 +108,7 @@ class Connector::Dial final : public Actor {
     // A lease that ran out is no death, so an attempt goes on without its record.
     if (!record_ || (same && attempt_)) return;
     if (!same) link_failure_.reset();
-    pause_ = first_pause;
+    pause_.reset();
     try_record();
   }
 
@@ -124,7 +122,7 @@ class Connector::Dial final : public Actor {
           make_error(error.code(), "cannot connect to {}: {}", quote(name_), error.what()));
       return;
     }
-    attempt_ = connector_.engine_.make_link(*record_);
+    attempt_ = connector_.engine_.initiator().make_link(*record_);
     attempt_->connect([&connector = connector_, &link = *attempt_] { connector.changed(link); });
     // Most attempts succeed before this, and so cost the store one read.
     reactor_.set_timer(*this, reactor_.now() + 200ms);
@@ -135,7 +133,7 @@ class Connector::Dial final : public Actor {
       std::exchange(attempt_, nullptr)->fail(Error(errc::cancelled, "the attempt was given up"));
   }
 
-  void tick(Deadline now) override {
+  void on_timer(Deadline now) override {
     if (ended_) return;
     if (ticket_ && !std::exchange(watching_, true)) connector_.directory_.keep_watching(*ticket_);
     if (now < retry_at_) {
@@ -153,7 +151,7 @@ class Connector::Dial final : public Actor {
   std::shared_ptr<Link> attempt_;
   std::optional<Error> link_failure_;
   std::optional<Error> store_failure_;
-  Duration pause_ = first_pause;
+  Backoff pause_{10ms, 500ms};
   Deadline retry_at_ = Deadline::max();
   bool answered_ = false;
   bool watching_ = false;
@@ -162,7 +160,7 @@ class Connector::Dial final : public Actor {
 
 std::shared_ptr<Link> Connector::link_to(const std::string& name) {
   const auto known = links_.find(name);
-  return known != links_.end() && known->second->check_pulse() ? known->second : nullptr;
+  return known != links_.end() && known->second->check_alive() ? known->second : nullptr;
 }
 
 std::uint64_t Connector::reach(const std::string& name, Reached reached) {

@@ -25,7 +25,7 @@ NodeCore::NodeCore(Settings settings)
       directory_(std::make_unique<Directory>(
           store_, engine_.self(),
           Directory::Options{.lease = settings.options.lease.value_or(Duration()),
-                             .timeout = engine_.settings().timeout,
+                             .timeout = engine_.timeout(),
                              .interfaces = std::move(settings.interfaces),
                              .on_peer_event =
                                  [this](PeerEvent event) {

@@ -25,9 +25,7 @@ class NodeCore {
   Directory& directory() { return *directory_; }
   Connector& connector() { return connector_; }
   DeviceRanges& device_ranges() { return device_ranges_; }
-  Duration timeout(std::optional<Duration> own) const {
-    return own.value_or(engine_.settings().timeout);
-  }
+  Duration timeout(std::optional<Duration> own) const { return own.value_or(engine_.timeout()); }
 
   /// Finds or checks the location, and registers the bytes where that is slow. Takes the lock.
   std::shared_ptr<Region> make_region(std::span<std::byte> bytes, const std::string& location,
@@ -48,7 +46,7 @@ class NodeCore {
 
 struct EndpointHandle {
   std::shared_ptr<NodeCore> core;
-  std::shared_ptr<Scope> scope;
+  std::shared_ptr<EndpointState> state;
 };
 
 struct RemoteHandle {
@@ -106,7 +104,8 @@ std::shared_ptr<NodeCore> living_node(const std::weak_ptr<NodeCore>& core);
 
 /// Wraps a directory's callback so that it ends `request`, under the lock.
 template <class T>
-std::function<void(Directory::Failure)> ender(Reactor& reactor, std::shared_ptr<Timed<T>> request) {
+std::function<void(Directory::Failure)> ender(Reactor& reactor,
+                                              std::shared_ptr<TimedRequest<T>> request) {
   return [&reactor, request = std::move(request)](Directory::Failure failure) {
     const Reactor::Change change(reactor, Reactor::Then::leave);
     request->end(std::move(failure));

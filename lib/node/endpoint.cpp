@@ -1,4 +1,5 @@
-// Posting on an Endpoint. What the mapped path can finish in the call takes no lock.
+// An Endpoint's calls. A transfer that the mapped path can finish in the call takes no lock. Any
+// other becomes an Operation, and goes to its link's Pipeline.
 
 #include "base/format.hpp"
 #include "base/recycler.hpp"
@@ -15,34 +16,35 @@ using Handle = std::shared_ptr<EndpointHandle>;
 template <class T = void>
 std::shared_ptr<OperationOf<T>> make_operation(const Handle& handle, Kind kind,
                                                std::optional<Duration> timeout) {
-  auto operation = std::allocate_shared<OperationOf<T>>(Recycler<OperationOf<T>>(), kind);
-  operation->timeout = handle->core->timeout(timeout);
-  return operation;
+  return std::allocate_shared<OperationOf<T>>(Recycler<OperationOf<T>>(),
+                                              handle->state->link->pipeline(), kind,
+                                              handle->core->timeout(timeout));
 }
 
-/// Blocks while the link's queue is full and still moves.
+/// Posts the operation. While the link's queue is full this blocks, as long as the queue moves.
 void submit(const Handle& handle, Operation& operation, std::shared_ptr<State> state) {
   Reactor& reactor = handle->core->reactor();
-  Link& link = handle->scope->link();
+  Link& link = *handle->state->link;
+  Pipeline& pipeline = link.pipeline();
   for (Deadline since = Deadline::max();;) {
     std::shared_ptr<State> room;
     Deadline deadline;
     {
       const Reactor::Change change(reactor);
-      link.check_pulse();
-      // A fence never blocks, so a second in a row must not take room.
-      if (operation.kind == Kind::fence && handle->scope->ends_in_fence()) return;
-      if (!state->error && operation.kind != Kind::fence) room = link.congestion();
+      link.check_alive();
+      // A fence never blocks, so repeated fences must not fill the queue.
+      if (operation.kind() == Kind::fence && handle->state->ends_in_fence()) return;
+      if (!state->error && operation.kind() != Kind::fence) room = pipeline.congestion();
       since = std::min(since, reactor.now());
-      deadline = deadline_after(operation.timeout, std::max(since, link.progressed()));
+      deadline = deadline_after(operation.timeout(), std::max(since, pipeline.progressed()));
       if (room && reactor.now() >= deadline) {
         state->error = make_error(errc::timed_out,
                                   "the queue to {} stayed full for {}; it is stopped, or does not "
                                   "read what it has been sent",
-                                  quote(link.peer().name), format_duration(operation.timeout));
+                                  link.name(), format_duration(operation.timeout()));
       }
       if (!room || state->error) {
-        handle->scope->post(operation, std::move(state));
+        pipeline.post(operation, std::move(state), handle->state);
         return;
       }
     }
@@ -64,15 +66,21 @@ Request<T> finished(const Handle& handle, typename Slot<T>::value_type value = {
 Request<> post_notification(const Handle& handle, std::string_view payload,
                             std::optional<Duration> timeout) {
   auto operation = make_operation(handle, Kind::notify, timeout);
-  operation->error = check_notification(payload);
-  if (!operation->error) operation->notification = payload;
+  if (const auto error = check_notification(payload)) {
+    operation->fail(*error);
+  } else {
+    operation->set_notification(payload);
+  }
   return post(handle, std::move(operation));
 }
 
-/// Whether a transfer may be done in the call. One that notifies has failures to look at first.
-bool may_copy_now(const Scope& scope, std::uint64_t bytes, const TransferOptions& options) {
+/// Whether a transfer may be done in the call. One with a notification must not overtake an earlier
+/// operation or an unreported failure.
+bool may_copy_now(const EndpointState& endpoint, std::uint64_t bytes,
+                  const TransferOptions& options) {
   return bytes <= mapped_slice &&
-         (options.notify ? scope.quiet() && !check_notification(options.notify) : scope.unfenced());
+         (options.notify ? endpoint.quiet() && !check_notification(options.notify)
+                         : endpoint.unfenced());
 }
 
 Request<> copied(const Handle& handle, const TransferOptions& options) {
@@ -85,8 +93,12 @@ std::shared_ptr<OperationOf<void>> make_transfer(const Handle& handle, Direction
                                                  std::optional<Error> error) {
   auto operation =
       make_operation(handle, direction == Direction::put ? Kind::put : Kind::get, options.timeout);
-  operation->error = error ? std::move(error) : check_notification(options.notify);
-  if (!operation->error && options.notify) operation->notification = *options.notify;
+  if (!error) error = check_notification(options.notify);
+  if (error) {
+    operation->fail(*error);
+  } else if (options.notify) {
+    operation->set_notification(*options.notify);
+  }
   return operation;
 }
 
@@ -94,17 +106,11 @@ Request<> post_block(const Handle& handle, Direction direction, Block block,
                      const RemoteHandle* remote, std::shared_ptr<Region> region,
                      const TransferOptions& options) {
   std::optional<Error> error =
-      check_block(handle->scope->link(), remote, block.offset, block.length, direction);
+      check_block(*handle->state->link, remote, block.offset, block.length, direction);
   if (region && !region->holds({block.local, block.length}))
     error = outside_region(*region, block.length);
   auto operation = make_transfer(handle, direction, options, std::move(error));
-  if (!operation->error) {
-    if (direction == Direction::put && block.length <= copied_size && !region) {
-      std::copy_n(block.local, block.length, operation->copy.data());
-      block.local = operation->copy.data();
-    }
-    operation->set_block(block, remote->import, std::move(region));
-  }
+  if (!operation->error()) operation->set_block(block, remote->import, std::move(region));
   return post(handle, std::move(operation));
 }
 
@@ -112,11 +118,11 @@ Request<> transfer(const Handle& handle, Direction direction, std::span<const st
                    const RemoteAddress& address, const TransferOptions& options) {
   const Block block{const_cast<std::byte*>(local.data()), address.offset(), local.size()};
   const RemoteHandle* const remote = Handles::peek(address).get();
-  const Scope& scope = *handle->scope;
+  const EndpointState& endpoint = *handle->state;
   std::shared_ptr<Region> region = handle->core->device_ranges().find(local);
   if (remote != nullptr && !region && remote->import->path == Path::mapped &&
-      may_copy_now(scope, block.length, options) &&
-      permits(scope.link(), *remote->import, block.offset, block.length, direction) &&
+      may_copy_now(endpoint, block.length, options) &&
+      permits(*endpoint.link, *remote->import, block.offset, block.length, direction) &&
       copy_mapped(*remote->import, direction, block)) {
     return copied(handle, options);
   }
@@ -139,13 +145,13 @@ Request<> transfer(const Handle& handle, Direction direction, const Batch& batch
                    const TransferOptions& options) {
   const std::shared_ptr<Blocks>& blocks = Handles::blocks(batch);
   std::optional<Error> error =
-      blocks ? check_blocks(handle->scope->link(), *blocks, direction) : std::nullopt;
-  if (!error && batch.size() != 0 && may_copy_now(*handle->scope, blocks->bytes, options) &&
+      blocks ? check_blocks(*handle->state->link, *blocks, direction) : std::nullopt;
+  if (!error && batch.size() != 0 && may_copy_now(*handle->state, blocks->bytes, options) &&
       copy_all(*blocks, direction)) {
     return copied(handle, options);
   }
   auto operation = make_transfer(handle, direction, options, std::move(error));
-  if (blocks && !operation->error) {
+  if (blocks && !operation->error()) {
     blocks->posted.set();
     operation->set_blocks(blocks);
   }
@@ -191,22 +197,22 @@ Request<> Endpoint::get(const Batch& batch, const TransferOptions& options) cons
 template <Word T>
 Request<T> Endpoint::atomic(detail::AtomicOp op, const RemoteAddress& at, T value, T expected,
                             const OperationOptions& options) const {
-  const detail::Scope& scope = *Handles::of(*this).scope;
+  const detail::EndpointState& endpoint = *Handles::of(*this).state;
   const detail::RemoteHandle* const remote = Handles::peek(at).get();
   const detail::Operands operands{value, expected, op, sizeof(T)};
   std::uint64_t previous = 0;
   // A mapping starts on a page, so its offsets are aligned as its addresses are.
-  if (remote != nullptr && atomic_path(*remote->import) == Path::mapped && scope.unfenced() &&
+  if (remote != nullptr && atomic_path(*remote->import) == Path::mapped && endpoint.unfenced() &&
       at.offset() % sizeof(T) == 0 &&
-      permits(scope.link(), *remote->import, at.offset(), sizeof(T), Direction::put) &&
+      permits(*endpoint.link, *remote->import, at.offset(), sizeof(T), Direction::put) &&
       atomic_mapped(*remote->import, at.offset(), operands, previous, 1)) {
     return finished<T>(handle_, static_cast<T>(previous));
   }
   auto operation = make_operation<T>(handle_, Kind::atomic, options.timeout);
-  operation->error = check_atomic(scope.link(), remote, at.offset(), sizeof(T));
-  if (!operation->error) {
-    operation->operands = operands;
-    operation->set_block({operation->copy.data(), at.offset(), sizeof(T)}, remote->import);
+  if (const auto error = check_atomic(*endpoint.link, remote, at.offset(), sizeof(T))) {
+    operation->fail(*error);
+  } else {
+    operation->set_atomic(remote->import, at.offset(), operands);
   }
   return post(handle_, std::move(operation));
 }
@@ -219,12 +225,12 @@ template Request<std::uint64_t> Endpoint::atomic(detail::AtomicOp, const RemoteA
                                                  const OperationOptions&) const;
 
 void Endpoint::fence() const {
-  if (!Handles::of(*this).scope->quiet()) post(handle_, make_operation(handle_, Kind::fence, {}));
+  if (!Handles::of(*this).state->quiet()) post(handle_, make_operation(handle_, Kind::fence, {}));
 }
 
 Request<> Endpoint::flush(const OperationOptions& options) const {
-  const detail::Scope& scope = *Handles::of(*this).scope;
-  if (scope.quiet() && scope.link().alive()) return finished(handle_);
+  const detail::EndpointState& endpoint = *Handles::of(*this).state;
+  if (endpoint.quiet() && endpoint.link->alive()) return finished(handle_);
   return post(handle_, make_operation(handle_, Kind::flush, options.timeout));
 }
 
@@ -239,27 +245,24 @@ Request<> Endpoint::notify(std::string_view payload, const OperationOptions& opt
 Request<> Endpoint::send(std::uint64_t tag, std::span<const std::byte> message,
                          const OperationOptions& options) const {
   auto operation = make_operation(handle_of(*this), Kind::send, options.timeout);
-  operation->tag = tag;
-  operation->message = message;
   if (handle_->core->device_ranges().find(message)) {
-    operation->error =
-        Error(errc::unsupported, "a message cannot be sent from device memory; use put or get");
-  } else if (message.size() <= detail::copied_size) {
-    operation->message = {operation->copy.begin(),
-                          std::ranges::copy(message, operation->copy.begin()).out};
+    operation->fail(
+        Error(errc::unsupported, "a message cannot be sent from device memory; use put or get"));
+  } else {
+    operation->set_message(tag, message);
   }
   return post(handle_, std::move(operation));
 }
 
-const Peer& Endpoint::peer() const { return Handles::of(*this).scope->link().peer(); }
+const Peer& Endpoint::peer() const { return Handles::of(*this).state->link->peer(); }
 
 std::error_code Endpoint::status() const {
-  const detail::Scope& scope = *Handles::of(*this).scope;
-  if (scope.closed()) return errc::closed;
-  if (scope.link().alive()) return {};
+  const detail::EndpointState& endpoint = *Handles::of(*this).state;
+  if (endpoint.closed()) return errc::closed;
+  if (endpoint.link->alive()) return {};
   const detail::Reactor::Change change(handle_->core->reactor(), detail::Reactor::Then::leave);
-  scope.link().check_pulse();
-  return scope.link().failure()->code();
+  endpoint.link->check_alive();
+  return endpoint.link->failure()->code();
 }
 
 }  // namespace farpoint

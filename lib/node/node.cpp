@@ -7,20 +7,20 @@ namespace farpoint {
 namespace detail {
 namespace {
 
-struct Connecting final : Timed<Endpoint> {
-  Connecting(Reactor& reactor, const std::shared_ptr<NodeCore>& node)
-      : Timed(reactor), core(node) {}
+struct Connecting final : TimedRequest<Endpoint> {
+  Connecting(EventLoop& loop, const std::shared_ptr<NodeCore>& node)
+      : TimedRequest(loop), core(node) {}
   Slot<Endpoint> get() const override {
     return Handles::wrap<Endpoint>(
-        std::make_shared<EndpointHandle>(EndpointHandle{living_node(core), scope}));
+        std::make_shared<EndpointHandle>(EndpointHandle{living_node(core), endpoint}));
   }
 
   std::weak_ptr<NodeCore> core;
-  std::shared_ptr<Scope> scope;
+  std::shared_ptr<EndpointState> endpoint;
 };
 
 /// Starts a request under the lock. What `begin` throws becomes the request's failure.
-template <class T, class Kind = Timed<T>, class Begin, class... Args>
+template <class T, class Kind = TimedRequest<T>, class Begin, class... Args>
 Request<T> start(const std::shared_ptr<NodeCore>& core, Begin begin, const Args&... args) {
   const Reactor::Change change(core->reactor());
   const auto request = core->engine().make_request<Kind>(args...);
@@ -50,7 +50,7 @@ Request<Endpoint> Node::connect(std::string_view name, const OperationOptions& o
     const std::string peer(name);
     const auto reached = [&core, request](const std::shared_ptr<detail::Link>& link,
                                           const std::optional<Error>& error) {
-      if (link) request->scope = core.engine().make_scope(link);
+      if (link) request->endpoint = core.engine().initiator().make_endpoint(link);
       request->end(error);
     };
     if (const auto link = core.connector().link_to(peer)) {
@@ -68,34 +68,36 @@ Request<Endpoint> Node::connect(std::string_view name, const OperationOptions& o
 
 Request<> Node::disconnect(std::string_view name, const OperationOptions& options) const {
   NodeCore& core = Handles::of(*this);
-  return detail::start<void>(handle_, [&](const std::shared_ptr<detail::Timed<void>>& request) {
-    detail::check_name("node", name);
-    const std::string peer(name);
-    const Duration timeout = core.timeout(options.timeout);
-    core.connector().disconnect(peer);
-    const auto links = core.engine().acceptor().links(peer);
-    const auto left = std::make_shared<std::size_t>(links.size());
-    for (const auto& link : links) {
-      link->end("it has disconnected from this node",
-                std::min<Duration>(timeout / 2, std::chrono::milliseconds(200)));
-      link->when_gone([request, left] {
-        if (--*left == 0) request->end();
+  return detail::start<void>(
+      handle_, [&](const std::shared_ptr<detail::TimedRequest<void>>& request) {
+        detail::check_name("node", name);
+        const std::string peer(name);
+        const Duration timeout = core.timeout(options.timeout);
+        core.connector().disconnect(peer);
+        const auto links = core.engine().acceptor().links(peer);
+        const auto left = std::make_shared<std::size_t>(links.size());
+        for (const auto& link : links) {
+          link->end("it has disconnected from this node",
+                    std::min<Duration>(timeout / 2, std::chrono::milliseconds(200)));
+          link->when_gone([request, left] {
+            if (--*left == 0) request->end();
+          });
+        }
+        request->begin(timeout, [peer, timeout] {
+          return make_error(
+              errc::timed_out,
+              "{} has not let go of this node's shared memory within {}; it may be stopped",
+              quote(peer), format_duration(timeout));
+        });
+        if (links.empty()) request->end();
       });
-    }
-    request->begin(timeout, [peer, timeout] {
-      return make_error(
-          errc::timed_out,
-          "{} has not let go of this node's shared memory within {}; it may be stopped",
-          quote(peer), format_duration(timeout));
-    });
-    if (links.empty()) request->end();
-  });
 }
 
 Request<> Node::flush(const OperationOptions& options) const {
   NodeCore& core = Handles::of(*this);
   const Reactor::Change change(core.reactor());
-  return make_request(handle_, core.reactor(), core.engine().flush(core.timeout(options.timeout)));
+  return make_request(handle_, core.reactor(),
+                      core.engine().initiator().flush(core.timeout(options.timeout)));
 }
 
 Request<Notification> Node::next_notification() const {
@@ -136,14 +138,16 @@ Request<PeerEvent> Node::next_peer_event() const {
 Request<> Node::barrier(std::string_view name, std::size_t members,
                         const OperationOptions& options) const {
   NodeCore& core = Handles::of(*this);
-  return detail::start<void>(handle_, [&](const std::shared_ptr<detail::Timed<void>>& request) {
-    detail::check_name("barrier", name);
-    // The directory keeps the deadline, since it sees the progress.
-    const auto ticket = core.directory().barrier(
-        std::string(name), members, core.timeout(options.timeout), ender(core.reactor(), request));
-    request->begin(Duration::max(), {});
-    request->on_end = [&core, ticket] { core.directory().forget(ticket); };
-  });
+  return detail::start<void>(
+      handle_, [&](const std::shared_ptr<detail::TimedRequest<void>>& request) {
+        detail::check_name("barrier", name);
+        // The directory keeps the deadline, since it sees the progress.
+        const auto ticket =
+            core.directory().barrier(std::string(name), members, core.timeout(options.timeout),
+                                     ender(core.reactor(), request));
+        request->begin(Duration::max(), {});
+        request->on_end = [&core, ticket] { core.directory().forget(ticket); };
+      });
 }
 
 }  // namespace farpoint

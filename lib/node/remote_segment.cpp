@@ -9,9 +9,9 @@ namespace farpoint {
 namespace detail {
 namespace {
 
-struct Opening final : Timed<RemoteSegment> {
-  Opening(Reactor& reactor, const std::shared_ptr<NodeCore>& node, Link& on)
-      : Timed(reactor), core(node), link(std::static_pointer_cast<Link>(on.shared_from_this())) {}
+struct Opening final : TimedRequest<RemoteSegment> {
+  Opening(EventLoop& loop, const std::shared_ptr<NodeCore>& node, std::shared_ptr<Link> on)
+      : TimedRequest(loop), core(node), link(std::move(on)) {}
   Slot<RemoteSegment> get() const override {
     return Handles::wrap<RemoteSegment>(
         std::make_shared<RemoteHandle>(RemoteHandle{living_node(core), link, import}));
@@ -32,16 +32,16 @@ void begin_open(NodeCore& core, const std::shared_ptr<Opening>& request, const s
       });
   request->on_end = [&link, id] { link.imports().forget(id); };
   request->begin(timeout, [&link, id, timeout] { return link.imports().expire(id, timeout); });
-  core.directory().find_segment(
-      link.peer().name, name,
-      [request, id](std::optional<SegmentInfo> record, Directory::Failure failure) {
-        const Reactor::Change change(request->link->reactor(), Reactor::Then::leave);
-        if (failure) {
-          request->end(std::move(failure));
-        } else {
-          request->link->imports().ask(id, std::move(record));
-        }
-      });
+  core.directory().find_segment(link.peer().name, name,
+                                [&reactor = core.reactor(), request, id](
+                                    std::optional<SegmentInfo> record, Directory::Failure failure) {
+                                  const Reactor::Change change(reactor, Reactor::Then::leave);
+                                  if (failure) {
+                                    request->end(std::move(failure));
+                                  } else {
+                                    request->link->imports().ask(id, std::move(record));
+                                  }
+                                });
 }
 
 }  // namespace
@@ -52,14 +52,14 @@ using detail::Reactor;
 
 Request<RemoteSegment> Endpoint::open(std::string_view name,
                                       const OperationOptions& options) const {
-  const auto& [core, scope] = Handles::of(*this);
-  detail::Link& link = scope->link();
+  const auto& [core, state] = Handles::of(*this);
+  detail::Link& link = *state->link;
   const Reactor::Change change(core->reactor());
-  const auto request = core->engine().make_request<detail::Opening>(core, link);
+  const auto request = core->engine().make_request<detail::Opening>(core, state->link);
   try {
     detail::check_name("segment", name);
-    if (scope->closed()) throw detail::closed_error(link);
-    if (!link.check_pulse()) throw Error(*link.failure());
+    if (state->closed()) throw detail::closed_error(link.peer().name);
+    if (!link.check_alive()) throw Error(*link.failure());
     begin_open(*core, request, std::string(name), core->timeout(options.timeout));
   } catch (const Error& error) {
     request->end(error);

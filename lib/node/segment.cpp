@@ -62,11 +62,11 @@ Error silent_importers(const Export& segment, Duration timeout) {
 }
 
 /// Under the lock. The request ends once the importers have let go and the store has been told.
-std::shared_ptr<Timed<void>> begin_withdrawal(NodeCore& core,
-                                              const std::shared_ptr<Export>& segment,
-                                              Duration timeout) {
-  auto request = core.engine().make_request<Timed<void>>();
-  const auto retracted = core.engine().make_request<Timed<void>>();
+std::shared_ptr<TimedRequest<void>> begin_withdrawal(NodeCore& core,
+                                                     const std::shared_ptr<Export>& segment,
+                                                     Duration timeout) {
+  auto request = core.engine().make_request<TimedRequest<void>>();
+  const auto retracted = core.engine().make_request<TimedRequest<void>>();
   request->begin(timeout, [segment, timeout] {
     return segment->released() ? std::nullopt : std::optional(silent_importers(*segment, timeout));
   });
@@ -127,7 +127,7 @@ Segment make_segment(const std::shared_ptr<NodeCore>& core, std::string_view nam
 
   Reactor& reactor = core->reactor();
   std::shared_ptr<SegmentHandle> handle;
-  const auto stored = std::make_shared<Timed<void>>(reactor);
+  const auto stored = std::make_shared<TimedRequest<void>>(reactor);
   stored->observed = true;
   {
     const Reactor::Change change(reactor);
@@ -238,7 +238,7 @@ Request<> Segment::publish(const OperationOptions& options) const {
   detail::Export& segment = *handle_->segment;
   const Duration timeout = core.timeout(options.timeout);
   const Reactor::Change change(core.reactor());
-  const auto request = core.engine().make_request<detail::Timed<void>>();
+  const auto request = core.engine().make_request<detail::TimedRequest<void>>();
   if (segment.withdrawn) {
     request->end(make_error(
         errc::withdrawn, "segment {} was withdrawn, and cannot be published again", quote(name())));

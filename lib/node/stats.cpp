@@ -14,10 +14,10 @@ Stats Node::stats() const {
 }
 
 Request<Stats> detail::peer_stats(const Endpoint& endpoint) {
-  const auto& [core, scope] = Handles::of(endpoint);
-  Link& link = scope->link();
+  const auto& [core, state] = Handles::of(endpoint);
+  Link& link = *state->link;
   const Reactor::Change change(core->reactor());
-  const auto request = core->engine().make_request<Timed<Stats>>();
+  const auto request = core->engine().make_request<TimedRequest<Stats>>();
   const Duration timeout = core->timeout({});
   request->begin(timeout, [name = link.peer().name, timeout] {
     return make_error(errc::timed_out, "{} did not answer within {}; it may be stopped or cut off",
@@ -32,7 +32,7 @@ Request<Stats> detail::peer_stats(const Endpoint& endpoint) {
       request->end(error);
     }
   };
-  if (link.check_pulse()) {
+  if (link.check_alive()) {
     link.ask_stats(answered);
   } else {
     answered({});

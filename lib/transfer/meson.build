@@ -1,5 +1,5 @@
 lib_sources += files(
-  'progress/callback_thread.cpp', 'progress/reactor.cpp',
+  'progress/callback_thread.cpp', 'progress/event_loop.cpp', 'progress/reactor.cpp',
   'wire/checksummed_json.cpp', 'wire/descriptor_json.cpp', 'wire/handshake.cpp', 'wire/types.cpp',
   'memory/region.cpp',
   'channel/channel.cpp',
@@ -7,8 +7,9 @@ lib_sources += files(
   'rail/link_plan.cpp', 'rail/rail.cpp', 'rail/rail_plan.cpp', 'rail/rail_watch.cpp',
   'context/meters.cpp', 'context/stats_text.cpp',
   'initiator/carried_path.cpp', 'initiator/direct_path.cpp', 'initiator/endpoint_order.cpp',
-  'initiator/imports.cpp', 'initiator/lanes.cpp', 'initiator/link.cpp', 'initiator/link_meters.cpp',
-  'initiator/outbox.cpp', 'initiator/packer.cpp', 'initiator/pipeline.cpp',
+  'initiator/imports.cpp', 'initiator/initiator.cpp', 'initiator/lanes.cpp', 'initiator/link.cpp',
+  'initiator/link_meters.cpp', 'initiator/operation.cpp', 'initiator/outbox.cpp',
+  'initiator/pipeline.cpp',
   'target/acceptor.cpp', 'target/exports.cpp', 'target/inbox.cpp', 'target/incoming_link.cpp',
   'target/incoming_work.cpp',
   'engine.cpp',

@@ -77,8 +77,8 @@ TEST_CASE("the frames of wire version 1 keep their numbers and layout") {
   const std::map<std::string, FrameType> types{
       {"hello", hello},     {"ping", ping},       {"open", open},           {"revoked", revoked},
       {"retract", retract}, {"hang_up", hang_up}, {"ask_stats", ask_stats}, {"refuse", refuse},
-      {"welcome", welcome}, {"pong", pong},       {"opened", opened},       {"news", news},
-      {"revoke", revoke},   {"grant", grant},     {"pull", pull},           {"rail", rail},
+      {"welcome", welcome}, {"pong", pong},       {"opened", opened},       {"news", published},
+      {"revoke", revoke},   {"grant", credit},    {"pull", pull},           {"rail", rail},
       {"dismiss", dismiss}, {"keys", keys},       {"stats", stats}};
   for (const auto& [name, type] : types) {
     CAPTURE(name);

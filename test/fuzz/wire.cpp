@@ -1,23 +1,34 @@
-// Feeds frames to both ends of a real link that has work in flight. Each is a type, a sequence
-// number, a length and a body.
+// Feeds frames to both ends of a link that has work in flight: first to a real node's, in shared
+// memory, and then to a simulated one whose channel has tcp's zero-copy sends.
+//
+// The input is a list of frames, each a Head and the bytes that it counts. Padding lets a short
+// input make a frame of any length that a channel carries.
 
 #include <cstdlib>
 
 #include "farpoint/base/log.hpp"
 #include "node/core.hpp"
+#include "transfer/simulation.hpp"
 
 namespace {
 
 namespace fp = farpoint;
 using namespace farpoint::detail;
 
+struct Head {
+  FrameType type;
+  std::uint8_t sequence;
+  std::uint16_t length;
+  std::uint32_t padding;
+};
+
 struct Victim {
   Victim() { fp::set_log_level(fp::LogLevel::off); }
 
-  // On the heap, where the sanitizer guards their ends.
-  std::vector<std::byte> open = std::vector<std::byte>(200);
+  // These are on the heap, where the sanitizer guards their ends.
+  std::vector<std::byte> open = std::vector<std::byte>(max_frame_body);
   std::vector<std::byte> fixed = std::vector<std::byte>(200);
-  std::vector<std::byte> into = std::vector<std::byte>(24);
+  std::vector<std::byte> into = std::vector<std::byte>(40'000);
   std::vector<std::byte> message = std::vector<std::byte>(eager_message_size + 1);
   fp::Node node{
       {.name = "victim", .rendezvous = "mem://wire", .transports = "self,tcp", .devices = "lo"}};
@@ -26,48 +37,77 @@ struct Victim {
       node.expose("fixed", fixed, {.access = fp::Access::read_only, .unlisted = true});
 };
 
-void feed(Link& link, Bytes input) {
-  while (const auto head = take<std::array<std::uint8_t, 3>>(input)) {
-    const auto [type, sequence, length] = *head;
-    const Bytes body = input.first(std::min<std::size_t>(length, input.size()));
-    input = input.subspan(body.size());
-    const FrameHeader header{link.epoch(), sequence, 1, static_cast<FrameType>(type)};
-    const std::vector<std::byte> copy(body.begin(), body.end());
-    const Frame frame{header, copy};
-    if (from_initiator(header.type)) {
-      link.engine().acceptor().receive(frame, {IncomingLink::Medium::rings, 0});
+using Operations = std::array<std::shared_ptr<OperationOf<void>>, 2>;
+
+/// Sends a get and a long message, feeds the input in place of the true answers, and fails the
+/// link.
+Operations feed(Victim& victim, const std::shared_ptr<EndpointState>& endpoint,
+                std::shared_ptr<Import> open, Acceptor& owner, Bytes input) {
+  Link& link = *endpoint->link;
+  const auto make = [&](Operation::Kind kind) {
+    return std::make_shared<OperationOf<void>>(link.pipeline(), kind, std::chrono::seconds(5));
+  };
+  Operations operations{make(Operation::Kind::send), make(Operation::Kind::get)};
+  operations[0]->set_message(0, victim.message);
+  operations[1]->set_block({victim.into.data(), 8, victim.into.size()}, std::move(open));
+  for (const auto& operation : operations) link.pipeline().post(*operation, operation, endpoint);
+  link.pipeline().send();
+
+  while (const auto head = take<Head>(input)) {
+    const Bytes given = input.first(std::min<std::size_t>(head->length, input.size()));
+    input = input.subspan(given.size());
+    const std::size_t size = given.size() + head->padding % (max_frame_body - given.size() + 1);
+    std::string body(text_of(given));
+    body.resize(size, 'x');
+    // The copy has no spare capacity, so the sanitizer sees a read past the frame.
+    const std::vector<char> exact(body.begin(), body.end());
+    const Frame frame{{link.epoch(), head->sequence, 1, head->type},
+                      std::as_bytes(std::span(exact))};
+    if (from_initiator(head->type)) {
+      owner.receive(frame, {IncomingLink::Medium::rings, 0});
     } else {
       link.receive(frame);
     }
   }
+  link.fail(fp::Error(fp::errc::cancelled, "the input has ended"));
+  return operations;
+}
+
+void feed_real_node(Victim& victim, Bytes input) {
+  const fp::Endpoint ep = victim.node.connect("victim").wait();
+  const fp::RemoteSegment open = ep.open("open").wait();
+  const fp::RemoteSegment fixed = ep.open("fixed").wait();
+  const auto& [core, endpoint] = Handles::of(ep);
+  Operations operations;
+  {
+    // Holding the lock keeps the true answers from coming first.
+    const Reactor::Change change(core->reactor());
+    operations = feed(victim, endpoint, Handles::of(open).import, core->engine().acceptor(), input);
+  }
+  for (const auto& operation : operations) core->reactor().wait(*operation, fp::Deadline::max());
+}
+
+void feed_simulation(Victim& victim, Bytes input) {
+  Simulation sim(
+      {.limits = {.frame = max_frame_body, .window = 1U << 20U, .zero_copy = 32U << 10U}});
+  sim.expose("open", victim.open);
+  sim.expose("fixed", victim.fixed)->info.access = fp::Access::read_only;
+  const auto link = sim.connect();
+  auto open = sim.open(*link, "open");
+  sim.open(*link, "fixed");
+  // This receive takes the first message that the input sends, and pulls it if it is long.
+  sim.owner.target.inbox.receive(0, 0, victim.message);
+  const Operations operations = feed(victim, sim.initiator.links.make_endpoint(link),
+                                     std::move(open), *sim.owner.acceptor, input);
+  if (!sim.shut_down() || !operations[0]->done() || !operations[1]->done()) std::abort();
 }
 
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   static Victim& victim = *new Victim;
-  const fp::Endpoint ep = victim.node.connect("victim").wait();
-  const fp::RemoteSegment open = ep.open("open").wait();
-  const fp::RemoteSegment fixed = ep.open("fixed").wait();
-  const std::shared_ptr<Scope> scope = Handles::of(ep).scope;
-  Link& link = scope->link();
-
-  const auto get = std::make_shared<OperationOf<void>>(Operation::Kind::get);
-  const auto send = std::make_shared<OperationOf<void>>(Operation::Kind::send);
-  get->set_block({victim.into.data(), 8, victim.into.size()}, Handles::of(open).import);
-  send->message = victim.message;
-  {
-    // The lock keeps the true answers from coming first.
-    const Reactor::Change change(link.reactor());
-    for (const auto& operation : {get, send}) {
-      operation->timeout = std::chrono::seconds(5);
-      scope->post(*operation, operation);
-    }
-    static_cast<Actor&>(link).settle();
-    feed(link, std::as_bytes(std::span(data, size)));
-    link.fail(fp::Error(fp::errc::cancelled, "the input has ended"));
-  }
-  for (const auto& operation : {get, send}) link.reactor().wait(*operation, fp::Deadline::max());
+  feed_real_node(victim, std::as_bytes(std::span(data, size)));
+  feed_simulation(victim, std::as_bytes(std::span(data, size)));
   if (std::ranges::count(victim.fixed, std::byte{0}) != std::ssize(victim.fixed)) std::abort();
   return 0;
 }

@@ -2,18 +2,35 @@
 
 import re
 import sys
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
-# Each may include those before it.
-LAYERS = ["base", "ucp", "topology", "rendezvous", "transfer", "membership", "node", "global", "java"]
-WITHOUT_UCX = ["topology", "rendezvous"]
+# A folder may include only those before it.
+LAYERS = [
+    "base", "ucp", "topology", "rendezvous",
+    "transfer/progress", "transfer/wire", "transfer/memory", "transfer/channel", "transfer/shm",
+    "transfer/rail", "transfer/context", "transfer/initiator", "transfer/target", "transfer",
+    "membership", "node", "global", "java",
+]
+# These may not include those, although they come later.
+SEPARATE = {
+    "topology": ["ucp"],
+    "rendezvous": ["ucp"],
+    "transfer/wire": ["ucp", "transfer/progress"],
+    "transfer/rail": ["transfer/shm"],
+    "transfer/target": ["transfer/initiator"],
+}
 UCX = ["ucp", "ucs", "uct", "ucm"]
 PRIVATE_DEPENDENCIES = ["hwloc", "spdlog", "fmt", "nlohmann"]
 
 
 def folder_of(path: str) -> str:
     """`ucp` for lib/ucp/x.cpp, farpoint/ucp/x.hpp and include/farpoint/ucp.hpp alike."""
-    first = re.sub(r"^(\.\./)*(lib/|include/)?(farpoint/)?", "", path).split("/")[0].split(".")[0]
+    parts = re.sub(r"^(\.\./)*(lib/|include/)?(farpoint/)?", "", path).split("/")
+    if parts[0] == "transfer" and len(parts) > 2:
+        return "/".join(parts[:2])
+    first = parts[0].split(".")[0]
     return "node" if first == "farpoint" else first
 
 
@@ -27,21 +44,50 @@ def objection(file: str, header: str) -> str | None:
         if other in PRIVATE_DEPENDENCIES or (other in LAYERS and "farpoint/" not in header):
             return "a public header includes nothing private"
         if other == "ucp" and own != "ucp":
-            return "the upper floor's headers are free of UCX"
-    if other == "ucp" and own in WITHOUT_UCX:
-        return f"{own} works without UCX"
+            return "the Node API's headers are free of UCX"
+    if other in SEPARATE.get(own, []):
+        return f"{own} works without {other}"
+    if header.startswith("farpoint/transfer/"):
+        other = "transfer/progress"  # Every folder of the data plane may use its public types.
     if other in LAYERS and "/" in header and LAYERS.index(other) > LAYERS.index(own):
         return f"{other} is built on {own}"
+    if own.startswith("transfer") and module_of(file) in reachable(module_of(header)):
+        return None if module_of(header) == module_of(file) else "that depends on this file"
     return None
+
+
+def includes(file: Path) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(file.read_text(encoding="utf-8").splitlines(), 1):
+        if included := re.match(r'\s*#\s*include\s*[<"](.+?)[>"]', line):
+            yield number, included[1]
+
+
+def module_of(path: str) -> str:
+    """A header and the source file of the same name are one module."""
+    return re.sub(r"^lib/|\.[ch]pp$", "", path)
+
+
+@cache
+def reachable(module: str) -> frozenset[str]:
+    """The modules of lib/ that this one includes, directly or not."""
+    found: set[str] = set()
+    waiting = [module]
+    while waiting:
+        current = waiting.pop()
+        for file in (Path(f"lib/{current}.hpp"), Path(f"lib/{current}.cpp")):
+            if file.exists():
+                new = {module_of(header) for _, header in includes(file)} - found
+                found |= new
+                waiting += new
+    return frozenset(found)
 
 
 def main() -> int:
     failed = False
     for file in sys.argv[1:]:
-        for number, line in enumerate(Path(file).read_text(encoding="utf-8").splitlines(), 1):
-            included = re.match(r'\s*#\s*include\s*[<"](.+?)[>"]', line)
-            if included and (why := objection(file, included[1])):
-                print(f"{file}:{number}: includes {included[1]}, but {why}")
+        for number, header in includes(Path(file)):
+            if why := objection(file, header):
+                print(f"{file}:{number}: includes {header}, but {why}")
                 failed = True
     return failed
 

@@ -1,1 +1,3 @@
-test_sources += files('owner_test.cpp', 'plan_test.cpp')
+test_sources += files(
+  'model.cpp', 'model_test.cpp', 'owner_test.cpp', 'plan_test.cpp', 'simulation.cpp',
+)

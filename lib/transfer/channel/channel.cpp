@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "transfer/progress/reactor.hpp"
-
 namespace farpoint::detail {
 
 std::byte* Channel::begin(std::size_t capacity) {
@@ -19,9 +17,9 @@ void Channel::commit(const FrameHeader& header, std::size_t size) {
     control(frame.type, frame.control, frame.text);
 }
 
-void Channel::lend(const FrameHeader& header, std::span<const Loan> loans) {
+void Channel::send_zero_copy(const FrameHeader& header, std::span<const ZeroCopyRecord> records) {
   FrameWriter frame(*this);
-  for (const Loan& loan : loans) frame.add(loan.record, loan.data);
+  for (const auto& [record, data] : records) frame.add(record, data);
   frame.send(header);
 }
 
@@ -36,13 +34,13 @@ void Channel::control(FrameType type, Control control, std::string_view text) {
   transmit(header(type), size);
 }
 
-void Channel::broke(const Error& error) {
+void Channel::fail(const Error& error) {
   if (!failure_) failure_ = error;
   wake_owner();
 }
 
 void Channel::wake_owner() {
-  if (owner_ != nullptr) reactor_.schedule(*owner_);
+  if (owner_ != nullptr) loop_.schedule(*owner_);
 }
 
 }  // namespace farpoint::detail

@@ -1,40 +1,36 @@
 #pragma once
 
-#include <memory>
 #include <string>
-#include <utility>
-#include <vector>
 
-#include "farpoint/base/error.hpp"
+#include "base/system.hpp"
+#include "transfer/progress/event_loop.hpp"
 #include "transfer/wire/frames.hpp"
 
 namespace farpoint::detail {
 
-class Reactor;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
-class Actor;
-
-/// A record whose data is sent from where it lies.
-struct Loan {
+/// A record whose data is sent from the program's memory, without a copy into the frame.
+struct ZeroCopyRecord {
   Record record;
   Bytes data;
 };
 
-/// In one frame. Each takes two of the 16 pieces that UCX gathers in one call.
-inline constexpr std::size_t max_loans = 7;
+/// The most in one frame. Each takes two of the 16 iovecs that UCX gathers in one call.
+inline constexpr std::size_t max_zero_copy_records = 7;
 
-/// Carries one lane's frames in order, and never refuses one: the protocol bounds what is sent.
+/// Carries the frames of one lane, in order. It accepts every frame, because the window and the
+/// credit already bound what is sent.
 class Channel {
  public:
   struct Limits {
-    std::size_t frame;   // Of a body.
-    std::size_t window;  // Bytes, of work and of replies, that may be unacknowledged.
-    // A frame that begins with a block this long sends its blocks from where they lie.
-    std::size_t lend = SIZE_MAX;
-    // A block this long waits for such a frame.
-    std::size_t never_copied = SIZE_MAX;
+    std::size_t frame;   // The longest body of a frame.
+    std::size_t window;  // How many bytes of work and replies may be unacknowledged.
+    // A frame that starts with a block this long sends its blocks without copying them.
+    std::size_t zero_copy = SIZE_MAX;
+    // A block this long is never copied: it starts a frame of its own.
+    std::size_t always_zero_copy = SIZE_MAX;
   };
 
-  Channel(Reactor& reactor, Limits limits) : reactor_(reactor), limits_(limits) {}
+  Channel(EventLoop& loop, Limits limits) : loop_(loop), limits_(limits) {}
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   virtual ~Channel() = default;
@@ -51,27 +47,30 @@ class Channel {
     return {epoch_, sequence, lane_, type};
   }
 
-  /// Room for a body of up to `capacity` bytes, to be sent by `commit`.
+  /// Returns room for a body of up to `capacity` bytes, which `commit` sends.
   std::byte* begin(std::size_t capacity);
   void commit(const FrameHeader& header, std::size_t size);
-  /// The data is read until the frame is acknowledged or the channel has closed.
-  virtual void lend(const FrameHeader& header, std::span<const Loan> loans);
-  /// Between `begin` and `commit` it goes out after that frame.
+  /// The channel may read the records' data until the frame is acknowledged or `closed` is true.
+  virtual void send_zero_copy(const FrameHeader& header, std::span<const ZeroCopyRecord> records);
+  /// Sends a control frame. If another frame is being built, this one follows it.
   void control(FrameType type, Control control = {}, std::string_view text = {});
 
-  /// Why it stopped working.
+  /// Returns the shared memory that the owner sent with its welcome, if the channel can pass any.
+  virtual Fd take_shared_memory() { return {}; }
   const std::optional<Error>& failure() const { return failure_; }
-  /// Not from a transport's callback. It must have closed before it is destroyed.
+  /// Starts to close. Never call it from a transport's callback.
   virtual void close() = 0;
-  /// No lent byte is touched any more.
+  /// Whether it has stopped reading zero-copy data, and may be destroyed.
   virtual bool closed() const = 0;
+
+  /// Gets the frames that arrive. The lanes of a rail share a worker, so Rail delivers theirs.
+  std::function<void(const Frame&)> on_frame;
 
  protected:
   virtual std::byte* reserve(std::size_t capacity) = 0;
   virtual void transmit(const FrameHeader& header, std::size_t size) = 0;
-  void broke(const Error& error);
+  void fail(const Error& error);
   void wake_owner();
-  Reactor& reactor() const { return reactor_; }
 
  private:
   struct Postponed {
@@ -80,7 +79,7 @@ class Channel {
     std::string text;
   };
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   Limits limits_;
   Actor* owner_ = nullptr;
   std::uint64_t epoch_ = 0;
@@ -90,7 +89,7 @@ class Channel {
   std::optional<Error> failure_;
 };
 
-/// Writes records into a frame that is begun with the first of them.
+/// Builds a frame record by record. It reserves room in the channel at the first record.
 class FrameWriter {
  public:
   explicit FrameWriter(Channel& channel) : channel_(channel) {}
@@ -99,12 +98,12 @@ class FrameWriter {
   std::size_t size() const { return size_; }
   std::size_t room() const { return channel_.limits().frame - size_; }
 
-  /// The next `size` bytes, for records that the caller lays out.
+  /// Returns the next `size` bytes, for records that the caller lays out.
   std::byte* extend(std::size_t size) {
     if (body_ == nullptr) body_ = channel_.begin(channel_.limits().frame);
     return body_ + std::exchange(size_, size_ + size);
   }
-  /// Gives the place for the `size` bytes that follow the record.
+  /// Returns the place for the `size` bytes that follow the record.
   std::byte* add(const Record& record, std::size_t size) {
     return place_record(extend(sizeof record + size), record);
   }

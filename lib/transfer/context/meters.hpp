@@ -17,9 +17,9 @@ inline void count_error(Traffic& meter, const Error& error) {
 /// A node's counters. They outlive the links that feed them. Guarded by the node's lock.
 class Meters {
  public:
-  /// The one with the labels of `blank`, whose reason it takes.
+  /// Finds or makes the counters with the labels of `blank`, and gives them its `reason`.
   std::shared_ptr<Traffic> find(Traffic blank);
-  /// For the links to count anew what they have in flight.
+  /// Zeroes `in_flight`, which the links then count again.
   void reset_in_flight();
   std::vector<Traffic> read() const;
 

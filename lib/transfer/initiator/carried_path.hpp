@@ -1,6 +1,8 @@
 #pragma once
 
-#include "transfer/initiator/packer.hpp"
+#include "transfer/initiator/link_meters.hpp"
+#include "transfer/initiator/outbox.hpp"
+#include "transfer/initiator/send_queue.hpp"
 
 namespace farpoint::detail {
 
@@ -8,23 +10,31 @@ namespace farpoint::detail {
 /// of frames in flight on each lane, and applies the owner's replies.
 class CarriedPath {
  public:
-  CarriedPath(Link& link, Outbox& outbox) : link_(link), outbox_(outbox) {}
+  CarriedPath(LinkBase& link, Lanes& lanes, LinkMeters& meters, Outbox& outbox, PathEvents& events)
+      : link_(link),
+        lanes_(lanes),
+        meters_(meters),
+        outbox_(outbox),
+        events_(events),
+        queue_(Path::carried, lanes, events) {}
 
-  void pump();
-  /// Throws `incompatible_peer` at a reply that does not fit what was asked.
+  void push(Operation& operation) { queue_.push(operation); }
+  /// Sends frames until nothing waits or the windows are full.
+  void send();
+  /// Applies a reply. Throws `incompatible_peer` if it does not match what was sent.
   void receive(Lane& lane, const Frame& frame);
 
-  Queue queue;
-
  private:
-  Lane* next_lane();
   void send_frame(Lane& lane);
-  void pack_transfers(Packer& packer, const Lane& lane);
-  const Operation& refuse(const Flight& flight, std::uint64_t record, errc code);
+  const Operation& refused(const SentFrame& frame, std::uint64_t record, errc code);
 
-  Link& link_;
+  LinkBase& link_;
+  Lanes& lanes_;
+  LinkMeters& meters_;
   Outbox& outbox_;
-  std::size_t turn_ = 0;
+  PathEvents& events_;
+  SendQueue queue_;
+  Pool<SentFrame> pool_;
 };
 
 }  // namespace farpoint::detail

@@ -1,23 +1,15 @@
 #include "transfer/initiator/direct_path.hpp"
 
-#include "base/format.hpp"
-#include "base/text.hpp"
-#include "transfer/initiator/link.hpp"
-
 namespace farpoint::detail {
 namespace {
 
 using namespace std::chrono_literals;
 using Kind = Operation::Kind;
 
-// A flight bounds the work of one call, and its end is the progress that deadlines count.
-constexpr std::uint64_t flight_bytes = std::uint64_t{1} << 20U;
-constexpr unsigned flight_blocks = 1024;
-constexpr std::size_t flights_per_lane = 4;
-
-Lanes::Use use_of(const Operation& operation) {
-  return operation.kind == Kind::atomic ? Lanes::Use::nic_atomic : Lanes::Use::rma;
-}
+// A batch bounds the work of one call, and its completion is the progress that timeouts look for.
+constexpr std::uint64_t batch_bytes = std::uint64_t{1} << 20U;
+constexpr unsigned batch_blocks = 1024;
+constexpr std::size_t batches_per_lane = 4;
 
 ucp::Atomic to_ucp(const Operands& operands) {
   // In the order of AtomicOp.
@@ -29,144 +21,128 @@ ucp::Atomic to_ucp(const Operands& operands) {
 }
 
 void on_done(ucp::Completion& completion, ucp::Status status) {
-  auto& flight = static_cast<Flight&>(completion);
-  if (flight.link == nullptr) {
-    if (--flight.unfinished == 0) delete &flight;  // It was written off.
+  auto& batch = static_cast<RmaBatch&>(completion);
+  if (batch.link == nullptr) {
+    if (--batch.unfinished == 0) delete &batch;  // `release_all` has left it to this call.
     return;
   }
-  if (status.failed()) flight.channel->report(status.error());
-  if (--flight.unfinished == 0) flight.link->reactor().schedule(*flight.link);
+  if (status.failed()) batch.channel->report(status.error());
+  if (--batch.unfinished == 0) batch.link->schedule();
 }
 
 }  // namespace
 
 struct DirectPath::Load {
-  bool full() const { return bytes + 1024 > flight_bytes || blocks == flight_blocks; }
+  bool full() const { return bytes + 1024 > batch_bytes || blocks == batch_blocks; }
 
   std::uint64_t bytes = 0;
   unsigned blocks = 0;
   std::uint64_t bounced = 0;
-  // The last byte put, if it has to be read back.
+  // The last byte that was put, if it has to be read back.
   const ucp::RemoteKey* written_key = nullptr;
   std::uint64_t written = 0;
 };
 
-void DirectPath::settle() {
-  const auto& lanes = link_.lanes().all();
+void DirectPath::send() {
+  // Ending an operation can add a lane, so this cannot use iterators.
+  const auto& lanes = lanes_.all();
   for (std::size_t i = 0; i < lanes.size(); ++i) {
     Lane& lane = *lanes[i];
     // After a failure UCX may still call a flush a success.
-    while (!lane.flights.empty() && lane.flights.front()->unfinished == 0 &&
-           !lane.channel->failure() && link_.check_pulse()) {
-      auto flight = std::move(lane.flights.front());
-      lane.flights.pop_front();
-      lane.heard = lane.answered = link_.reactor().now();
-      const std::byte* from = flight->bounce.data();
-      for (const Flight::Read& read : flight->reads) {
+    while (!lane.batches.empty() && lane.batches.front()->unfinished == 0 &&
+           !lane.channel->failure() && link_.check_alive()) {
+      auto batch = std::move(lane.batches.front());
+      lane.batches.pop_front();
+      lane.silent_since = lane.answered = link_.now();
+      const std::byte* from = batch->bounce.data();
+      for (const InFlight::Read& read : batch->reads) {
         std::memcpy(read.into, from, read.length);
         from += read.length;
       }
-      link_.land(std::move(flight));
+      events_.release(*batch);
+      pool_.give_back(std::move(batch));
     }
   }
   while (!link_.failure()) {
-    Lane* const lane = next_lane();
+    Lane* const lane =
+        queue_.next_lane([](const Lane& each) { return each.batches.size() < batches_per_lane; });
     if (lane == nullptr) return;
-    send_flight(*lane);
+    send_batch(*lane);
   }
 }
 
-bool DirectPath::quiet() {
-  closed_at_ = std::min(closed_at_, link_.reactor().now());
-  for (const auto& lane : link_.lanes().all()) {
-    if (std::ranges::all_of(lane->flights,
-                            [](const auto& flight) { return flight->unfinished == 0; }))
+bool DirectPath::release_all() {
+  closed_at_ = std::min(closed_at_, link_.now());
+  for (const auto& lane : lanes_.all()) {
+    if (std::ranges::all_of(lane->batches,
+                            [](const auto& batch) { return batch->unfinished == 0; }))
       continue;
     // UCX 1.13 never completes a flush that was still queued at a forced close. A closed endpoint
-    // moves no bytes, but for a NIC's last packets.
+    // moves no more bytes once a NIC's last packets are through, so wait only that long.
     const Deadline given_up = closed_at_ + (lane->ucx->rail().domain().does_rma ? 500ms : 10ms);
-    if (link_.reactor().now() < given_up) {
-      link_.reactor().set_timer(link_, given_up);
+    if (link_.now() < given_up) {
+      link_.wake_at(given_up);
       return false;
+    }
+  }
+  for (const auto& lane : lanes_.all()) {
+    for (auto& batch : std::exchange(lane->batches, {})) {
+      events_.release(*batch);
+      if (batch->unfinished != 0) batch.release()->link = nullptr;
     }
   }
   return true;
 }
 
-std::unique_ptr<Flight> DirectPath::write_off(std::unique_ptr<Flight> flight) {
-  if (flight->unfinished == 0) return flight;
-  auto heir = link_.new_flight();
-  heir->shares = std::move(flight->shares);
-  flight.release()->link = nullptr;
-  return heir;
-}
-
-Lane* DirectPath::next_lane() {
-  while (!queue.empty()) {
-    const auto* const lanes = link_.lanes_for(queue.front(), use_of(queue.front()));
-    if (lanes == nullptr) continue;
-    for (std::size_t i = 0; i < lanes->size(); ++i) {
-      Lane* const lane = (*lanes)[++turn_ % lanes->size()];
-      if (lane->flights.size() < flights_per_lane) return lane;
-    }
-    break;
-  }
-  return nullptr;
-}
-
-void DirectPath::send_flight(Lane& lane) {
-  if (!lane.busy()) lane.heard = link_.reactor().now();
-  Flight& flight = *lane.flights.emplace_back(link_.new_flight());
-  flight.on_done = on_done;
-  flight.link = &link_;
-  flight.channel = lane.ucx;
-  flight.meter = &link_.meters().of(lane, Path::direct, queue.front().cursor.run().import.get());
+void DirectPath::send_batch(Lane& lane) {
+  lane.start_waiting(link_.now());
+  RmaBatch& batch = *lane.batches.emplace_back(pool_.take());
+  batch.serial = lanes_.next_serial();
+  batch.on_done = on_done;
+  batch.link = &link_;
+  batch.channel = lane.ucx;
+  batch.meter = &meters_.of(lane, Path::direct, queue_.front().cursor().run().import.get());
   Load load;
-  while (!queue.empty() && !load.full()) {
-    Operation& operation = queue.front();
-    const auto* const lanes = link_.lanes_for(operation, use_of(operation));
-    if (lanes == nullptr) continue;
-    if (std::ranges::find(*lanes, &lane) == lanes->end()) break;
-    ++operation.holds;
-    operation.meter = flight.meter;
-    flight.shares.push_back({&operation, 0});
-    const Import& import = *operation.cursor.run().import;
+  while (!load.full() && queue_.next_for(lane) != nullptr) {
+    Operation& operation = queue_.front();
+    batch.hold(operation);
+    const Import& import = *operation.cursor().run().import;
     try {
-      const ucp::Status status = issue(operation, lane, flight, load);
+      const ucp::Status status = issue(operation, lane, batch, load);
       if (status.failed())
         throw Error(status.error(),
                     fmt::format("UCX {} answered {}", ucp::version(), status.error().message()));
-      link_.dispatch(operation);
+      events_.dispatch(operation);
     } catch (const Error& error) {
-      link_.abort(operation,
-                  make_error(error.code(), "{} segment {} of {} over {} failed: {}",
-                             operation.kind == Kind::atomic ? "an atomic on" : "direct access to",
-                             quote(import.segment.name), quote(import.peer),
-                             lane.pair->local.transport, error.what()));
+      events_.abort(operation, make_error(error.code(), "{} segment {} of {} over {} failed: {}",
+                                          operation.kind() == Kind::atomic ? "an atomic on"
+                                                                           : "direct access to",
+                                          quote(import.segment.name), quote(import.peer),
+                                          lane.pair->local.transport, error.what()));
     }
   }
   const ucp::Endpoint& endpoint = lane.ucx->endpoint();
   if (load.written_key != nullptr) {
     const ucp::Status status = endpoint.get_implicit(
-        {&flight.read_back, 1}, load.written, *load.written_key, {.type = ucp::MemoryType::host});
+        {&batch.read_back, 1}, load.written, *load.written_key, {.type = ucp::MemoryType::host});
     if (status.failed()) lane.ucx->report(status.error());
   }
-  ++flight.unfinished;
-  if (const ucp::Status status = endpoint.flush(flight); !status.pending()) on_done(flight, status);
+  ++batch.unfinished;
+  if (const ucp::Status status = endpoint.flush(batch); !status.pending()) on_done(batch, status);
 }
 
-ucp::Status DirectPath::issue(Operation& operation, Lane& lane, Flight& flight, Load& load) {
-  Cursor& cursor = operation.cursor;
+ucp::Status DirectPath::issue(Operation& operation, Lane& lane, RmaBatch& batch, Load& load) {
+  Cursor& cursor = operation.cursor();
   const Run& run = cursor.run();
   const ucp::Endpoint& endpoint = lane.ucx->endpoint();
   const ucp::RemoteKey& key = key_for(lane, *run.import);
   const std::uint64_t base = run.import->segment.address;
-  if (operation.kind == Kind::atomic) {
+  if (operation.kind() == Kind::atomic) {
     const ucp::Status status = endpoint.fetch(
-        to_ucp(operation.operands), base + cursor.rest().offset, key, operation.previous, flight);
-    if (status.pending()) ++flight.unfinished;
+        to_ucp(operation.operands()), base + cursor.rest().offset, key, operation.fetched(), batch);
+    if (status.pending()) ++batch.unfinished;
     ++load.blocks;
-    cursor.advance(operation.operands.width);
+    cursor.advance(operation.operands().width);
     return status;
   }
 
@@ -174,33 +150,31 @@ ucp::Status DirectPath::issue(Operation& operation, Lane& lane, Flight& flight, 
   ucp::Local local{.type = run.region ? run.region->type() : ucp::MemoryType::host};
   if (run.region && (domain.does_rma || run.region->on_device()))
     local.memory = &run.region->registration(domain);
-  const bool put = operation.kind == Kind::put;
-  // A NIC acknowledges a write before it is in memory. What follows on the same rail into host
-  // memory cannot overtake it; anything else could.
-  const bool read_back =
-      put && domain.does_rma &&
-      (link_.lanes().several() || is_device_location(run.import->segment.location));
+  const bool put = operation.kind() == Kind::put;
+  // A NIC acknowledges a write before it is in memory. Later traffic on the same rail into host
+  // memory cannot overtake the write, but anything else could, so a read must follow it.
+  const bool read_back = put && domain.does_rma &&
+                         (lanes_.several() || is_device_location(run.import->segment.location));
   // UCX 1.13 cannot close an endpoint in shared memory while a stopped peer's queue is full, and
   // would fill the buffer of a get that has long failed.
   const bool bounce =
       !put && lane.pair->local.transport == "shm" && local.type == ucp::MemoryType::host;
-  if (bounce) flight.bounce.resize(flight_bytes);
+  if (bounce) batch.bounce.resize(batch_bytes);
   for (bool more = true; more && !load.full();) {
-    // As many whole blocks as fit, or else a piece of one.
+    // Issue as many whole blocks as fit, or else a piece of one.
     std::span<const Block> blocks = bounce ? std::span<const Block>() : cursor.whole_blocks();
-    blocks = blocks.first(std::min<std::size_t>(blocks.size(), flight_blocks - load.blocks));
+    blocks = blocks.first(std::min<std::size_t>(blocks.size(), batch_blocks - load.blocks));
     std::size_t count = 0;
     std::uint64_t size = 0;
-    for (; count < blocks.size() && size + blocks[count].length <= flight_bytes - load.bytes;
+    for (; count < blocks.size() && size + blocks[count].length <= batch_bytes - load.bytes;
          ++count)
       size += blocks[count].length;
     Block piece = cursor.rest();
     if (count == 0)
-      size = piece.length =
-          piece_size(base + piece.offset, piece.length, flight_bytes - load.bytes);
+      size = piece.length = piece_size(base + piece.offset, piece.length, batch_bytes - load.bytes);
     if (bounce) {
-      flight.reads.push_back({piece.local, static_cast<std::uint32_t>(size), 0});
-      piece.local = &flight.bounce[std::exchange(load.bounced, load.bounced + size)];
+      batch.reads.push_back({piece.local, static_cast<std::uint32_t>(size), 0});
+      piece.local = &batch.bounce[std::exchange(load.bounced, load.bounced + size)];
     }
     blocks = count == 0 ? std::span(&piece, 1) : blocks.first(count);
     const ucp::Status status =
@@ -211,7 +185,7 @@ ucp::Status DirectPath::issue(Operation& operation, Lane& lane, Flight& flight, 
       load.written = base + blocks.back().offset + blocks.back().length - 1;
     }
     load.bytes += size;
-    (put ? flight.sent : flight.received) += size;
+    (put ? batch.sent : batch.received) += size;
     load.blocks += blocks.size();
     more = count == 0 ? cursor.advance(size) : cursor.skip(count);
   }
@@ -221,7 +195,7 @@ ucp::Status DirectPath::issue(Operation& operation, Lane& lane, Flight& flight, 
 const ucp::RemoteKey& DirectPath::key_for(Lane& lane, const Import& import) {
   ucp::RemoteKey& key = lane.keys[import.handle];
   if (key) return key;
-  // The lane was chosen for having one.
+  // Lanes::choose has picked only lanes that the segment has a key for.
   const auto packed = std::ranges::find(import.keys, lane.pair->remote.id, &RailKey::rail);
   try {
     key = lane.ucx->endpoint().unpack(bytes_of_text(packed->packed),

@@ -1,34 +1,41 @@
 #pragma once
 
-#include "transfer/initiator/lanes.hpp"
+#include "transfer/initiator/link_meters.hpp"
+#include "transfer/initiator/send_queue.hpp"
 
 namespace farpoint::detail {
 
-/// The direct path: UCP's puts and gets with no request each, in flights that one flush completes.
+/// The direct path. It issues UCP puts and gets without a request for each, in batches that one
+/// flush completes.
 class DirectPath {
  public:
-  explicit DirectPath(Link& link) : link_(link) {}
+  DirectPath(LinkBase& link, Lanes& lanes, LinkMeters& meters, PathEvents& events)
+      : link_(link),
+        lanes_(lanes),
+        meters_(meters),
+        events_(events),
+        queue_(Path::direct, lanes, events) {}
 
-  /// Lands the flights that are complete, and starts more.
-  void settle();
-
-  /// Once the lanes have closed: whether UCX touches no flight's buffers any more.
-  bool quiet();
-  /// Gives a flight with the same shares, of which UCX knows nothing.
-  std::unique_ptr<Flight> write_off(std::unique_ptr<Flight> flight);
-
-  Queue queue;
+  void push(Operation& operation) { queue_.push(operation); }
+  /// Releases the batches that are complete, and starts more.
+  void send();
+  /// Call this once the lanes have closed. It releases every batch and returns true, or returns
+  /// false while UCX may still touch their buffers.
+  bool release_all();
 
  private:
   struct Load;
 
-  Lane* next_lane();
-  void send_flight(Lane& lane);
-  ucp::Status issue(Operation& operation, Lane& lane, Flight& flight, Load& load);
+  void send_batch(Lane& lane);
+  ucp::Status issue(Operation& operation, Lane& lane, RmaBatch& batch, Load& load);
   const ucp::RemoteKey& key_for(Lane& lane, const Import& import);
 
-  Link& link_;
-  std::size_t turn_ = 0;
+  LinkBase& link_;
+  Lanes& lanes_;
+  LinkMeters& meters_;
+  PathEvents& events_;
+  SendQueue queue_;
+  Pool<RmaBatch> pool_;
   Deadline closed_at_ = Deadline::max();
 };
 

@@ -4,71 +4,77 @@
 
 namespace farpoint::detail {
 
-class Link;
+Error closed_error(const std::string& peer);
 
-Error closed_error(const Link& link);
-
-/// An Endpoint's order and errors: what waits for what, and which failure is reported where.
-/// Guarded by the node's lock, but for the three questions that the mapped path asks.
-class Scope : public std::enable_shared_from_this<Scope> {
+/// The order and the errors of one Endpoint: which operation waits for which, which fail together,
+/// and which failures the program has still to be told of. It starts and ends nothing itself.
+/// Guarded by the node's lock, except for `unfenced`, `quiet` and `closed`.
+class EndpointOrder {
  public:
-  explicit Scope(std::shared_ptr<Link> link) : link_(std::move(link)) {}
-  Scope(const Scope&) = delete;
-  Scope& operator=(const Scope&) = delete;
-  ~Scope();
+  EndpointOrder() = default;
+  EndpointOrder(const EndpointOrder&) = delete;
+  EndpointOrder& operator=(const EndpointOrder&) = delete;
+  ~EndpointOrder();
 
-  Link& link() const { return *link_; }
-  /// A new transfer has no fence to wait for.
+  /// Whether a new transfer would have no fence to wait for.
   bool unfenced() const { return unfenced_.load(std::memory_order_acquire); }
-  /// A flush would have nothing to wait for and nothing to report.
+  /// Whether a flush would have nothing to wait for and nothing to report.
   bool quiet() const { return quiet_.load(std::memory_order_acquire); }
   bool closed() const { return closed_.load(std::memory_order_acquire); }
 
-  /// Takes an operation, which may hold an error already.
-  void post(Operation& operation, std::shared_ptr<State> owner);
-  /// Call when an operation has got its error: what depends on it gets that too.
-  void doom_after(const Operation& operation);
-  /// Publishes the outcome of an operation that nothing holds any more.
-  void end(Operation& operation);
-  /// Starts and ends whatever waits for nothing.
-  void advance();
+  /// Appends an operation, and fails it if it is ordered behind a failure.
+  void add(Operation& operation, const std::string& peer, const std::optional<Error>& link_failure);
+  /// Gives a failed operation's error to the later operations that are ordered behind it.
+  void fail_dependents(const Operation& operation);
+  /// Removes an operation that is about to finish, and remembers its failure for the next flush.
+  void remove(Operation& operation);
 
-  /// Whether a flush posted after `operation` waits for something that has been sent.
-  bool has_sent_before(const Operation& operation) const;
+  /// Calls `resume` for each operation whose wait for earlier ones is over: a barrier that can end,
+  /// an operation that can start, or a notification that can be sent. A nested call does nothing,
+  /// because the outer one finds the same operations.
+  template <class Resume>
+  void resume_ready(Resume resume) {
+    if (std::exchange(resuming_, true)) return;
+    while (Operation* const operation = next_ready()) resume(*operation);
+    resuming_ = false;
+    publish_flags();
+  }
+
+  bool partly_sent_before(const Operation& operation) const;
   bool needs_node_flush() const;
   bool ends_in_fence() const {
-    return !operations_.empty() && operations_.back()->kind == Operation::Kind::fence;
+    return !operations_.empty() && operations_.back()->kind() == Operation::Kind::fence;
   }
-  const Operation* oldest() const { return operations_.front(); }
+  const Operation& oldest() const { return *operations_.front(); }
+
+  /// When one of its operations last made progress.
   Deadline progressed;
 
  private:
-  using Operations = List<Operation, &Operation::in_scope>;
+  using Operations = Operation::EndpointList;
 
   struct Failure {
     std::uint64_t number;
     std::shared_ptr<State> state;
-    bool reported_for_node = false;
+    bool reported_for_node = false;  // Node::flush has reported it; Endpoint::flush still will.
   };
 
-  std::optional<Error> inherited_error(const Operation& operation);
+  const Error* failure_before(const Operation& operation, bool link_failed);
   const Failure* unobserved_failure(bool for_node) const;
   void remember_failure(const Operation& operation);
-  /// `advance`, for a caller that keeps this alive.
-  void take_steps();
-  bool step();
+  Operation* next_ready();
   void publish_flags();
 
-  std::shared_ptr<Link> link_;
   Operations operations_;
-  Operation* first_held_ = nullptr;  // The first fence, or what follows one that has just ended.
-  Operation* first_unsettled_ = nullptr;  // No notification after it may go yet.
-  std::uint64_t posted_ = 0;
-  std::uint64_t doomed_from_ = 0;  // What depends on this operation, up to `doomed_to_`, is doomed.
-  std::uint64_t doomed_to_ = 0;
+  Operation* first_blocked_ = nullptr;     // Neither this nor any later operation has started.
+  Operation* first_incomplete_ = nullptr;  // No notification from here on may be sent yet.
+  // The last walk of `fail_dependents` began at the first of these numbers, and ended at the
+  // second.
+  std::uint64_t failed_from_ = 0;
+  std::uint64_t failed_to_ = 0;
   std::vector<Failure> failures_;
-  bool poisoned_ = false;  // A fence has a failure before it.
-  bool advancing_ = false;
+  bool fence_failed_ = false;  // New operations fail until the program has seen the cause.
+  bool resuming_ = false;
   std::atomic<bool> unfenced_ = true;
   std::atomic<bool> quiet_ = true;
   std::atomic<bool> closed_ = false;

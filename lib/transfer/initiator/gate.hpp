@@ -8,10 +8,10 @@ namespace farpoint::detail {
 
 enum class Direction { put, get };
 
-/// Counts the threads that are in a mapping, so that it can be closed without a lock on their side.
+/// Counts the threads that are in a mapping, so that it can be closed although they take no lock.
 ///
-/// A thread adds to one word as it enters and to another as it leaves. The top 16 bits of each
-/// count passes. The rest tally operations and bytes, so statistics cost no further write.
+/// A thread adds to one word as it enters and to another as it leaves. The top 16 bits of each word
+/// count the threads. The other bits count operations and bytes, so statistics cost no extra write.
 class Gate {
  public:
   struct Tally {
@@ -23,7 +23,7 @@ class Gate {
    public:
     /// `operations` is 1 if the pass begins an operation that nobody else counts, and else 0.
     Pass(Gate& gate, Direction direction, unsigned operations) {
-      // The first look keeps late comers from holding up the close.
+      // Check before entering too, so that a stream of late threads cannot delay `drained`.
       if (!gate.open_.load(std::memory_order_relaxed)) return;
       Stripe& mine = gate.stripes_[stripe()];
       left_ = &mine.left[static_cast<std::size_t>(direction)];
@@ -46,7 +46,7 @@ class Gate {
 
   bool is_open() const { return open_.load(std::memory_order_relaxed); }
   void close() { open_ = false; }
-  /// After `close`: nobody is inside, and nobody will be.
+  /// After `close`, whether every thread has left for good.
   bool drained() const {
     for (const Stripe& stripe : stripes_) {
       // Read first, so that whoever is counted as having left is counted as having entered.
@@ -57,7 +57,7 @@ class Gate {
     return true;
   }
 
-  /// Since the last call, which must come before a thread has moved 256 TiB.
+  /// Returns the counts since the last call, which must come before a thread has moved 256 TiB.
   Tally take_tally() {
     const auto take = [](std::atomic<std::uint64_t>& word) -> std::uint64_t {
       if ((word.load(std::memory_order_relaxed) & ~passes) == 0) return 0;

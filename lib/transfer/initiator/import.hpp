@@ -15,24 +15,24 @@ namespace farpoint::detail {
 
 /// A peer's segment, as one link has opened it.
 struct Import {
-  // Fixed once it is open, and read without the lock.
+  // These are fixed once it is open, and are read without the lock.
   std::uint64_t epoch = 0;
   std::uint32_t handle = 0;
   Path path = Path::carried;
   std::string peer;
-  SegmentInfo segment;  // Without its keys.
+  SegmentInfo segment;  // Its keys are below, since they can change.
   std::byte* mapped = nullptr;
   std::shared_ptr<const PeerArena> arena;
   Gate gate;
 
-  // Under the lock.
+  // These are guarded by the node's lock.
   std::string reason;
   std::vector<RailKey> keys;
   Mapping mapping;
   bool withdrawn = false;
 };
 
-/// Atomics go to the segment's one agent, whatever path its data takes.
+/// All atomics on a segment are done by a CPU, or all by one NIC, whatever path its data takes.
 inline Path atomic_path(const Import& import) {
   if (import.segment.atomics == AtomicAgent::nic) return Path::direct;
   return import.path == Path::mapped ? Path::mapped : Path::carried;
@@ -51,7 +51,7 @@ struct Run {
   Path path() const { return region && region->on_device() ? Path::direct : import->path; }
 };
 
-/// Set from any thread. A copy starts unset.
+/// A flag that any thread may set. A copy of it starts unset.
 class Mark {
  public:
   Mark() = default;
@@ -71,7 +71,7 @@ struct Blocks {
   std::vector<Run> runs;
   std::uint64_t bytes = 0;
   Access local_access = Access::read_write;
-  std::optional<Error> error;  // Of the first bad block.
+  std::optional<Error> error;  // Why the first bad block was refused.
   Mark posted;
 };
 
@@ -89,18 +89,18 @@ class Cursor {
     const Block& block = blocks_[block_];
     return {block.local + done_, block.offset + done_, block.length - done_};
   }
-  /// The rest of the run, if its first block is not begun; else nothing.
+  /// The remaining blocks of the run, or none if the cursor is in the middle of a block.
   std::span<const Block> whole_blocks() const {
     return blocks_.subspan(block_, done_ == 0 ? runs_[run_].end - block_ : 0);
   }
-  /// Passes that many of them. False when that was the end of the run.
+  /// Moves past `count` whole blocks. Returns false if that ends the run.
   bool skip(std::size_t count) {
     block_ += count;
     if (block_ < runs_[run_].end) return true;
     ++run_;
     return false;
   }
-  /// Likewise for a part of the current block.
+  /// Moves past `length` bytes of the current block. Returns false if that ends the run.
   bool advance(std::uint64_t length) {
     done_ += length;
     if (done_ < blocks_[block_].length) return true;

@@ -2,11 +2,6 @@
 
 #include <sys/mman.h>
 
-#include "base/log.hpp"
-#include "base/text.hpp"
-#include "transfer/engine.hpp"
-#include "transfer/wire/handshake.hpp"
-
 namespace farpoint::detail {
 
 using namespace std::chrono_literals;
@@ -30,12 +25,12 @@ void Imports::ask(std::uint64_t id, std::optional<SegmentInfo> stored) {
 }
 
 void Imports::send(std::uint64_t id, Open& open) {
-  Lane& lane = link_.lanes().control();
-  if (unanswered_++ == 0 && !lane.busy()) lane.heard = link_.reactor().now();
+  Lane& lane = lanes_.control();
+  if (unanswered_++ == 0) lane.start_waiting(link_.now());
   open.stage = Open::Stage::asked;
   lane.channel->control(FrameType::open, {id, open.stored ? open.stored->generation : 0},
                         open.name);
-  link_.reactor().set_timer(link_, link_.reactor().now() + 50ms);
+  link_.wake_at(link_.now() + 50ms);
 }
 
 Error Imports::expire(std::uint64_t id, Duration timeout) {
@@ -45,11 +40,11 @@ Error Imports::expire(std::uint64_t id, Duration timeout) {
     return make_error(
         errc::not_found,
         "{} has published no segment {} within {}; `farpoint ls` shows those that it has",
-        quote(link_.peer().name), quote(open.name), time);
+        link_.name(), quote(open.name), time);
   }
   if (open.stage == Open::Stage::reading) {
     return make_error(errc::timed_out, "the store did not answer about segment {} of {} within {}",
-                      quote(open.name), quote(link_.peer().name), time);
+                      quote(open.name), link_.name(), time);
   }
   link_.fail(make_error(errc::timed_out,
                         "no answer about segment {} within {}; it may be stopped or cut off",
@@ -73,7 +68,7 @@ void Imports::opened(std::uint64_t id, std::uint32_t handle, std::string_view re
         handle, record.empty() && open.stored ? std::move(*open.stored) : decode_segment(record));
   } catch (const Error& error) {
     open.opened(nullptr, make_error(error.code(), "cannot open segment {} of {}: {}",
-                                    quote(open.name), quote(link_.peer().name), error.what()));
+                                    quote(open.name), link_.name(), error.what()));
     return;
   }
   open.opened(std::move(import), std::nullopt);
@@ -84,9 +79,8 @@ std::shared_ptr<Import> Imports::admit(std::uint32_t handle, SegmentInfo segment
     rekey(handle, std::move(segment.keys));
     return known->second;
   }
-  const Path forced = link_.engine().settings().path;
-  const auto [path, reason] =
-      choose_path(forced, link_.peer_info(), segment, link_.lanes().transport());
+  const Path forced = link_.node().forced_path;
+  const auto [path, reason] = choose_path(forced, link_.peer_info(), segment, lanes_.transport());
   auto import = std::make_shared<Import>();
   import->epoch = link_.epoch();
   import->handle = handle;
@@ -107,12 +101,12 @@ std::shared_ptr<Import> Imports::admit(std::uint32_t handle, SegmentInfo segment
       if (forced == Path::mapped || error.code() == errc::bad_record) throw;
       import->path = Path::carried;
       import->reason = error.what();
-      link_.engine().log_once(LogLevel::warn, "falling back to the carried path", error.what());
+      link_.node().log_once(LogLevel::warn, "falling back to the carried path", error.what());
     }
   }
   log::info("segment {} of {} takes the {} path: {}", quote(import->segment.name),
             quote(import->peer), to_string(import->path), import->reason);
-  link_.meters().opened(*import);
+  meters_.opened(*import);
   return imports_[handle] = import;
 }
 
@@ -126,44 +120,39 @@ void Imports::rekey(std::uint32_t handle, std::vector<RailKey> keys) {
   const auto known = imports_.find(handle);
   if (known == imports_.end()) return;
   known->second->keys = std::move(keys);
-  link_.lanes().reconsider();
+  lanes_.reconsider();
 }
 
 void Imports::revoke(std::uint32_t handle) {
   auto known = imports_.extract(handle);
   if (!known) {
-    // Its open was given up, or failed here.
-    link_.lanes().control().channel->control(FrameType::revoked, {.id = handle});
+    // The open was abandoned or failed on this side, so nothing uses the segment.
+    lanes_.control().channel->control(FrameType::revoked, {.id = handle});
     return;
   }
   known.mapped()->withdrawn = true;
   known.mapped()->gate.close();
-  revocations_.push_back({std::move(known.mapped()), link_.last_flight()});
+  revocations_.push_back({std::move(known.mapped()), lanes_.next_serial()});
 }
 
 void Imports::collect() {
-  for (const auto& [handle, import] : imports_) link_.meters().collect(*import);
-  for (const Revocation& revocation : revocations_) link_.meters().collect(*revocation.import);
+  for (const auto& [handle, import] : imports_) meters_.collect(*import);
+  for (const Revocation& revocation : revocations_) meters_.collect(*revocation.import);
 }
 
-void Imports::settle() {
+void Imports::confirm_revocations() {
   if (revocations_.empty() || link_.failure()) return;
-  std::uint64_t oldest = link_.last_flight() + 1;
-  for (const auto& lane : link_.lanes().all()) {
-    if (!lane->frames.empty()) oldest = std::min(oldest, lane->frames.front()->serial);
-    if (!lane->flights.empty()) oldest = std::min(oldest, lane->flights.front()->serial);
-  }
   std::erase_if(revocations_, [&](const Revocation& revocation) {
     Import& import = *revocation.import;
-    if (oldest <= revocation.last_flight) return false;
+    if (!lanes_.acknowledged_before(revocation.serial)) return false;
     if (!import.gate.drained()) {
-      link_.reactor().set_timer(link_, link_.reactor().now() + 100us);
+      link_.wake_at(link_.now() + 100us);
       return false;
     }
     import.mapping = {};
-    link_.meters().collect(import);
-    link_.lanes().forget(import);
-    link_.lanes().control().channel->control(FrameType::revoked, {.id = import.handle});
+    meters_.collect(import);
+    lanes_.forget(import);
+    lanes_.control().channel->control(FrameType::revoked, {.id = import.handle});
     return true;
   });
 }

@@ -1,31 +1,26 @@
 #pragma once
 
-#include <functional>
-#include <map>
-#include <unordered_map>
-
-#include "farpoint/base/time.hpp"
-#include "transfer/initiator/import.hpp"
+#include "transfer/initiator/link_meters.hpp"
 
 namespace farpoint::detail {
-
-class Link;
 
 /// The segments that a link has opened, and those it is asking for.
 class Imports {
  public:
   using Opened = std::function<void(std::shared_ptr<Import>, std::optional<Error>)>;
 
-  explicit Imports(Link& link) : link_(link) {}
+  Imports(LinkBase& link, Lanes& lanes, LinkMeters& meters)
+      : link_(link), lanes_(lanes), meters_(meters) {}
 
   /// Begins an open, which `ask` continues once the store has been read.
   std::uint64_t begin(std::string name, Opened opened);
   void ask(std::uint64_t id, std::optional<SegmentInfo> stored);
   void forget(std::uint64_t id) { opens_.erase(id); }
-  /// The outcome of an open whose deadline has passed. A silent owner fails the link.
+  /// Returns the error for an open that has timed out. If the owner is silent, the link fails too.
   Error expire(std::uint64_t id, Duration timeout);
   bool awaits_answer() const { return unanswered_ != 0; }
 
+  // These take the owner's frames.
   void opened(std::uint64_t id, std::uint32_t handle, std::string_view record);
   void ask_again();
   void rekey(std::uint32_t handle, std::vector<RailKey> keys);
@@ -34,9 +29,9 @@ class Imports {
   /// Adds what went through the mappings to the link's meters.
   void collect();
   /// Answers the revocations whose segments nothing touches any more.
-  void settle();
+  void confirm_revocations();
   void fail(const Error& error);
-  /// After `fail`: no thread is in any of the mappings.
+  /// After `fail`, whether every thread has left the mappings.
   bool drained() const;
   void clear();
 
@@ -51,13 +46,15 @@ class Imports {
   };
   struct Revocation {
     std::shared_ptr<Import> import;
-    std::uint64_t last_flight;  // The last that may touch it.
+    std::uint64_t serial;  // Only what was sent before this can touch the segment.
   };
 
   void send(std::uint64_t id, Open& open);
   std::shared_ptr<Import> admit(std::uint32_t handle, SegmentInfo segment);
 
-  Link& link_;
+  LinkBase& link_;
+  Lanes& lanes_;
+  LinkMeters& meters_;
   std::uint64_t last_id_ = 0;
   std::size_t unanswered_ = 0;
   std::map<std::uint64_t, Open> opens_;

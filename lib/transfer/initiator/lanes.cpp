@@ -2,23 +2,18 @@
 
 #include <limits>
 
-#include "base/log.hpp"
-#include "base/text.hpp"
-#include "transfer/engine.hpp"
-#include "transfer/wire/handshake.hpp"
-
 namespace farpoint::detail {
 namespace {
 
 using namespace std::chrono_literals;
 
-// How long a family has to itself, and how long a lane may take to join a link that is up.
+// How long one transport is tried alone, and how long a lane may take to join a link that is up.
 constexpr Duration join_time = 4s;
 constexpr Duration first_rejoin_pause = 500ms;
 constexpr Duration last_rejoin_pause = 8s;
-// A busy lane that is silent for the first, and for the second more after the owner has answered on
-// another, is cut. With no other lane a cut wire looks like a stopped owner, and the deadline
-// decides.
+// When a busy lane is silent, all lanes are pinged. If the owner answers on another and this one
+// stays silent, it counts as cut. With a single lane a cut wire looks like a stopped owner, so the
+// operations' timeouts pick_control_lane.
 constexpr Duration silence_before_ping = 400ms;
 constexpr Duration silence_before_cut = 1s;
 
@@ -35,11 +30,12 @@ bool has_key(const Import& import, const RailInfo& rail) {
 
 }  // namespace
 
-Lanes::Lanes(Link& link) : link_(link), rejoin_pause_(first_rejoin_pause) {}
+Lanes::Lanes(LinkBase& link, std::uint64_t serial)
+    : link_(link), link_serial_(serial), rejoin_pause_(first_rejoin_pause, last_rejoin_pause) {}
 
 void Lanes::connect() {
-  began_ = link_.reactor().now();
-  plan_ = plan_link(link_.engine().self(), link_.peer_info());
+  began_ = link_.now();
+  plan_ = plan_link(link_.node().self, link_.peer_info());
   if (!plan_.local_transport.empty()) {
     try {
       connect_rings();
@@ -54,17 +50,17 @@ void Lanes::connect() {
   std::erase_if(plan_.pairs, [](const RailPair& pair) { return pair.local.transport == "shm"; });
   if (!join_next_family()) throw Error(*last_error_);
   if (!plan_.why_not_local.empty()) {
-    link_.engine().log_once(LogLevel::info,
-                            fmt::format("no shared memory with {}, falling back to the network",
-                                        quote(link_.peer().name)),
-                            plan_.why_not_local);
+    link_.node().log_once(
+        LogLevel::info,
+        fmt::format("no shared memory with {}, falling back to the network", link_.name()),
+        plan_.why_not_local);
   }
 }
 
 void Lanes::connect_rings() {
   auto lane = std::make_unique<Lane>();
-  lane->channel = LocalChannel::connect(link_.reactor(), link_.peer().incarnation,
-                                        [this](const Frame& frame) { link_.receive(frame); });
+  lane->channel = link_.node().connect_local(link_.peer().incarnation);
+  lane->channel->on_frame = [this](const Frame& frame) { link_.receive(frame); };
   untried_ = plan_.pairs.size();
   greet(*lanes_.emplace_back(std::move(lane)), {});
 }
@@ -78,9 +74,8 @@ bool Lanes::join_next_family() {
       join(plan_.pairs[untried_], false);
     }
   }
-  next_family_at_ =
-      untried_ < plan_.pairs.size() ? link_.reactor().now() + join_time : Deadline::max();
-  link_.reactor().set_timer(link_, next_family_at_);
+  next_family_at_ = untried_ < plan_.pairs.size() ? link_.now() + join_time : Deadline::max();
+  link_.wake_at(next_family_at_);
   return lanes_.size() != before;
 }
 
@@ -89,7 +84,7 @@ void Lanes::join(const RailPair& pair, bool demanded) {
     if (last_id_ == std::numeric_limits<std::uint16_t>::max())
       throw Error(errc::unreachable, "too many lanes have failed");
     // The rail may have been rebuilt since the plan was made.
-    auto channel = std::make_unique<RailChannel>(link_.engine().rail(pair.local.id), pair.remote);
+    auto channel = std::make_unique<RailChannel>(link_.node().rails.at(pair.local.id), pair.remote);
     Lane& lane = *lanes_.emplace_back(std::make_unique<Lane>());
     lane.pair = &pair;
     lane.demanded = demanded;
@@ -105,13 +100,13 @@ void Lanes::join(const RailPair& pair, bool demanded) {
 
 void Lanes::greet(Lane& lane, const RailInfo& rail) {
   lane.id = ++last_id_;
-  lane.heard = link_.reactor().now();
+  lane.silent_since = link_.now();
   lane.channel->bind(link_, link_.epoch(), lane.id);
-  Hello hello = link_.engine().hello(rail);
-  hello.serial = link_.serial();
+  Hello hello = link_.node().hello(rail);
+  hello.serial = link_serial_;
   hello.target = link_.peer().incarnation;
   lane.channel->control(FrameType::hello, {connected() ? 1U : 0U, wire_version}, encode(hello));
-  link_.reactor().set_timer(link_, lane.heard + join_time);
+  link_.wake_at(lane.silent_since + join_time);
 }
 
 std::string Lanes::reason(const Lane& lane) const {
@@ -144,24 +139,35 @@ void Lanes::welcomed(Lane& lane) {
   if (lane.state != Lane::State::joining) return;
   lane.state = Lane::State::ready;
   choices_.clear();
-  if (lane.pair != nullptr)
-    log::info("link to {}: {} is up", quote(link_.peer().name), describe(*lane.pair));
+  if (lane.pair != nullptr) log::info("link to {}: {} is up", link_.name(), describe(*lane.pair));
   if (connected() || decide_at_ != Deadline::max()) return;
-  // Its fellows get about as long again, so that the first transfer finds them.
-  const Deadline now = link_.reactor().now();
+  // Give the other lanes a little longer to answer, so that the first transfer can use them too.
+  const Deadline now = link_.now();
   decide_at_ = now + std::clamp<Duration>(2 * (now - began_), 100ms, 1s);
-  link_.reactor().set_timer(link_, decide_at_);
+  link_.wake_at(decide_at_);
 }
 
 void Lanes::drop(Lane& lane, const Error& why) {
   lane.state = Lane::State::leaving;
-  link_.reactor().schedule(link_);
+  link_.schedule();
   last_error_ = why;
   if (lane.pair == nullptr) return;
   last_error_ = make_error(errc::unreachable, "{}: {}", describe(*lane.pair), why.what());
-  log::info("link to {}: avoiding {}", quote(link_.peer().name), last_error_->what());
+  log::info("link to {}: avoiding {}", link_.name(), last_error_->what());
   if (lane.demanded) link_.fail(*last_error_);
-  link_.engine().connection_failed(lane.ucx->rail().info(), connected());
+  report_failure(lane.ucx->rail().info(), connected());
+}
+
+void Lanes::report_failure(const RailInfo& rail, bool peer_lives) {
+  if (const auto& watch = link_.node().rail_watch) watch->connection_failed(rail, peer_lives);
+}
+
+bool Lanes::acknowledged_before(std::uint64_t serial) const {
+  const auto clear = [&](const auto& sent) {
+    return sent.empty() || sent.front()->serial > serial;
+  };
+  return std::ranges::all_of(
+      lanes_, [&](const auto& lane) { return clear(lane->frames) && clear(lane->batches); });
 }
 
 void Lanes::replace_remote(const RailInfo& rail) {
@@ -179,12 +185,12 @@ void Lanes::replace_remote(const RailInfo& rail) {
 }
 
 void Lanes::rejoin_soon() {
-  rejoin_pause_ = first_rejoin_pause;
-  rejoin_at_ = link_.reactor().now();
-  link_.reactor().set_timer(link_, rejoin_at_);
+  rejoin_pause_.reset();
+  rejoin_at_ = link_.now();
+  link_.wake_at(rejoin_at_);
 }
 
-void Lanes::settle() {
+void Lanes::run() {
   for (const auto& lane : lanes_) {
     if (const auto& failure = lane->channel->failure();
         failure && lane->state != Lane::State::leaving) {
@@ -195,7 +201,7 @@ void Lanes::settle() {
       drop(*lane, *failure);
     }
   }
-  if (!connected()) decide();
+  if (!connected()) pick_control_lane();
   std::erase_if(lanes_, [](const auto& lane) {
     if (lane->state != Lane::State::leaving) return false;
     lane->channel->close();
@@ -205,18 +211,18 @@ void Lanes::settle() {
       std::ranges::any_of(plan_.pairs, [&](const RailPair& pair) {
         return pair.local.transport == transport_ && lane_of(pair) == nullptr;
       })) {
-    rejoin_at_ = link_.reactor().now() + rejoin_pause_;
-    link_.reactor().set_timer(link_, rejoin_at_);
+    rejoin_at_ = link_.now() + rejoin_pause_.next();
+    link_.wake_at(rejoin_at_);
   }
 }
 
-void Lanes::decide() {
+void Lanes::pick_control_lane() {
   const auto in = [](Lane::State state) {
     return [state](const auto& lane) { return lane->state == state; };
   };
   const bool joining = std::ranges::any_of(lanes_, in(Lane::State::joining));
   const auto best = std::ranges::find_if(lanes_, in(Lane::State::ready));
-  const Deadline now = link_.reactor().now();
+  const Deadline now = link_.now();
   if (best == lanes_.end()) {
     if ((!joining || now >= next_family_at_) && !join_next_family() && !joining)
       link_.fail(*last_error_);
@@ -232,45 +238,41 @@ void Lanes::decide() {
     lane->state = Lane::State::leaving;
   }
   if (transport_ == "tcp" && plan_.pairs.front().local.transport != "tcp") {
-    link_.engine().log_once(LogLevel::warn,
-                            fmt::format("falling back to tcp for {}", quote(link_.peer().name)),
-                            last_error_->what());
+    link_.node().log_once(LogLevel::warn, fmt::format("falling back to tcp for {}", link_.name()),
+                          last_error_->what());
     for (const RailPair& pair : plan_.pairs) {
-      if (pair.local.transport != "tcp") link_.engine().connection_failed(pair.local, true);
+      if (pair.local.transport != "tcp") report_failure(pair.local, true);
     }
   }
-  link_.established();
 }
 
 void Lanes::rejoin() {
   rejoin_at_ = Deadline::max();
-  rejoin_pause_ = std::min(2 * rejoin_pause_, last_rejoin_pause);
   for (const RailPair& pair : plan_.pairs) {
     if (pair.local.transport == transport_ && control_->pair != nullptr && lane_of(pair) == nullptr)
       join(pair, false);
   }
 }
 
-void Lanes::tick(Deadline now, bool awaits_answer) {
-  Reactor& reactor = link_.reactor();
-  reactor.schedule(link_);
+void Lanes::on_timer(Deadline now, bool awaits_answer) {
+  link_.schedule();
   if (!connected()) {
     if (const Deadline next = std::min(next_family_at_, decide_at_); next > now)
-      reactor.set_timer(link_, next);
-    if (decide_at_ > now) reactor.set_timer(link_, decide_at_);
+      link_.wake_at(next);
+    if (decide_at_ > now) link_.wake_at(decide_at_);
     return;
   }
   for (const auto& lane : lanes_) {
-    // Work waits for a demanded lane, and its deadline decides.
+    // A transfer waits for a demanded lane, so its own timeout applies.
     if (lane->state != Lane::State::joining || lane->demanded) continue;
-    if (now >= lane->heard + join_time) {
+    if (now >= lane->silent_since + join_time) {
       drop(*lane, Error(errc::unreachable, "no answer"));
     } else {
-      reactor.set_timer(link_, lane->heard + join_time);
+      link_.wake_at(lane->silent_since + join_time);
     }
   }
   if (now >= rejoin_at_) rejoin();
-  reactor.set_timer(link_, rejoin_at_);
+  link_.wake_at(rejoin_at_);
   if (several() && control_->pair != nullptr) watch_silence(now, awaits_answer);
 }
 
@@ -282,13 +284,13 @@ void Lanes::watch_silence(Deadline now, bool awaits_answer) {
   bool ping = false;
   for (const auto& lane : lanes_) {
     if (!lane->busy() && !(awaits_answer && lane.get() == control_)) continue;
-    link_.reactor().set_timer(link_, now + silence_before_ping / 4);
-    if (now - lane->heard < silence_before_ping) {
+    link_.wake_at(now + silence_before_ping / 4);
+    if (now - lane->silent_since < silence_before_ping) {
       lane->suspect_since = Deadline::max();
       continue;
     }
     ping = true;
-    if (latest > lane->heard + silence_before_ping)
+    if (latest > lane->silent_since + silence_before_ping)
       lane->suspect_since = std::min(lane->suspect_since, now);
     if (lane->suspect_since <= now - silence_before_cut) {
       link_.fail(make_error(errc::unreachable,
@@ -297,7 +299,7 @@ void Lanes::watch_silence(Deadline now, bool awaits_answer) {
       return;
     }
   }
-  // One ping at a time, or a stopped owner would make them pile up.
+  // Keep one ping outstanding, so that they do not pile up for a stopped owner.
   if (!ping || (pinged_ > latest && now - pinged_ < last_rejoin_pause)) return;
   pinged_ = now;
   for (const auto& lane : lanes_) {
@@ -316,7 +318,7 @@ std::vector<Lane*> Lanes::candidates(Use use, const Import& import) {
     if (use != Use::frames && !has_key(import, pair.remote)) continue;
     if (family.empty()) family = pair.local.transport;
     if (pair.local.transport != family) continue;
-    // One pair is enough of a family that the link does not use by itself.
+    // Of a transport that the link does not otherwise use, open only one pair.
     if ((rings || family != transport_) && ready.empty() && !joining && lane_of(pair) == nullptr)
       join(pair, true);
     Lane* const lane = lane_of(pair);
@@ -345,12 +347,11 @@ const std::vector<Lane*>& Lanes::choose(Use use, const Import& import,
   const std::vector<Lane*> ready = candidates(use, import);
   std::vector<const RailPair*> pairs(ready.size());
   std::ranges::transform(ready, pairs.begin(), &Lane::pair);
-  for (const std::size_t i : choose_pairs(pairs, link_.engine().self(), local_location,
+  for (const std::size_t i : choose_pairs(pairs, link_.node().self, local_location,
                                           link_.peer_info(), import.segment.location)) {
     chosen.push_back(ready[i]);
     log::info("link to {}: {} is nearest to {} here and to {} there, of the rails that answer",
-              quote(link_.peer().name), describe(*pairs[i]), local_location,
-              import.segment.location);
+              link_.name(), describe(*pairs[i]), local_location, import.segment.location);
   }
   return chosen;
 }

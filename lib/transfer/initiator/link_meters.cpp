@@ -1,31 +1,28 @@
 #include "transfer/initiator/link_meters.hpp"
 
-#include "base/format.hpp"
-#include "transfer/engine.hpp"
-
 namespace farpoint::detail {
 
 Traffic* LinkMeters::make(const Lane& lane, Path path, const Import* import) {
   const bool on_rails = lane.pair != nullptr && lane.pair->local.transport != "shm";
   Traffic blank;
   blank.peer = link_.peer().name;
-  blank.transport = on_rails ? lane.pair->local.transport : link_.lanes().transport();
+  blank.transport = on_rails ? lane.pair->local.transport : lanes_.transport();
   blank.local_device = on_rails ? lane.pair->local.device : "";
   blank.remote_device = on_rails ? lane.pair->remote.device : "";
   blank.path = path;
-  blank.reason = fmt::format("{}; {}", link_.lanes().reason(lane),
+  blank.reason = fmt::format("{}; {}", lanes_.reason(lane),
                              import != nullptr && import->path == path ? import->reason
                              : path == Path::direct ? "a NIC's atomics and device memory go direct"
                                                     : "mail and a CPU's atomics are carried");
-  const auto meter = link_.engine().meters().find(std::move(blank));
+  const auto meter = link_.node().meters.find(std::move(blank));
   // A lane that joins again finds the same one.
   if (std::ranges::count(held_, meter) == 0) held_.push_back(meter);
   return meter.get();
 }
 
 void LinkMeters::opened(const Import& import) {
-  Lane& control = link_.lanes().control();
-  // The rings take no direct transfer, and its lane is not there yet.
+  Lane& control = lanes_.control();
+  // On one host the direct path needs a lane of its own, which its first transfer opens.
   if (import.path == Path::direct && control.pair == nullptr) return;
   Traffic* const meter = make(control, import.path, &import);
   control.meters[static_cast<std::size_t>(import.path)] = meter;
@@ -40,14 +37,14 @@ void LinkMeters::collect(Import& import) {
   mapped_->bytes_received += tally.bytes[static_cast<std::size_t>(Direction::get)];
 }
 
-/// One that has not reached a lane counts where it would go.
+/// An operation that has not reached a lane is counted where it would go.
 Traffic* LinkMeters::meter_of(const Operation& operation) {
-  if (operation.meter != nullptr) return operation.meter;
-  const auto runs = operation.cursor.runs();
+  if (operation.meter() != nullptr) return operation.meter();
+  const auto runs = operation.runs();
   const Import* const import = runs.empty() ? nullptr : runs.front().import.get();
   if (import != nullptr && import->path == Path::mapped) return mapped_;
-  if (!link_.lanes().connected()) return held_.empty() ? nullptr : held_.front().get();
-  Lane& control = link_.lanes().control();
+  if (!lanes_.connected()) return held_.empty() ? nullptr : held_.front().get();
+  Lane& control = lanes_.control();
   const bool direct = import != nullptr && import->path == Path::direct && control.pair != nullptr;
   return &of(control, direct ? Path::direct : Path::carried, import);
 }
@@ -56,7 +53,7 @@ void LinkMeters::ended(const Operation& operation) {
   Traffic* const meter = operation.is_barrier() ? nullptr : meter_of(operation);
   if (meter == nullptr) return;
   ++meter->operations;
-  if (operation.state.error) count_error(*meter, *operation.state.error);
+  if (operation.error()) count_error(*meter, *operation.error());
 }
 
 void LinkMeters::failed(const Error& why) {

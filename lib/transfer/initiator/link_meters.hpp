@@ -1,6 +1,5 @@
 #pragma once
 
-#include "transfer/context/meters.hpp"
 #include "transfer/initiator/lanes.hpp"
 
 namespace farpoint::detail {
@@ -8,7 +7,7 @@ namespace farpoint::detail {
 /// Finds the counters of an outgoing link's lanes and paths. Guarded by the node's lock.
 class LinkMeters {
  public:
-  explicit LinkMeters(Link& link) : link_(link) {}
+  LinkMeters(LinkBase& link, Lanes& lanes) : link_(link), lanes_(lanes) {}
 
   /// `import`, if there is one, tells why the path was chosen.
   Traffic& of(Lane& lane, Path path, const Import* import) {
@@ -16,7 +15,7 @@ class LinkMeters {
     if (meter == nullptr) meter = make(lane, path, import);
     return *meter;
   }
-  /// For a segment that has just been opened.
+  /// Makes the counters for a segment that has just been opened.
   void opened(const Import& import);
   /// Takes over what the threads in a mapping have counted. Call it every few seconds.
   void collect(Import& import);
@@ -29,7 +28,8 @@ class LinkMeters {
   Traffic* make(const Lane& lane, Path path, const Import* import);
   Traffic* meter_of(const Operation& operation);
 
-  Link& link_;
+  LinkBase& link_;
+  Lanes& lanes_;
   std::vector<std::shared_ptr<Traffic>> held_;
   Traffic* mapped_ = nullptr;
 };

@@ -2,131 +2,187 @@
 
 #include <array>
 
+#include "base/assert.hpp"
 #include "farpoint/transfer/stats.hpp"
-#include "transfer/initiator/mapped.hpp"
+#include "transfer/initiator/mapped_path.hpp"
+#include "transfer/progress/event_loop.hpp"
 #include "transfer/progress/list.hpp"
-#include "transfer/progress/reactor.hpp"
 
 namespace farpoint::detail {
 
-class Scope;
-class Queue;
+class EndpointOrder;
+class OperationQueue;
 
-/// Puts and messages up to this long are copied at the call.
-inline constexpr std::size_t copied_size = 256;
-
-/// Anything posted on an Endpoint that did not end inside the call.
-struct Operation : Chore {
-  enum class Kind { put, get, atomic, notify, send, fence, flush, close };
+/// Anything posted on an Endpoint that did not complete inside the call. This class defines its
+/// stages, the legal steps between them and what must hold in each. Pipeline decides when a step is
+/// taken. Guarded by the node's lock once it is posted, except for `copy`.
+///
+/// An operation borrows the program's buffers until `finish`, however it ends. Every frame, RMA
+/// batch or copy that may touch them holds the operation, and it cannot finish while it is held.
+class Operation : public UnlockedCopy {
+ public:
+  enum class Kind { put, get, atomic, notify, send, fence, flush, node_flush, close };
+  /// `may_step` lists the steps between these.
   enum class Stage {
-    held,       // Behind a fence; or itself a fence, flush or close.
-    moving,     // Its blocks are being issued, or await their acknowledgement.
-    waiting,    // Its notification waits for the Endpoint's earlier transfers.
-    mailing,    // Its notification, message or announcement waits for credit or acknowledgement.
-    announced,  // A long message waits for a receive.
+    created,           // The posting thread is still describing it.
+    blocked,           // It is behind a fence, or is a barrier that waits for earlier operations.
+    transferring,      // Its blocks wait for their path, or for the owner's acknowledgement.
+    copying,           // A slice of it is being copied through a mapping, without the lock.
+    awaiting_earlier,  // Its notification waits for the Endpoint's earlier transfers.
+    awaiting_credit,   // Its notification or message waits in the Outbox.
+    sending,           // Some of that has been sent, and it is not all acknowledged.
+    awaiting_receive,  // Its long message is announced, and waits for a matching receive.
+    done,
   };
+  static bool may_step(Stage from, Stage to);
 
-  Operation(State& shared, Kind what) : state(shared), kind(what) {}
+  Operation(State& state, Kind kind, Duration timeout)
+      : state_(state), kind_(kind), timeout_(timeout) {}
   Operation(const Operation&) = delete;
   Operation& operator=(const Operation&) = delete;
   virtual ~Operation() = default;
 
-  /// Its outcome is final, and about to be published.
-  virtual void ending() {}
+  // These describe it before it is posted. A put or message of up to 256 bytes is copied here.
+  void set_block(Block block, std::shared_ptr<Import> import, std::shared_ptr<Region> region = {});
+  void set_blocks(std::shared_ptr<const Blocks> blocks);
+  void set_atomic(std::shared_ptr<Import> import, std::uint64_t offset, const Operands& operands);
+  void set_message(std::uint64_t tag, Bytes message);
+  void set_notification(std::string_view payload) { notification_ = payload; }
 
-  bool is_transfer() const {
-    return kind == Kind::put || kind == Kind::get || kind == Kind::atomic;
+  Kind kind() const { return kind_; }
+  bool is_transfer() const { return kind_ <= Kind::atomic; }
+  /// A barrier moves nothing, and ends once the Endpoint's earlier operations have.
+  bool is_barrier() const { return kind_ >= Kind::fence; }
+  bool is_long_message() const { return message_.size() > eager_message_size; }
+  bool notifies() const { return notification_.has_value(); }
+  Direction direction() const { return kind_ == Kind::get ? Direction::get : Direction::put; }
+  std::uint64_t bytes() const { return bytes_; }
+  /// The notification or the message.
+  Bytes payload() const { return notification_ ? bytes_of_text(*notification_) : message_; }
+  std::uint64_t tag() const { return tag_; }
+  const Operands& operands() const { return operands_; }
+  /// Where an atomic's result goes.
+  std::uint64_t& fetched() { return fetched_; }
+  std::span<const Run> runs() const { return cursor_.runs(); }
+  /// The next byte to issue. The path that has the operation queued moves it on.
+  Cursor& cursor() {
+    FARPOINT_ASSERT(stage_ == Stage::transferring);
+    return cursor_;
   }
-  bool is_barrier() const {
-    return kind == Kind::fence || kind == Kind::flush || kind == Kind::close;
+  /// Where its unregistered local memory lies. The first call is a system call.
+  const std::string& local_location();
+
+  /// Takes it from `created` to `blocked`. It keeps `self` and `order` alive until it is done.
+  void post(std::shared_ptr<State> self, std::shared_ptr<EndpointOrder> order,
+            std::uint64_t number);
+  void enter(Stage next) {
+    FARPOINT_ASSERT(may_step(stage_, next) && may_enter(next));
+    stage_ = next;
   }
-  bool is_long_message() const { return kind == Kind::send && message.size() > eager_message_size; }
-  Direction direction() const { return kind == Kind::get ? Direction::get : Direction::put; }
+  /// Turns a long message into a put to the buffer that the receiver offers as segment `handle`.
+  void pull_into(std::uint32_t handle);
+  /// Keeps the first error that it is given, and returns whether this is the first.
+  bool fail(const Error& error);
+  /// Completes the request, which gives the buffers back to the program. It may destroy `this`.
+  void finish(EventLoop& loop);
 
-  void set_block(const Block& block, std::shared_ptr<Import> import,
-                 std::shared_ptr<Region> region = {}) {
-    one_block = block;
-    one_run = {std::move(import), std::move(region), 1};
-    cursor = Cursor(std::span(&one_block, block.length == 0 ? 0 : 1), std::span(&one_run, 1));
-    bytes = block.length;
+  Stage stage() const { return stage_; }
+  const std::optional<Error>& error() const { return state_.error; }
+  const std::shared_ptr<State>& self() const { return self_; }
+  const std::shared_ptr<EndpointOrder>& order() const { return order_; }
+  /// Its position among the operations of its link.
+  std::uint64_t number() const { return number_; }
+  bool moves_blocks() const { return stage_ == Stage::transferring || stage_ == Stage::copying; }
+  /// Whether the owner may have some of it, so that it cannot be abandoned without the link.
+  bool partly_sent() const { return holds_ != 0 || moves_blocks() || stage_ == Stage::sending; }
+  /// Records a call of `cancel`, and returns whether there is anything left to stop.
+  bool request_cancel();
+  bool cancel_requested() const { return cancel_requested_; }
+
+  /// `meter` counts the traffic of the lane that takes this part. A copy has none.
+  void hold(Traffic* meter) {
+    FARPOINT_ASSERT(moves_blocks() || stage_ == Stage::sending);
+    ++holds_;
+    if (meter != nullptr) meter_ = meter;
   }
-  void set_blocks(std::shared_ptr<const Blocks> blocks) {
-    batch = std::move(blocks);
-    cursor = Cursor(batch->blocks, batch->runs);
-    bytes = batch->bytes;
+  void release() {
+    FARPOINT_ASSERT(holds_ != 0);
+    --holds_;
   }
+  bool held() const { return holds_ != 0; }
+  Traffic* meter() const { return meter_; }
+  const OperationQueue* queue() const { return queue_; }
+  inline void leave_queue();
 
-  void work() noexcept override;
-  void worked() override;
+  Duration timeout() const { return timeout_; }
+  Deadline progressed() const { return progressed_; }
+  void note_progress(Deadline now) { progressed_ = now; }
 
-  State& state;
-  const Kind kind;
-  Stage stage = Stage::held;
-  std::shared_ptr<State> self;  // Keeps it while it is under way.
-  std::shared_ptr<Scope> scope;
-  std::uint64_t number = 0;  // Its place in the scope.
-  Hook<Operation> in_scope;
-  Hook<Operation> in_link;
-  Hook<Operation> in_queue;
-  Queue* queue = nullptr;
-  unsigned holds = 0;  // Frames, flights and slices that may still touch its buffers.
-  Duration timeout{};
-  Deadline progressed;
-  Traffic* meter = nullptr;       // Of the lane that took its latest part.
-  bool reports_for_node = false;  // A part of Node::flush.
+  bool copy() noexcept final;
 
-  Cursor cursor;
-  std::uint64_t bytes = 0;
-  std::shared_ptr<const Blocks> batch;
-  Block one_block;
-  Run one_run;
-  std::optional<std::string> local_location;  // Looked up only when there are rails to choose from.
-  bool copying = false;  // A slice of it is queued or running: its cursor is not to be read.
-  bool refused = false;  // By the gate, or by a receive that was dropped.
-  Operands operands;
-  std::uint64_t previous = 0;
+ private:
+  friend OperationQueue;
 
-  std::optional<std::string> notification;
-  Bytes message;
-  std::uint64_t tag = 0;
-  std::size_t mailed = 0;
-  bool mail_begun = false;
-  std::uint64_t message_id = 0;
-  std::uint32_t pulled_into = 0;
+  /// Called when its outcome is final, just before the program can see it.
+  virtual void on_finish() {}
+  bool may_enter(Stage next) const;
+  void set_single_block(const Block& block, Run run);
 
-  std::array<std::byte, copied_size> copy;
+  State& state_;
+  const Kind kind_;
+  Stage stage_ = Stage::created;
+  unsigned holds_ = 0;
+  bool cancel_requested_ = false;
+  std::shared_ptr<State> self_;
+  std::shared_ptr<EndpointOrder> order_;
+  std::uint64_t number_ = 0;
+  Hook<Operation> in_endpoint_;
+  Hook<Operation> in_link_;
+  Hook<Operation> in_queue_;
+  OperationQueue* queue_ = nullptr;
+  const Duration timeout_;
+  Deadline progressed_;
+  Traffic* meter_ = nullptr;
+
+  Cursor cursor_;  // Walks `batch_`, or else `block_` and `run_`.
+  std::uint64_t bytes_ = 0;
+  std::shared_ptr<const Blocks> batch_;
+  Block block_;
+  Run run_;
+  std::optional<std::string> local_location_;
+  Operands operands_;
+  std::uint64_t fetched_ = 0;
+  std::optional<std::string> notification_;
+  Bytes message_;
+  std::uint64_t tag_ = 0;
+  std::array<std::byte, 256> short_data_;
+
+ public:
+  using EndpointList = List<Operation, &Operation::in_endpoint_>;
+  using LinkList = List<Operation, &Operation::in_link_>;
 };
 
-/// Operations that wait for the same thing.
-class Queue {
+/// Operations that wait for the same path or credit. An operation is in at most one queue.
+class OperationQueue {
  public:
   bool empty() const { return list_.empty(); }
   Operation& front() const { return *list_.front(); }
   void push(Operation& operation) {
-    operation.queue = this;
+    FARPOINT_ASSERT(operation.queue_ == nullptr && !operation.error());
+    operation.queue_ = this;
     list_.push_back(operation);
   }
-  static void leave(Operation& operation) {
-    if (operation.queue != nullptr)
-      std::exchange(operation.queue, nullptr)->list_.remove(operation);
-  }
 
-  /// When it last moved. Waiting in a queue that moves is progress.
+  /// When the queue last moved. Waiting in a queue that moves counts as progress.
   Deadline progressed;
 
  private:
-  List<Operation, &Operation::in_queue> list_;
+  friend Operation;
+  List<Operation, &Operation::in_queue_> list_;
 };
 
-void cancel_operation(Operation& operation);
-
-template <class T>
-struct OperationOf : Result<T>, Operation {
-  explicit OperationOf(Kind what) : Operation(*this, what) {}
-  void cancel() override { cancel_operation(*this); }
-  void ending() override {
-    if constexpr (!std::is_void_v<T>) this->value = static_cast<T>(previous);
-  }
-};
+void Operation::leave_queue() {
+  if (queue_ != nullptr) std::exchange(queue_, nullptr)->list_.remove(*this);
+}
 
 }  // namespace farpoint::detail

@@ -19,9 +19,9 @@ void guarded(const Body& body) {
 
 }  // namespace
 
-Callbacks::Callbacks(std::function<void(Task)> executor) { queue_->executor = std::move(executor); }
+CallbackThread::CallbackThread(Executor executor) { queue_->executor = std::move(executor); }
 
-Callbacks::~Callbacks() {
+CallbackThread::~CallbackThread() {
   {
     const std::lock_guard lock(queue_->mutex);
     queue_->stopping = true;
@@ -35,19 +35,19 @@ Callbacks::~Callbacks() {
   }
 }
 
-void Callbacks::start() {
+void CallbackThread::start() {
   const std::lock_guard lock(queue_->mutex);
   if (!thread_.joinable()) thread_ = start_thread("fp-callback", [queue = queue_] { run(*queue); });
 }
 
-void Callbacks::post(Task task) {
+void CallbackThread::post(Task task) {
   // The task may end the node, and this object, as soon as the lock is free.
   const std::lock_guard lock(queue_->mutex);
   queue_->tasks.push_back(std::move(task));
   queue_->filled.notify_one();
 }
 
-void Callbacks::run(Queue& queue) {
+void CallbackThread::run(Queue& queue) {
   for (;;) {
     Task task;
     {

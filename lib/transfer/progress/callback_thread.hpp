@@ -10,27 +10,28 @@
 namespace farpoint::detail {
 
 /// The only thread of a node that runs the program's code. It starts when first needed.
-class Callbacks {
+class CallbackThread {
  public:
   using Task = std::function<void()>;
+  using Executor = std::function<void(Task)>;
 
-  explicit Callbacks(std::function<void(Task)> executor);
-  Callbacks(const Callbacks&) = delete;
-  Callbacks& operator=(const Callbacks&) = delete;
-  /// Runs what is queued. It may be called from a task.
-  ~Callbacks();
+  explicit CallbackThread(Executor executor);
+  CallbackThread(const CallbackThread&) = delete;
+  CallbackThread& operator=(const CallbackThread&) = delete;
+  /// Runs the tasks that are still queued. A task may call this.
+  ~CallbackThread();
 
-  /// Call before anything can be posted. Throws `resource_limit`.
+  /// Must be called before the first `post`. Throws `resource_limit`.
   void start();
   void post(Task task);
 
  private:
-  // Outlives this object when a task destroys the node.
+  // The queue outlives this object when a task destroys the node.
   struct Queue {
     std::mutex mutex;
     std::condition_variable filled;
     std::deque<Task> tasks;
-    std::function<void(Task)> executor;
+    Executor executor;
     bool stopping = false;
   };
   static void run(Queue& queue);

@@ -12,7 +12,7 @@ struct Hook {
   T* next = nullptr;
 };
 
-/// A list whose items carry the links, so that any of them leaves in constant time. It owns none.
+/// An intrusive doubly linked list. It does not own its items.
 template <class T, Hook<T> T::*hook>
 class List {
  public:
@@ -20,6 +20,16 @@ class List {
   T* front() const { return first_; }
   T* back() const { return last_; }
   static T* next(const T& item) { return (item.*hook).next; }
+
+  /// The item that an iterator is on must stay in the list.
+  struct Iterator {
+    T& operator*() const { return *item; }
+    void operator++() { item = next(*item); }
+    bool operator==(const Iterator&) const = default;
+    T* item;
+  };
+  Iterator begin() const { return {first_}; }
+  Iterator end() const { return {nullptr}; }
 
   void push_back(T& item) {
     item.*hook = {last_, nullptr};
@@ -38,7 +48,7 @@ class List {
   T* last_ = nullptr;
 };
 
-/// Remembers objects without keeping them, in room that follows the number still alive.
+/// A list of weak pointers, whose size stays proportional to the number of live objects.
 template <class T>
 class WeakList {
  public:

@@ -1,33 +1,29 @@
 #include "transfer/progress/reactor.hpp"
 
-#include <linux/futex.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <climits>
+#include <span>
 
-#include "base/log.hpp"
+#include "transfer/progress/futex.hpp"
 
 namespace farpoint::detail {
 namespace {
 
 using namespace std::chrono_literals;
 
-// Several loopback round trips, so that a busy exchange never sleeps.
+// This covers several loopback round trips, so that a busy exchange never sleeps.
 constexpr Duration spin_time = 100us;
-// Work that a program's thread leaves behind waits one or two of these.
+// Work that a program's thread leaves behind waits for the service thread at most twice this long.
 constexpr Duration stand_back_time = 500us;
-// Spinning skips the descriptors, which cost a system call, for this long.
+// Polling the descriptors costs a system call, so a spinning thread does it only this often.
 constexpr Duration descriptor_interval = 200us;
 // A thread that only posts still reads replies and serves peers this often.
 constexpr Duration poster_interval = 50us;
-constexpr Duration first_nap = 20us;
-constexpr Duration last_nap = 5ms;
 
 void relax() {
 #if defined(__x86_64__)
@@ -37,25 +33,7 @@ void relax() {
 #endif
 }
 
-timespec to_timespec(Duration duration) {
-  return {.tv_sec = duration / 1s, .tv_nsec = (duration % 1s).count()};
-}
-
-// std::atomic::wait has no deadline.
-void futex_wait(std::atomic<std::uint32_t>& word, std::uint32_t expected, Duration timeout) {
-  const timespec time = to_timespec(timeout);
-  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, expected, &time);
-}
-
-void futex_wake(std::atomic<std::uint32_t>& word) {
-  syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX);
-}
-
 }  // namespace
-
-void log_unreported(const Error& error) {
-  log::warn("a dropped request failed, and no flush reported it: {}", error.what());
-}
 
 Reactor::Lock::Lock(Reactor& reactor) : reactor_(reactor) {
   if (reactor.mutex_.try_lock()) return;
@@ -70,14 +48,17 @@ Reactor::Lock::Lock(Reactor& reactor) : reactor_(reactor) {
   --reactor.contenders_;
 }
 
-Reactor::Reactor(std::function<void(Callbacks::Task)> executor)
-    : callbacks_(std::move(executor)),
+Reactor::Reactor(CallbackThread::Executor executor)
+    : EventLoop(std::move(executor)),
+      nap_(20us, 5ms),
       epoll_(checked_fd(epoll_create1(EPOLL_CLOEXEC), "cannot start a node")),
-      doorbell_(checked_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot start a node")) {}
+      doorbell_(checked_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot start a node")) {
+  refresh();
+}
 
-void Reactor::start(std::function<void(const std::function<void()>&)> frame) {
-  thread_ =
-      start_thread("fp-service", [this, frame = std::move(frame)] { frame([this] { serve(); }); });
+void Reactor::start(std::function<void(const std::function<void()>&)> wrapper) {
+  thread_ = start_thread("fp-service",
+                         [this, wrapper = std::move(wrapper)] { wrapper([this] { serve(); }); });
 }
 
 void Reactor::stop() {
@@ -88,7 +69,7 @@ void Reactor::stop() {
     hand_over();
   }
   thread_.join();
-  settle();
+  run_actors();
 }
 
 bool Reactor::wait(State& state, Deadline deadline) {
@@ -98,7 +79,7 @@ bool Reactor::wait(State& state, Deadline deadline) {
     bool worked = false;
     if (try_drive()) {
       worked = drive_once();
-      now = now_;
+      now = this->now();
       mutex_.unlock();
     } else {
       now = Clock::now();
@@ -114,7 +95,7 @@ bool Reactor::wait(State& state, Deadline deadline) {
 }
 
 bool Reactor::park(State& state, Deadline deadline) {
-  // A thread may wait for mail for hours; other waiters should not pay for it.
+  // A receive may wait for hours, and other waiters should not wake the service thread for it.
   const unsigned weight = state.consumes ? 0 : 1;
   parked_ += weight;
   hand_over();
@@ -130,18 +111,15 @@ bool Reactor::park(State& state, Deadline deadline) {
 void Reactor::poll() {
   if (!try_drive()) return;
   wake_sleeper();
-  // Not counted as driving, and no chores: the caller may look only now and then, and must not
-  // block.
+  // The caller may poll only now and then, so this does not count as driving. It must not block,
+  // so it makes no unlocked copies.
   progress();
   mutex_.unlock();
 }
 
 void Reactor::cancel(State& state) {
   const Change change(*this);
-  if (state.done()) return;
-  state.cancel();
-  // If it cannot stop at once, it may still end otherwise, and that must not go unseen.
-  if (state.error && state.error->code() == errc::cancelled) state.observed = true;
+  cancel_request(state);
 }
 
 void Reactor::abandon(State& state) {
@@ -151,37 +129,26 @@ void Reactor::abandon(State& state) {
 }
 
 void Reactor::attach(State* state, std::function<void()> continuation) {
-  callbacks_.start();
+  callbacks().start();
   if (state == nullptr) {
-    callbacks_.post(std::move(continuation));
+    callbacks().post(std::move(continuation));
     return;
   }
   const Lock lock(*this);
   if (state->done()) {
-    callbacks_.post(std::move(continuation));
+    callbacks().post(std::move(continuation));
     return;
   }
   state->continuations.push_back(std::move(continuation));
   hand_over();
 }
 
-void Reactor::finish(State& state) {
-  if (state.phase.exchange(State::finished) == State::parked) futex_wake(state.phase);
-  for (auto& continuation : state.continuations) callbacks_.post(std::exchange(continuation, {}));
-  state.continuations.clear();
-}
-
-void Reactor::fail(State& state, const Error& error) {
-  state.error = error;
-  finish(state);
-}
-
 void Reactor::posted() {
   drives_.store(drives_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-  if (now_ - last_progress_ > poster_interval) {
+  if (now() - last_progress_ > poster_interval) {
     progress();
-  } else if (hurry_) {
-    settle();
+  } else if (urgent()) {
+    run_actors();
   }
   wake_sleeper();
 }
@@ -193,24 +160,15 @@ void Reactor::hand_over() {
   if (was == asleep) eventfd_write(doorbell_.get(), 1);
 }
 
-// Whoever holds the lock may use up what the sleeper armed, or set an earlier timer.
+// A thread that holds the lock may consume the event that the sleeping service thread waits for, or
+// set an earlier timer, so the service thread has to look again.
 void Reactor::wake_sleeper() {
   if (service_.load(std::memory_order_relaxed) == asleep && service_.exchange(running) == asleep) {
     eventfd_write(doorbell_.get(), 1);
   }
 }
 
-void Reactor::defer(Actor& actor) {
-  if (!std::exchange(actor.scheduled_, true)) scheduled_.push_back(actor.shared_from_this());
-}
-
-void Reactor::set_timer(Actor& actor, Deadline when) {
-  if (when >= actor.due_) return;
-  actor.due_ = when;
-  timers_.emplace(when, actor.weak_from_this());
-}
-
-void Reactor::watch(int fd, Source& source) {
+void Reactor::watch(int fd, EventSource& source) {
   epoll_event event{.events = EPOLLIN, .data = {.ptr = &source}};
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0)
     throw system_error("cannot watch a descriptor");
@@ -228,63 +186,33 @@ bool Reactor::drive_once() {
     wake_sleeper();
   }
   const bool worked = progress();
-  if (chores_.empty()) return worked;
-  Chore* const chore = chores_.front();
-  chores_.pop_front();
+  UnlockedCopy* const copy = take_copy();
+  if (copy == nullptr) return worked;
   mutex_.unlock();
-  chore->work();
+  const bool succeeded = copy->copy();
   mutex_.lock();
   refresh();
-  chore->worked();
-  settle();
+  copy->copied(succeeded);
+  run_actors();
   wake_sleeper();
   return true;
 }
 
 bool Reactor::progress() {
-  last_progress_ = refresh();
+  refresh();
+  last_progress_ = now();
   bool worked = false;
-  for (Source* source : sources_) worked |= source->poll();
-  if (now_ - last_descriptor_check_ > descriptor_interval) read_descriptors();
-  worked |= settle();
-  if (!timers_.empty() && timers_.begin()->first <= now_) {
-    fire_timers();
-    settle();
-  }
-  chores_waiting_.store(!chores_.empty(), std::memory_order_relaxed);
-  return worked;
-}
-
-bool Reactor::settle() {
-  const bool worked = !scheduled_.empty();
-  while (!scheduled_.empty()) {
-    settling_.swap(scheduled_);
-    for (const auto& actor : settling_) {
-      actor->scheduled_ = false;
-      actor->settle();
-    }
-    settling_.clear();
-  }
-  hurry_ = false;
-  return worked;
+  for (EventSource* source : sources_) worked |= source->poll();
+  if (now() - last_descriptor_check_ > descriptor_interval) read_descriptors();
+  return run() || worked;
 }
 
 void Reactor::read_descriptors() {
-  last_descriptor_check_ = now_;
+  last_descriptor_check_ = now();
   std::array<epoll_event, 64> events;
   const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
   for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
-    static_cast<Source*>(event.data.ptr)->readable();
-  }
-}
-
-void Reactor::fire_timers() {
-  while (!timers_.empty() && timers_.begin()->first <= now_) {
-    const auto timer = timers_.extract(timers_.begin());
-    const auto actor = timer.mapped().lock();
-    if (!actor || actor->due_ != timer.key()) continue;
-    actor->due_ = Deadline::max();
-    actor->tick(now_);
+    static_cast<EventSource*>(event.data.ptr)->readable();
   }
 }
 
@@ -298,9 +226,9 @@ void Reactor::serve() {
       last_event = Clock::now();
     }
     if (drive_once()) {
-      last_event = now_;
-      nap_ = {};
-    } else if (now_ - last_event > spin_time) {
+      last_event = now();
+      nap_.reset();
+    } else if (now() - last_event > spin_time) {
       sleep();
     }
     mutex_.unlock();
@@ -311,8 +239,8 @@ void Reactor::serve() {
 }
 
 void Reactor::stand_back() {
-  // Announced before the look at the drivers: one that leaves after that look sees it, and hands
-  // over.
+  // Set the state before checking for drivers, so that a driver that leaves later sees it and wakes
+  // this thread.
   service_ = standing_back;
   if (drivers_ == 0 && drives_ == drives_seen_) {
     service_ = running;
@@ -323,17 +251,16 @@ void Reactor::stand_back() {
     drives_seen_ = drives_.load();
     futex_wait(service_, standing_back, stand_back_time);
   } while (service_ == standing_back &&
-           (drivers_ != 0 || (drives_ != drives_seen_ && !chores_waiting_)));
+           (drivers_ != 0 || (drives_ != drives_seen_ && !copies_waiting())));
   service_ = running;
   mutex_.lock();
 }
 
 void Reactor::sleep() {
-  // A source refuses when it has events, but UCX's shared memory also does for as long as a peer's
-  // queue is full. Spinning then would keep that very peer from its core.
-  const bool armed = std::ranges::all_of(sources_, &Source::arm);
-  Duration timeout = armed ? 1h : std::exchange(nap_, std::clamp(2 * nap_, first_nap, last_nap));
-  if (!timers_.empty()) timeout = std::min(timeout, timers_.begin()->first - now_);
+  // A source refuses to be armed when it has events, but UCX's shared memory also refuses while a
+  // peer's queue is full. Spinning then would take the core that the peer needs to empty it.
+  const bool armed = std::ranges::all_of(sources_, &EventSource::arm);
+  const Duration timeout = std::min(armed ? 1h : nap_.next(), next_timer() - now());
   if (timeout > 0s) {
     service_ = asleep;
     mutex_.unlock();
@@ -346,7 +273,7 @@ void Reactor::sleep() {
     mutex_.lock();
     last_descriptor_check_ = {};
   }
-  std::ranges::for_each(sources_, &Source::disarm);
+  std::ranges::for_each(sources_, &EventSource::disarm);
 }
 
 }  // namespace farpoint::detail

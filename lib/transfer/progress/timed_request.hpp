@@ -1,16 +1,16 @@
 #pragma once
 
-#include "transfer/progress/reactor.hpp"
+#include "transfer/progress/event_loop.hpp"
 
 namespace farpoint::detail {
 
-/// A request outside any Endpoint's order that ends by `end`, by `cancel` or at its deadline.
-/// It keeps itself until then. Guarded by the node's lock.
+/// A request that is not ordered on an Endpoint, such as a connect or an open. It keeps itself
+/// alive until `end`, `cancel` or its deadline ends it. Guarded by the node's lock.
 template <class T>
-class Timed : public Result<T>, public Actor {
+class TimedRequest : public Result<T>, public Actor {
  public:
-  explicit Timed(Reactor& reactor) : reactor_(reactor) {}
-  ~Timed() override {
+  explicit TimedRequest(EventLoop& loop) : loop_(loop) {}
+  ~TimedRequest() override {
     if (this->error && !this->observed && this->error->code() != errc::cancelled)
       log_unreported(*this->error);
   }
@@ -19,7 +19,7 @@ class Timed : public Result<T>, public Actor {
   void begin(Duration timeout, std::function<std::optional<Error>()> expired) {
     self_ = shared_from_this();
     expired_ = std::move(expired);
-    reactor_.set_timer(*this, deadline_after(timeout, reactor_.now()));
+    loop_.set_timer(*this, deadline_after(timeout, loop_.now()));
   }
 
   /// Only the first call counts.
@@ -30,7 +30,7 @@ class Timed : public Result<T>, public Actor {
     expired_ = nullptr;
     this->error = std::move(error);
     if (on_end) std::exchange(on_end, {})();
-    reactor_.finish(*this);
+    loop_.finish(*this);
   }
 
   void cancel() override {
@@ -40,11 +40,11 @@ class Timed : public Result<T>, public Actor {
   std::function<void()> on_end;
 
  private:
-  void tick(Deadline /*now*/) override {
+  void on_timer(Deadline /*now*/) override {
     if (!ended_) end(std::exchange(expired_, nullptr)());
   }
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   bool ended_ = false;
   std::shared_ptr<Actor> self_;
   std::function<std::optional<Error>()> expired_;

@@ -11,35 +11,36 @@ using namespace std::chrono_literals;
 
 constexpr unsigned frame_message_id = 1;
 constexpr std::size_t max_spare_frames = 16;
-// More than the buffers of a socket hold, for a rail that other peers keep busy.
+// Other peers may keep a rail busy for ever. This many polls read more than a socket's buffers
+// hold.
 constexpr unsigned max_draining_polls = 4096;
 constexpr unsigned descriptors_per_lane = 6;
 
-// Frames are as long as one system call should be. Copying short pieces into one frame costs less
-// than a call for every few.
+// A frame is one system call. Copying short blocks into it costs less than making more calls.
 constexpr Channel::Limits tcp_limits{.frame = max_frame_body,
                                      .window = std::size_t{4} << 20U,
-                                     .lend = std::size_t{32} << 10U,
-                                     .never_copied = std::size_t{128} << 10U};
-// These copy into their own packets anyway.
+                                     .zero_copy = std::size_t{32} << 10U,
+                                     .always_zero_copy = std::size_t{128} << 10U};
+// rc, dc and ud copy an active message into their own packets, so zero-copy would gain nothing.
 constexpr Channel::Limits packet_limits{.frame = std::size_t{64} << 10U,
                                         .window = std::size_t{1} << 20U};
 
-// A link's last word can be lost behind its data, so its peer is told again when it next speaks.
-void disown(ucp::ActiveMessage& message, const FrameHeader& header) {
+// The frame that ends a link can be lost behind its data, so any later frame gets it again in
+// reply.
+void reply_link_ended(ucp::ActiveMessage& message, const FrameHeader& header) {
   const FrameType type = header.type;
   if (type == FrameType::hang_up || type == FrameType::dismiss || type == FrameType::refuse) return;
-  struct Word {
+  struct Reply {
     FrameHeader header;
     Control control;
   };
-  const auto word = std::make_shared<Word>();
-  word->header = {header.epoch, 0, header.lane,
-                  from_initiator(type) ? FrameType::dismiss : FrameType::hang_up};
+  const auto reply = std::make_shared<Reply>();
+  reply->header = {header.epoch, 0, header.lane,
+                   from_initiator(type) ? FrameType::dismiss : FrameType::hang_up};
   message
-      .reply(frame_message_id, bytes_of(word->header),
-             {bytes_of(word->control), ucp::MemoryType::host}, {.protocol = ucp::Protocol::eager})
-      .then([word](std::error_code /*outcome*/) {});
+      .reply(frame_message_id, bytes_of(reply->header),
+             {bytes_of(reply->control), ucp::MemoryType::host}, {.protocol = ucp::Protocol::eager})
+      .then([reply](std::error_code /*outcome*/) {});
 }
 
 }  // namespace
@@ -76,7 +77,8 @@ void Rail::attach(Reactor& reactor, Receiver receiver) {
   worker_.on_active_message(frame_message_id, [this](ucp::ActiveMessage& message) {
     proven_ = true;
     const auto frame = parse_frame(message.header(), message.payload());
-    if (frame && !receiver_(*this, *frame) && stands_alone()) disown(message, frame->header);
+    if (frame && !receiver_(*this, *frame) && unpaired_endpoints())
+      reply_link_ended(message, frame->header);
   });
   reactor.watch(worker_.event_fd(), *this);
   reactor.add(*this);
@@ -85,24 +87,24 @@ void Rail::attach(Reactor& reactor, Receiver receiver) {
 
 void Rail::shut_down(const Error& why) {
   down_ = true;
-  for (RailChannel* channel : channels_) channel->broke(why);
+  for (RailChannel* channel : channels_) channel->fail(why);
 }
 
-std::unique_ptr<Rail::Parcel> Rail::take_parcel(std::size_t capacity) {
+std::unique_ptr<Rail::SendBuffer> Rail::take_buffer(std::size_t capacity) {
   if (capacity <= limits_.frame && !spare_frames_.empty()) {
-    auto parcel = std::move(spare_frames_.back());
+    auto buffer = std::move(spare_frames_.back());
     spare_frames_.pop_back();
-    return parcel;
+    return buffer;
   }
-  auto parcel = std::make_unique<Parcel>();
-  parcel->capacity = capacity;
-  parcel->body = std::make_unique_for_overwrite<std::byte[]>(capacity);  // NOLINT(*-avoid-c-arrays)
-  return parcel;
+  auto buffer = std::make_unique<SendBuffer>();
+  buffer->capacity = capacity;
+  buffer->body = std::make_unique_for_overwrite<std::byte[]>(capacity);  // NOLINT(*-avoid-c-arrays)
+  return buffer;
 }
 
-void Rail::give_back(std::unique_ptr<Parcel> parcel) {
-  if (parcel->capacity == limits_.frame && spare_frames_.size() < max_spare_frames)
-    spare_frames_.push_back(std::move(parcel));
+void Rail::give_back(std::unique_ptr<SendBuffer> buffer) {
+  if (buffer->capacity == limits_.frame && spare_frames_.size() < max_spare_frames)
+    spare_frames_.push_back(std::move(buffer));
 }
 
 bool Rail::poll() {
@@ -140,19 +142,19 @@ RailChannel::RailChannel(std::shared_ptr<Rail> rail, const RailInfo& remote)
   const Bytes address = bytes_of_text(remote.address);
   endpoint_ =
       ucp::Endpoint(rail_->worker_,
-                    rail_->stands_alone() ? Bytes(ucp::compat::unpaired_address(address)) : address,
+                    rail_->unpaired_endpoints() ? Bytes(ucp::compat::unpaired_address(address)) : address,
                     {.on_error = [this](std::error_code code) { report(code); }});
   rail_->channels_.insert(this);
 }
 
 void RailChannel::report(std::error_code code) {
   if (closing_) return;
-  broke(make_error(errc::peer_lost, "the {} connection on {} ended ({})", rail_->info_.transport,
-                   rail_->info_.device, code.message()));
+  fail(make_error(errc::peer_lost, "the {} connection on {} ended ({})", rail_->info_.transport,
+                  rail_->info_.device, code.message()));
 }
 
 std::byte* RailChannel::reserve(std::size_t capacity) {
-  building_ = rail_->take_parcel(capacity);
+  building_ = rail_->take_buffer(capacity);
   return building_->body.get();
 }
 
@@ -162,39 +164,40 @@ void RailChannel::transmit(const FrameHeader& header, std::size_t size) {
   send(std::move(building_), {body, ucp::MemoryType::host});
 }
 
-void RailChannel::lend(const FrameHeader& header, std::span<const Loan> loans) {
-  auto parcel = std::make_unique<Rail::Parcel>();
-  parcel->header = header;
-  for (std::size_t i = 0; i < loans.size(); ++i) {
-    parcel->records[i] = loans[i].record;
-    parcel->pieces[2 * i] = {&parcel->records[i], sizeof(Record)};
-    parcel->pieces[2 * i + 1] = {const_cast<std::byte*>(loans[i].data.data()),
-                                 loans[i].data.size()};
+void RailChannel::send_zero_copy(const FrameHeader& header,
+                                 std::span<const ZeroCopyRecord> records) {
+  auto buffer = std::make_unique<Rail::SendBuffer>();
+  buffer->header = header;
+  for (std::size_t i = 0; i < records.size(); ++i) {
+    buffer->records[i] = records[i].record;
+    buffer->pieces[2 * i] = {&buffer->records[i], sizeof(Record)};
+    buffer->pieces[2 * i + 1] = {const_cast<std::byte*>(records[i].data.data()),
+                                 records[i].data.size()};
   }
-  const std::span<const iovec> pieces(parcel->pieces.data(), 2 * loans.size());
-  send(std::move(parcel), {pieces, ucp::MemoryType::host});
+  const std::span<const iovec> pieces(buffer->pieces.data(), 2 * records.size());
+  send(std::move(buffer), {pieces, ucp::MemoryType::host});
 }
 
-void RailChannel::send(std::unique_ptr<Rail::Parcel> parcel, const ucp::ConstBuffer& body) {
+void RailChannel::send(std::unique_ptr<Rail::SendBuffer> buffer, const ucp::ConstBuffer& body) {
   if (closing_ || failure()) return;
-  parcel->channel = this;
-  parcel->on_done = [](ucp::Completion& completion, ucp::Status status) {
-    std::unique_ptr<Rail::Parcel> sent(static_cast<Rail::Parcel*>(&completion));
+  buffer->channel = this;
+  buffer->on_done = [](ucp::Completion& completion, ucp::Status status) {
+    std::unique_ptr<Rail::SendBuffer> sent(static_cast<Rail::SendBuffer*>(&completion));
     RailChannel& channel = *sent->channel;
     if (status.failed()) channel.report(status.error());
     channel.rail_->give_back(std::move(sent));
     channel.finished();
   };
   const ucp::Status status = endpoint_.send_active(
-      frame_message_id, bytes_of(parcel->header), body,
-      {.protocol = ucp::Protocol::eager, .allow_reply = rail_->stands_alone()}, *parcel);
+      frame_message_id, bytes_of(buffer->header), body,
+      {.protocol = ucp::Protocol::eager, .allow_reply = rail_->unpaired_endpoints()}, *buffer);
   if (status.pending()) {
     ++unfinished_;
-    std::ignore = parcel.release();  // on_done owns it now.
+    std::ignore = buffer.release();  // on_done owns it now.
     return;
   }
   if (status.failed()) report(status.error());
-  rail_->give_back(std::move(parcel));
+  rail_->give_back(std::move(buffer));
 }
 
 void RailChannel::close() {

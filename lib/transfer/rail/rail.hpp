@@ -15,14 +15,14 @@ namespace farpoint::detail {
 
 class RailChannel;
 
-/// With a margin, for asking before UCX does.
+/// How many descriptors must be free, with a margin, before UCX is asked to open a rail.
 inline constexpr unsigned descriptors_per_rail = 16;
 
 /// One UCP context and worker, on one device and one transport family. It is built without the
 /// node's lock, and used and destroyed under it once attached.
-class Rail final : private Source {
+class Rail final : private EventSource {
  public:
-  /// False for a frame of a link that it does not know.
+  /// Delivers a frame, and returns false if its link is not known.
   using Receiver = std::function<bool(Rail&, const Frame&)>;
 
   /// `gid` is Farpoint's choice, and `pinned` the user's index.
@@ -39,30 +39,30 @@ class Rail final : private Source {
   const std::optional<Gid>& gid() const { return gid_; }
   const Domain& domain() const { return domain_; }
 
-  /// Breaks its channels, and takes no new ones.
+  /// Fails its channels, and accepts no new ones.
   void shut_down(const Error& why);
   bool down() const { return down_; }
-  /// Whether a peer has ever been heard on it.
+  /// Whether a frame has ever arrived on it, which shows that its GID works.
   bool proven() const { return proven_; }
 
  private:
   friend RailChannel;
 
   /// A frame that UCX may still be reading.
-  struct Parcel : ucp::Completion {
+  struct SendBuffer : ucp::Completion {
     RailChannel* channel = nullptr;
     std::size_t capacity = 0;
     FrameHeader header;
-    std::array<Record, max_loans> records;
-    std::array<iovec, 2 * max_loans> pieces{};
+    std::array<Record, max_zero_copy_records> records;
+    std::array<iovec, 2 * max_zero_copy_records> pieces{};
     std::unique_ptr<std::byte[]> body;  // NOLINT(*-avoid-c-arrays): left uninitialised
   };
 
-  /// Whether a lane's two endpoints are kept from being one connection, so that closing one tells
-  /// the other nothing. On a NIC that would double the queue pairs.
-  bool stands_alone() const { return !plan_.interface.empty() && plan_.port == 0; }
-  std::unique_ptr<Parcel> take_parcel(std::size_t capacity);
-  void give_back(std::unique_ptr<Parcel> parcel);
+  /// Whether UCX is kept from pairing a lane's two endpoints into one connection, so that closing
+  /// one does not affect the other. On a NIC that would double the queue pairs.
+  bool unpaired_endpoints() const { return !plan_.interface.empty() && plan_.port == 0; }
+  std::unique_ptr<SendBuffer> take_buffer(std::size_t capacity);
+  void give_back(std::unique_ptr<SendBuffer> buffer);
 
   bool poll() override;
   bool arm() override;
@@ -75,9 +75,9 @@ class Rail final : private Source {
   Reactor* reactor_ = nullptr;
   Receiver receiver_;
   std::set<RailChannel*> channels_;
-  std::vector<RailChannel*> draining_;  // Closed once the worker has been idle.
+  std::vector<RailChannel*> draining_;  // These count as closed once the worker is idle.
   unsigned draining_polls_ = 0;
-  std::vector<std::unique_ptr<Parcel>> spare_frames_;
+  std::vector<std::unique_ptr<SendBuffer>> spare_frames_;
   Deadline next_idle_poll_;
   bool down_ = false;
   bool proven_ = false;
@@ -96,7 +96,7 @@ class RailChannel final : public Channel {
   /// Turns a failure of UCX on this endpoint into the channel's.
   void report(std::error_code code);
 
-  void lend(const FrameHeader& header, std::span<const Loan> loans) override;
+  void send_zero_copy(const FrameHeader& header, std::span<const ZeroCopyRecord> records) override;
   void close() override;
   bool closed() const override { return closing_ && unfinished_ == 0; }
 
@@ -109,12 +109,12 @@ class RailChannel final : public Channel {
 
   std::byte* reserve(std::size_t capacity) override;
   void transmit(const FrameHeader& header, std::size_t size) override;
-  void send(std::unique_ptr<Rail::Parcel> parcel, const ucp::ConstBuffer& body);
+  void send(std::unique_ptr<Rail::SendBuffer> buffer, const ucp::ConstBuffer& body);
   void finished();
 
   std::shared_ptr<Rail> rail_;
   ucp::Endpoint endpoint_;
-  std::unique_ptr<Rail::Parcel> building_;
+  std::unique_ptr<Rail::SendBuffer> building_;
   Closer closer_;
   std::size_t unfinished_ = 0;
   bool closing_ = false;

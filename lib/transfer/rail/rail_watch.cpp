@@ -1,14 +1,11 @@
 #include "transfer/rail/rail_watch.hpp"
 
-#include <ifaddrs.h>
 #include <linux/netlink.h>
 #include <linux/rtnetlink.h>
-#include <netinet/in.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 
-#include "base/log.hpp"
-#include "transfer/engine.hpp"
+#include "base/network.hpp"
 #include "ucp/compat/rails.hpp"
 
 namespace farpoint::detail {
@@ -21,26 +18,19 @@ constexpr auto port_interval = 500ms;
 // A GID table follows its interface with a delay.
 constexpr auto settling_interval = 100ms;
 constexpr Duration settling_time = 1500ms;
-// Lets the other pairs of the same link answer first.
-constexpr Duration complaint_delay = 1s;
+// A failed connection is acted on this late, so that the other lanes of its link can answer first.
+constexpr Duration report_delay = 1s;
 
 bool can_change(const RailPlan& plan) { return plan.port != 0 || !plan.interface.empty(); }
 
-// The one that UCX listens on: the first of IPv4, or else of IPv6 beyond the link.
+// UCX listens on an interface's first IPv4 address, or else on its first global IPv6 address.
 std::string address_of(const std::string& interface) {
-  ifaddrs* list = nullptr;
-  if (interface.empty() || getifaddrs(&list) != 0) return "";
-  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(list, freeifaddrs);
   std::string found;
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr == nullptr || interface != entry->ifa_name) continue;
-    if (entry->ifa_addr->sa_family == AF_INET) {
-      return std::string(
-          text_of(bytes_of(reinterpret_cast<const sockaddr_in*>(entry->ifa_addr)->sin_addr)));
-    }
-    if (entry->ifa_addr->sa_family != AF_INET6 || !found.empty()) continue;
-    const in6_addr& address = reinterpret_cast<const sockaddr_in6*>(entry->ifa_addr)->sin6_addr;
-    if (!IN6_IS_ADDR_LINKLOCAL(&address)) found = text_of(bytes_of(address));
+  if (interface.empty()) return found;
+  for (const InterfaceAddress& each : interface_addresses()) {
+    if (each.interface != interface) continue;
+    if (each.address.family() == AF_INET) return each.address.host();
+    if (found.empty() && !each.address.link_local()) found = each.address.host();
   }
   return found;
 }
@@ -69,15 +59,19 @@ std::optional<Gid> best_gid(const RailPlan& plan) {
   return ranked.front();
 }
 
-bool RailWatch::needed(const std::vector<std::shared_ptr<Rail>>& rails) {
+bool RailWatch::needed(const Rails& rails) {
   return std::ranges::any_of(rails, can_change, &Rail::plan);
 }
 
-RailWatch::RailWatch(Engine& engine)
-    : engine_(engine),
+RailWatch::RailWatch(Reactor& reactor, const Rails& rails, std::optional<int> pinned_gid,
+                     Replace replace)
+    : reactor_(reactor),
+      current_(rails),
+      pinned_gid_(pinned_gid),
+      replace_(std::move(replace)),
       netlink_(listen_for_changes()),
       doorbell_(checked_fd(eventfd(0, EFD_CLOEXEC), "cannot watch the rails")) {
-  for (const auto& rail : engine.rails()) {
+  for (const auto& rail : rails) {
     if (!can_change(rail->plan())) continue;
     Watched& watched = rails_.emplace_back();
     watched.plan = rail->plan();
@@ -97,19 +91,19 @@ RailWatch::~RailWatch() {
 
 void RailWatch::connection_failed(const RailInfo& rail, bool peer_lives) {
   const std::lock_guard lock(mutex_);
-  const auto same = std::ranges::find(complaints_, rail, &Complaint::rail);
-  if (same == complaints_.end()) {
-    complaints_.push_back({rail, peer_lives, deadline_after(complaint_delay)});
+  const auto same = std::ranges::find(reports_, rail, &FailureReport::rail);
+  if (same == reports_.end()) {
+    reports_.push_back({rail, peer_lives, deadline_after(report_delay)});
   } else {
     same->peer_lives |= peer_lives;
   }
 }
 
-std::vector<RailWatch::Complaint> RailWatch::due_complaints() {
+std::vector<RailWatch::FailureReport> RailWatch::due_reports() {
   const std::lock_guard lock(mutex_);
-  const auto later = std::ranges::upper_bound(complaints_, Clock::now(), {}, &Complaint::due);
-  std::vector<Complaint> due(complaints_.begin(), later);
-  complaints_.erase(complaints_.begin(), later);
+  const auto later = std::ranges::upper_bound(reports_, Clock::now(), {}, &FailureReport::due);
+  std::vector<FailureReport> due(reports_.begin(), later);
+  reports_.erase(reports_.begin(), later);
   return due;
 }
 
@@ -125,20 +119,19 @@ void RailWatch::run() {
       }
       settled = deadline_after(settling_time);
     }
-    const std::vector<Complaint> complaints = due_complaints();
+    const std::vector<FailureReport> reports = due_reports();
     for (Watched& rail : rails_) {
-      const auto complaint = std::ranges::find_if(complaints, [&](const Complaint& each) {
+      const auto report = std::ranges::find_if(reports, [&](const FailureReport& each) {
         return each.rail.id == rail.id && each.rail.generation == rail.generation;
       });
       try {
-        check(rail, Clock::now() < settled || complaint != complaints.end());
-        if (complaint != complaints.end() && complaint->peer_lives &&
-            complaint->rail.generation == rail.generation)
+        check(rail, Clock::now() < settled || report != reports.end());
+        if (report != reports.end() && report->peer_lives &&
+            report->rail.generation == rail.generation)
           try_another_gid(rail);
       } catch (const Error& error) {
         rail.retry = true;
-        const Reactor::Lock lock(engine_.reactor());
-        engine_.log_once(
+        log_once_(
             LogLevel::warn,
             fmt::format("cannot rebuild the rail on {}, which stays as it was", rail.plan.device),
             error.what());
@@ -149,28 +142,26 @@ void RailWatch::run() {
 
 ReprobePlan RailWatch::reprobe(const Watched& rail, const std::vector<Gid>& tried) const {
   const Gid current = rail.gid.value_or(Gid{});
-  return plan_reprobe({.current = current,
-                       .expected = current,
-                       .tried = tried,
-                       .pinned = !rail.gid || engine_.settings().gid_index},
-                      [&] { return read_gids(rail.plan.device, rail.plan.port); });
+  return plan_reprobe(
+      {.current = current, .expected = current, .tried = tried, .pinned = !rail.gid || pinned_gid_},
+      [&] { return read_gids(rail.plan.device, rail.plan.port); });
 }
 
 void RailWatch::check(Watched& rail, bool changed) {
   if (rail.plan.port != 0 && !port_active(rail.plan.device, rail.plan.port)) {
     if (std::exchange(rail.down, true)) return;
     log::warn("the port of {} is down, and so is its rail", rail.plan.device);
-    const Reactor::Change change(engine_.reactor(), Reactor::Then::leave);
-    engine_.rail(rail.id)->shut_down(
+    const Reactor::Change change(reactor_, Reactor::Then::leave);
+    current_[rail.id]->shut_down(
         make_error(errc::unreachable, "the port of {} is down; connect again to use other rails",
                    rail.plan.device));
     return;
   }
-  const bool deaf =
+  const bool not_listening =
       !rail.plan.interface.empty() && rail.lost_listeners != ucp::compat::failed_tcp_accepts();
-  if (!std::exchange(rail.retry, false) && !changed && !rail.down && !deaf) return;
+  if (!std::exchange(rail.retry, false) && !changed && !rail.down && !not_listening) return;
   const std::string address = address_of(rail.plan.interface);
-  // Between the old address and the new one there is nothing to build on.
+  // The interface has lost its old address and does not have its new one yet.
   if (address.empty() && !rail.plan.interface.empty()) return;
   const ReprobePlan plan = reprobe(rail, rail.tried);
   if (plan.action == ReprobePlan::Action::rebuild) {
@@ -179,7 +170,7 @@ void RailWatch::check(Watched& rail, bool changed) {
     rebuild(rail, rail.gid, "its port is up again");
   } else if (address != rail.address) {
     rebuild(rail, rail.gid, "its address has changed");
-  } else if (deaf) {
+  } else if (not_listening) {
     // A NIC's keys go with the old rail, so only links over tcp can stay on it.
     rebuild(rail, rail.gid, "UCX has stopped listening after a failed accept",
             rail.plan.port == 0 ? OldLinks::keep : OldLinks::fail);
@@ -188,7 +179,7 @@ void RailWatch::check(Watched& rail, bool changed) {
 
 void RailWatch::try_another_gid(Watched& rail) {
   if (!rail.gid || rail.down || rail.gave_up) return;
-  if (const Reactor::Lock lock(engine_.reactor()); engine_.rail(rail.id)->proven()) return;
+  if (const Reactor::Lock lock(reactor_); current_[rail.id]->proven()) return;
   rail.tried.push_back(*rail.gid);
   ReprobePlan plan = reprobe(rail, rail.tried);
   if (plan.action == ReprobePlan::Action::exhausted) {
@@ -205,11 +196,10 @@ void RailWatch::rebuild(Watched& rail, const std::optional<Gid>& gid, std::strin
   const unsigned lost_listeners = ucp::compat::failed_tcp_accepts();
   require_descriptors(descriptors_per_rail, "cannot open a rail");
   ucp::refresh_resources();
-  auto fresh = std::make_shared<Rail>(rail.plan, rail.id, rail.generation + 1, gid,
-                                      engine_.settings().gid_index);
+  auto fresh = std::make_shared<Rail>(rail.plan, rail.id, rail.generation + 1, gid, pinned_gid_);
   {
-    const Reactor::Change change(engine_.reactor(), Reactor::Then::leave);
-    engine_.replace_rail(std::move(fresh), old_links);
+    const Reactor::Change change(reactor_, Reactor::Then::leave);
+    replace_(std::move(fresh), old_links);
   }
   ++rail.generation;
   rail.gid = gid;

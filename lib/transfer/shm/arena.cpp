@@ -71,7 +71,7 @@ Fd make_shared_file(const char* name, std::uint64_t size) {
 
 Arena::Arena()
     : file_(make_shared_file("farpoint-arena", page_size())),
-      pulse_(file_, 0, page_size(), PROT_READ | PROT_WRITE, "cannot map shared memory"),
+      liveness_(file_, 0, page_size(), PROT_READ | PROT_WRITE, "cannot map shared memory"),
       end_(page_size()) {}
 
 Arena::Allocation Arena::allocate(std::size_t size, std::string_view what) {
@@ -91,7 +91,7 @@ Arena::Allocation Arena::allocate(std::size_t size, std::string_view what) {
 }
 
 void Arena::live_during(const std::function<void()>& body) {
-  auto* const mutex = reinterpret_cast<pthread_mutex_t*>(pulse_.bytes().data());
+  auto* const mutex = reinterpret_cast<pthread_mutex_t*>(liveness_.bytes().data());
   pthread_mutexattr_t attributes;
   pthread_mutexattr_init(&attributes);
   pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
@@ -106,13 +106,14 @@ void Arena::live_during(const std::function<void()>& body) {
 
 PeerArena::PeerArena(Fd file)
     : file_(std::move(file)),
-      pulse_(map(0, page_size(), PROT_READ)),
-      pulse_word_(reinterpret_cast<const std::atomic<std::uint32_t>*>(pulse_.bytes().data())) {}
+      liveness_(map(0, page_size(), PROT_READ)),
+      liveness_word_(
+          reinterpret_cast<const std::atomic<std::uint32_t>*>(liveness_.bytes().data())) {}
 
 void PeerArena::detach() {
   // Even one mapped page would keep all of a dead owner's memory. Threads may be reading this one,
   // so it is replaced in place.
-  (void)mmap(pulse_.bytes().data(), pulse_.bytes().size(), PROT_READ,
+  (void)mmap(liveness_.bytes().data(), liveness_.bytes().size(), PROT_READ,
              MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
   file_ = {};
 }

@@ -56,7 +56,7 @@ class Arena {
 
  private:
   Fd file_;
-  Mapping pulse_;
+  Mapping liveness_;
   std::mutex mutex_;
   std::uint64_t end_;
 };
@@ -72,15 +72,15 @@ class PeerArena {
   /// The owner's service thread holds a robust mutex, whose first word is the holder's thread id.
   /// The kernel clears it when that thread dies, so this costs one load.
   bool owner_lives() const {
-    return (pulse_word_->load(std::memory_order_acquire) & thread_id_mask) != 0;
+    return (liveness_word_->load(std::memory_order_acquire) & thread_id_mask) != 0;
   }
 
  private:
   static constexpr std::uint32_t thread_id_mask = 0x3fffffff;
 
   Fd file_;
-  Mapping pulse_;
-  const std::atomic<std::uint32_t>* pulse_word_;
+  Mapping liveness_;
+  const std::atomic<std::uint32_t>* liveness_word_;
 };
 
 }  // namespace farpoint::detail

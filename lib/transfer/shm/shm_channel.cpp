@@ -14,13 +14,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Frames small enough to be read while they are still in a cache, and a window that always fits.
+// Frames are small enough to be read while still in a CPU cache, and the window fits in the ring.
 constexpr Channel::Limits ring_limits{.frame = (std::size_t{64} << 10U) + 1024,
                                       .window = std::size_t{256} << 10U};
 
 using RingPair = std::array<Ring, 2>;
 
-// An abstract name, which vanishes with its process.
+// The name is in the abstract namespace, so it vanishes with its process.
 struct SocketName {
   explicit SocketName(std::uint64_t incarnation) {
     const char* const end =
@@ -45,9 +45,9 @@ bool same_user(const Fd& socket) {
          peer.uid == geteuid();
 }
 
-// Some bytes, and room for one descriptor.
-struct Parcel {
-  explicit Parcel(std::size_t size) : data{bytes.data(), size} {
+// A msghdr with room for a few bytes and one descriptor.
+struct SocketMessage {
+  explicit SocketMessage(std::size_t size) : data{bytes.data(), size} {
     message.msg_iov = &data;
     message.msg_iovlen = 1;
     message.msg_control = control.data();
@@ -61,22 +61,21 @@ struct Parcel {
 };
 
 void send_descriptor(const Fd& socket, const Fd& file) {
-  Parcel parcel(1);
-  cmsghdr* const header = CMSG_FIRSTHDR(&parcel.message);
+  SocketMessage passed(1);
+  cmsghdr* const header = CMSG_FIRSTHDR(&passed.message);
   header->cmsg_level = SOL_SOCKET;
   header->cmsg_type = SCM_RIGHTS;
   header->cmsg_len = CMSG_LEN(sizeof(int));
   const int fd = file.get();
   std::memcpy(CMSG_DATA(header), &fd, sizeof fd);
-  if (sendmsg(socket.get(), &parcel.message, MSG_NOSIGNAL) == 1) return;
+  if (sendmsg(socket.get(), &passed.message, MSG_NOSIGNAL) == 1) return;
   if (errno == EPIPE || errno == ECONNRESET) throw Error(errc::peer_lost, "its process has ended");
   throw system_error("cannot pass shared memory to a peer");
 }
 
 }  // namespace
 
-std::unique_ptr<LocalChannel> LocalChannel::connect(Reactor& reactor, std::uint64_t incarnation,
-                                                    Receiver receiver) {
+std::unique_ptr<Channel> ShmChannel::connect(Reactor& reactor, std::uint64_t incarnation) {
   constexpr std::string_view what = "cannot open a link";
   Fd socket = make_socket(what);
   const SocketName name(incarnation);
@@ -88,22 +87,18 @@ std::unique_ptr<LocalChannel> LocalChannel::connect(Reactor& reactor, std::uint6
   if (!same_user(socket)) throw Error(errc::unauthorized, "it belongs to another user");
   const Fd rings = make_shared_file("farpoint-link", sizeof(RingPair));
   send_descriptor(socket, rings);
-  auto channel =
-      std::make_unique<LocalChannel>(reactor, std::move(socket), nullptr, std::move(receiver));
+  auto channel = std::make_unique<ShmChannel>(reactor, std::move(socket), nullptr);
   channel->attach(rings);
   return channel;
 }
 
-LocalChannel::LocalChannel(Reactor& reactor, Fd socket, const Arena* arena, Receiver receiver)
-    : Channel(reactor, ring_limits),
-      socket_(std::move(socket)),
-      arena_(arena),
-      receiver_(std::move(receiver)) {
+ShmChannel::ShmChannel(Reactor& reactor, Fd socket, const Arena* arena)
+    : Channel(reactor, ring_limits), reactor_(reactor), socket_(std::move(socket)), arena_(arena) {
   reactor.watch(socket_.get(), *this);
   reactor.add(*this);
 }
 
-void LocalChannel::attach(const Fd& rings) {
+void ShmChannel::attach(const Fd& rings) {
   if (lseek(rings.get(), 0, SEEK_END) != sizeof(RingPair)) {
     throw Error(errc::incompatible_peer, "its rings have another size");
   }
@@ -114,16 +109,16 @@ void LocalChannel::attach(const Fd& rings) {
   reader_.emplace(pair[1 - mine]);
 }
 
-Fd LocalChannel::take_arena() {
+Fd ShmChannel::take_shared_memory() {
   if (!passed_) read_socket();
   if (!passed_) throw failure().value_or(Error(errc::peer_lost, "it sent no shared memory"));
   return std::move(passed_);
 }
 
-void LocalChannel::close() {
+void ShmChannel::close() {
   if (!socket_) return;
-  reactor().unwatch(socket_.get());
-  reactor().remove(*this);
+  reactor_.unwatch(socket_.get());
+  reactor_.remove(*this);
   // A forked child may hold the socket open too.
   shutdown(socket_.get(), SHUT_RDWR);
   socket_ = {};
@@ -132,7 +127,7 @@ void LocalChannel::close() {
   rings_ = {};
 }
 
-std::byte* LocalChannel::reserve(std::size_t capacity) {
+std::byte* ShmChannel::reserve(std::size_t capacity) {
   const std::size_t size = sizeof(FrameHeader) + capacity;
   reserved_ = writer_ && backlog_.empty() ? writer_->reserve(size) : nullptr;
   if (reserved_ != nullptr) return reserved_ + sizeof(FrameHeader);
@@ -141,7 +136,7 @@ std::byte* LocalChannel::reserve(std::size_t capacity) {
   return backlog_.back().bytes.get() + sizeof(FrameHeader);
 }
 
-void LocalChannel::transmit(const FrameHeader& header, std::size_t size) {
+void ShmChannel::transmit(const FrameHeader& header, std::size_t size) {
   std::memcpy(reserved_ != nullptr ? reserved_ : backlog_.back().bytes.get(), &header,
               sizeof header);
   if (reserved_ != nullptr) {
@@ -152,11 +147,11 @@ void LocalChannel::transmit(const FrameHeader& header, std::size_t size) {
   wake_peer();
 }
 
-void LocalChannel::wake_peer() {
+void ShmChannel::wake_peer() {
   if (writer_ && writer_->must_wake_reader()) ::send(socket_.get(), "", 1, MSG_NOSIGNAL);
 }
 
-bool LocalChannel::drain_backlog() {
+bool ShmChannel::drain_backlog() {
   bool moved = false;
   while (!backlog_.empty()) {
     const Queued& frame = backlog_.front();
@@ -171,7 +166,7 @@ bool LocalChannel::drain_backlog() {
   return moved;
 }
 
-bool LocalChannel::read_frames(unsigned most) {
+bool ShmChannel::read_frames(unsigned most) {
   unsigned count = 0;
   for (; count < most && !reader_->empty(); ++count) {
     const std::optional<Bytes> entry = reader_->front();
@@ -179,67 +174,67 @@ bool LocalChannel::read_frames(unsigned most) {
     const std::size_t head = entry ? std::min(entry->size(), sizeof(FrameHeader)) : 0;
     const auto frame = entry ? parse_frame(entry->first(head), entry->subspan(head)) : std::nullopt;
     if (!frame) {
-      broke(Error(errc::incompatible_peer, "it wrote a malformed frame"));
+      fail(Error(errc::incompatible_peer, "it wrote a malformed frame"));
       return false;
     }
-    receiver_(*frame);
+    on_frame(*frame);
     reader_->pop(*entry);
   }
   return count != 0;
 }
 
-void LocalChannel::read_socket() {
-  Parcel parcel(sizeof parcel.bytes);
-  const ssize_t size = recvmsg(socket_.get(), &parcel.message, MSG_CMSG_CLOEXEC);
+void ShmChannel::read_socket() {
+  SocketMessage passed(sizeof passed.bytes);
+  const ssize_t size = recvmsg(socket_.get(), &passed.message, MSG_CMSG_CLOEXEC);
   if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR)) {
-    reactor().unwatch(socket_.get());
-    broke(Error(errc::peer_lost, "its process has ended, or has closed the link"));
+    reactor_.unwatch(socket_.get());
+    fail(Error(errc::peer_lost, "its process has ended, or has closed the link"));
   }
   if (size <= 0) return;
-  if (const cmsghdr* const header = CMSG_FIRSTHDR(&parcel.message)) {
+  if (const cmsghdr* const header = CMSG_FIRSTHDR(&passed.message)) {
     int fd = -1;
     std::memcpy(&fd, CMSG_DATA(header), sizeof fd);
     passed_ = Fd(fd);
-  } else if ((parcel.message.msg_flags & MSG_CTRUNC) != 0) {
-    broke(system_error("cannot take a peer's shared memory", EMFILE));
+  } else if ((passed.message.msg_flags & MSG_CTRUNC) != 0) {
+    fail(system_error("cannot take a peer's shared memory", EMFILE));
   }
 }
 
-void LocalChannel::readable() {
+void ShmChannel::readable() {
   read_socket();
   if (arena_ != nullptr && passed_ && !writer_) {
     try {
       attach(std::exchange(passed_, {}));
       send_descriptor(socket_, arena_->file());
     } catch (const Error& error) {
-      broke(error);
+      fail(error);
     }
   }
-  // What it wrote before it ended still counts.
+  // Frames that the peer wrote before it ended are still delivered.
   if (failure() && reader_) read_frames(Ring::capacity / Ring::line);
 }
 
-bool LocalChannel::poll() {
+bool ShmChannel::poll() {
   if (!reader_ || failure()) return false;
   const bool sent = !backlog_.empty() && drain_backlog();
-  // A few at a time, so that one busy link does not starve the rest.
+  // Read a few frames at a time, so that one busy link does not starve the rest.
   return read_frames(8) || sent;
 }
 
-bool LocalChannel::arm() {
+bool ShmChannel::arm() {
   if (!reader_ || failure()) return true;
-  // A reader does not tell when it has made room.
-  if (!backlog_.empty()) reactor().set_timer(*alarm_, reactor().now() + 1ms);
+  // The reader does not signal when it has made room, so the service thread wakes up to check.
+  if (!backlog_.empty()) reactor_.set_timer(*alarm_, reactor_.now() + 1ms);
   reader_->set_asleep(true);
   return reader_->empty();
 }
 
-void LocalChannel::disarm() {
+void ShmChannel::disarm() {
   if (reader_) reader_->set_asleep(false);
 }
 
-LocalListener::LocalListener(Reactor& reactor, std::uint64_t incarnation,
-                             std::function<void(Fd)> accepted)
+ShmListener::ShmListener(Reactor& reactor, std::uint64_t incarnation,
+                         std::function<void(Fd)> accepted)
     : reactor_(reactor),
       accepted_(std::move(accepted)),
       socket_(make_socket("cannot listen for links")) {
@@ -250,7 +245,7 @@ LocalListener::LocalListener(Reactor& reactor, std::uint64_t incarnation,
   reactor.watch(socket_.get(), *this);
 }
 
-void LocalListener::settle() {
+void ShmListener::run() {
   try {
     for (int i = 0; i < 64; ++i) {
       Fd socket(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
@@ -267,7 +262,7 @@ void LocalListener::settle() {
   }
 }
 
-void LocalListener::tick(Deadline now) {
+void ShmListener::on_timer(Deadline now) {
   try {
     reactor_.watch(socket_.get(), *this);
   } catch (const Error&) {

@@ -10,26 +10,20 @@
 
 namespace farpoint::detail {
 
-/// A lane within one host: two rings of its own, so that a sender that dies harms no other, and a
-/// unix socket that passes the descriptors, wakes a sleeper and shows when the other side is gone.
-class LocalChannel final : public Channel, private Source {
+/// A lane within one host. It has two rings of its own, so that a sender that dies blocks no other.
+/// A Unix socket passes the descriptors, wakes a sleeping reader and shows when the peer is gone.
+class ShmChannel final : public Channel, private EventSource {
  public:
-  using Receiver = std::function<void(const Frame&)>;
-
   /// Throws `peer_lost` when nobody listens, and `unauthorized` when another user does.
-  static std::unique_ptr<LocalChannel> connect(Reactor& reactor, std::uint64_t incarnation,
-                                               Receiver receiver);
+  static std::unique_ptr<Channel> connect(Reactor& reactor, std::uint64_t incarnation);
 
-  /// With an `arena` it is the owner's end, and offers that to the other.
-  LocalChannel(Reactor& reactor, Fd socket, const Arena* arena, Receiver receiver);
-  ~LocalChannel() override { close(); }
+  /// The owner's end is given the `arena`, and passes it to the initiator's end.
+  ShmChannel(Reactor& reactor, Fd socket, const Arena* arena);
+  ~ShmChannel() override { close(); }
 
-  /// The owner's arena, which arrives before the owner's first frame.
-  Fd take_arena();
-
-  /// Reads the socket without waiting to be told.
-  void look() { readable(); }
-
+  /// The owner calls this after accepting, which saves a trip through epoll.
+  void readable() override;
+  Fd take_shared_memory() override;
   void close() override;
   bool closed() const override { return !socket_; }
 
@@ -50,30 +44,29 @@ class LocalChannel final : public Channel, private Source {
   bool poll() override;
   bool arm() override;
   void disarm() override;
-  void readable() override;
 
+  Reactor& reactor_;
   Fd socket_;
   const Arena* arena_;
-  Receiver receiver_;
   Fd passed_;
   Mapping rings_;
   std::optional<RingWriter> writer_;
   std::optional<RingReader> reader_;
-  std::byte* reserved_ = nullptr;  // In the ring; null when the frame is the backlog's last.
+  std::byte* reserved_ = nullptr;  // Null while the frame is being built in the backlog.
   std::deque<Queued> backlog_;
   std::shared_ptr<Actor> alarm_ = std::make_shared<Actor>();
 };
 
 /// Accepts the links of processes that share this network namespace and user.
-class LocalListener final : public Actor, private Source {
+class ShmListener final : public Actor, private EventSource {
  public:
-  LocalListener(Reactor& reactor, std::uint64_t incarnation, std::function<void(Fd)> accepted);
-  ~LocalListener() override { reactor_.unwatch(socket_.get()); }
+  ShmListener(Reactor& reactor, std::uint64_t incarnation, std::function<void(Fd)> accepted);
+  ~ShmListener() override { reactor_.unwatch(socket_.get()); }
 
  private:
   void readable() override { reactor_.schedule(*this); }
-  void settle() override;
-  void tick(Deadline now) override;
+  void run() override;
+  void on_timer(Deadline now) override;
 
   Reactor& reactor_;
   std::function<void(Fd)> accepted_;

@@ -2,22 +2,17 @@
 
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "transfer/engine.hpp"
+#include "transfer/rail/link_plan.hpp"
 
 namespace farpoint::detail {
 
 using Medium = IncomingLink::Medium;
 
-void Acceptor::listen() {
-  listener_ = std::make_shared<LocalListener>(
-      engine_.reactor(), engine_.self().peer.incarnation, [this](Fd socket) {
-        const Origin origin{Medium::rings, ++last_caller_};
-        auto channel = std::make_unique<LocalChannel>(
-            engine_.reactor(), std::move(socket), &engine_.arena(),
-            [this, origin](const Frame& frame) { receive(frame, origin); });
-        channel->bind(*this, 0, 0);
-        callers_.emplace(origin.id, std::move(channel)).first->second->look();
-      });
+void Acceptor::adopt(std::unique_ptr<Channel> channel) {
+  const Origin origin{Medium::rings, ++last_caller_};
+  channel->on_frame = [this, origin](const Frame& frame) { receive(frame, origin); };
+  channel->bind(*this, 0, 0);
+  callers_.emplace(origin.id, std::move(channel));
 }
 
 bool Acceptor::receive(const Frame& frame, Origin origin) {
@@ -29,25 +24,25 @@ bool Acceptor::receive(const Frame& frame, Origin origin) {
   Bytes body = frame.body;
   if (const auto fields = take<Control>(body)) {
     calls_.push_back({frame.header, *fields, std::string(text_of(body)), origin});
-    engine_.reactor().schedule(*this);
+    target_.node.loop.schedule(*this);
   }
   return true;
 }
 
-void Acceptor::settle() {
+void Acceptor::run() {
   for (const Call& call : std::exchange(calls_, {})) {
     try {
       answer(call);
     } catch (const Error& error) {
       if (call.origin.medium == Medium::rings) callers_.erase(call.origin.id);
-      engine_.log_once(error.code() == errc::unreachable ? LogLevel::info : LogLevel::warn,
-                       "cannot accept a link", error.what());
+      target_.node.log_once(error.code() == errc::unreachable ? LogLevel::info : LogLevel::warn,
+                            "cannot accept a link", error.what());
     }
   }
   std::erase_if(callers_, [&](const auto& caller) {
     const auto& failure = caller.second->failure();
     if (failure && failure->code() != errc::peer_lost)
-      engine_.log_once(LogLevel::warn, "cannot accept a link", failure->what());
+      target_.node.log_once(LogLevel::warn, "cannot accept a link", failure->what());
     return failure.has_value();
   });
 }
@@ -58,7 +53,7 @@ std::unique_ptr<Channel> Acceptor::channel_for(const Call& call, const Hello& he
     if (!caller) throw Error(errc::incompatible_peer, "a peer said hello twice");
     return std::move(caller.mapped());
   }
-  std::shared_ptr<Rail> rail = engine_.rail(static_cast<std::uint32_t>(call.origin.id));
+  std::shared_ptr<Rail> rail = target_.node.rails.at(call.origin.id);
   if (hello.rail.transport != rail->info().transport ||
       !same_tcp_segments(hello.rail, rail->info())) {
     throw make_error(errc::incompatible_peer, "{} has another transport or other TCP segment sizes",
@@ -70,10 +65,10 @@ std::unique_ptr<Channel> Acceptor::channel_for(const Call& call, const Hello& he
 std::optional<Error> Acceptor::objection(const Call& call, const Hello& hello) const {
   if (call.control.value != wire_version) {
     return make_error(errc::incompatible_peer, "{} speaks wire version {} and {} speaks {}",
-                      quote(engine_.self().peer.name), wire_version, quote(hello.name),
+                      quote(target_.node.self.peer.name), wire_version, quote(hello.name),
                       call.control.value);
   }
-  if (hello.target != engine_.self().peer.incarnation)
+  if (hello.target != target_.node.self.peer.incarnation)
     return Error(errc::peer_lost, "another node has its address now");
   if (closed_) return Error(errc::peer_lost, "its node is ending");
   const auto known = by_epoch_.find(call.header.epoch);
@@ -93,15 +88,17 @@ void Acceptor::answer(const Call& call) {
   const std::uint64_t epoch = call.header.epoch;
   std::unique_ptr<Channel> channel = channel_for(call, hello);
   const auto make_link = [&]() -> IncomingLink& {
-    return *by_name_.emplace(hello.name, std::make_shared<IncomingLink>(engine_, epoch, hello))
-                ->second;
+    const auto link = std::make_shared<IncomingLink>(target_, epoch, hello);
+    link->when_gone([this, &link = *link] { forget(link); });
+    return *by_name_.emplace(hello.name, link)->second;
   };
   if (const auto why = objection(call, hello)) {
     make_link().refuse(call.header.lane, std::move(channel), *why);
     return;
   }
   if (!by_epoch_.contains(epoch)) {
-    // Before the welcome, so that nothing of an old link lands after anything of the new one.
+    // End older links before the welcome, so that nothing of an old link lands after anything of
+    // the new one.
     for (const auto& old : links(hello.name)) {
       const bool same = old->hello().incarnation == hello.incarnation;
       if (same || old->hello().born <= hello.born) old->end_now("a newer link has replaced it");
@@ -110,12 +107,12 @@ void Acceptor::answer(const Call& call) {
   }
   const RailInfo local = call.origin.medium == Medium::rings
                              ? RailInfo()
-                             : engine_.rail(static_cast<std::uint32_t>(call.origin.id))->info();
+                             : target_.node.rails.at(call.origin.id)->info();
   by_epoch_[epoch]->welcome(call.header.lane, std::move(channel), call.origin.medium, local,
                             hello.rail);
 }
 
-void Acceptor::retire(IncomingLink& link) {
+void Acceptor::forget(IncomingLink& link) {
   if (const auto known = by_epoch_.find(link.epoch());
       known != by_epoch_.end() && known->second == &link)
     by_epoch_.erase(known);
@@ -141,7 +138,7 @@ std::vector<std::shared_ptr<IncomingLink>> Acceptor::links(const std::string& na
 
 void Acceptor::close() {
   closed_ = true;
-  listener_.reset();
+
   callers_.clear();
   std::erase_if(calls_, [](const Call& call) { return call.origin.medium == Medium::rings; });
 }

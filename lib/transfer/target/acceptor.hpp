@@ -3,7 +3,6 @@
 #include <map>
 #include <unordered_map>
 
-#include "transfer/shm/shm_channel.hpp"
 #include "transfer/target/incoming_link.hpp"
 
 namespace farpoint::detail {
@@ -12,20 +11,20 @@ namespace farpoint::detail {
 /// has ended are dropped. Guarded by the node's lock.
 class Acceptor final : public Actor {
  public:
-  /// Where a frame came from: a rail's id, or a caller on this host.
+  /// Where a frame came from: the id of a rail, or of a connection given to `adopt`.
   struct Origin {
     IncomingLink::Medium medium;
     std::uint64_t id;
   };
 
-  explicit Acceptor(Engine& engine) : engine_(engine) {}
+  explicit Acceptor(Target& target) : target_(target) {}
 
-  void listen();
-  /// False if its link is not known.
+  /// Takes a connection from this host, and waits for its hello.
+  void adopt(std::unique_ptr<Channel> channel);
+  /// Returns false if the frame belongs to no known link.
   bool receive(const Frame& frame, Origin origin);
-  void retire(IncomingLink& link);
 
-  /// All that have not retired, or those from the node `name`.
+  /// The links that have not closed yet: all of them, or those from the node `name`.
   std::vector<std::shared_ptr<IncomingLink>> links() const;
   std::vector<std::shared_ptr<IncomingLink>> links(const std::string& name) const;
   /// Takes no more links.
@@ -39,15 +38,15 @@ class Acceptor final : public Actor {
     Origin origin;
   };
 
-  void settle() override;
+  void run() override;
+  void forget(IncomingLink& link);
   void answer(const Call& call);
   std::unique_ptr<Channel> channel_for(const Call& call, const Hello& hello);
   std::optional<Error> objection(const Call& call, const Hello& hello) const;
 
-  Engine& engine_;
-  std::shared_ptr<LocalListener> listener_;
+  Target& target_;
   std::uint64_t last_caller_ = 0;
-  std::map<std::uint64_t, std::unique_ptr<LocalChannel>> callers_;  // Before their hello.
+  std::map<std::uint64_t, std::unique_ptr<Channel>> callers_;  // Awaiting their hello.
   std::vector<Call> calls_;
   std::unordered_map<std::uint64_t, IncomingLink*> by_epoch_;
   std::multimap<std::string, std::shared_ptr<IncomingLink>> by_name_;

@@ -2,7 +2,6 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "transfer/engine.hpp"
 
 namespace farpoint::detail {
 namespace {
@@ -22,7 +21,7 @@ void Exports::add(const std::shared_ptr<Export>& segment) {
     throw make_error(errc::name_taken, "this node already has a segment {}; withdraw it first",
                      quote(info.name));
   }
-  const std::vector<Domain> domains = engine_.domains();
+  const std::vector<Domain> domains = node_.domains();
   if (info.atomics == AtomicAgent::nic) {
     const auto agent = std::ranges::find_if(domains, &Domain::does_rma);
     if (agent == domains.end()) {
@@ -36,7 +35,7 @@ void Exports::add(const std::shared_ptr<Export>& segment) {
   for (const Domain& domain : domains) {
     info.keys = with_key(std::move(info.keys), domain, segment->region->registration(domain));
   }
-  info.incarnation = engine_.self().peer.incarnation;
+  info.incarnation = node_.self.peer.incarnation;
   info.generation = ++generations_;
   by_name_.emplace(info.name, segment);
   if (!segment->hidden) reveal(*segment);
@@ -44,7 +43,7 @@ void Exports::add(const std::shared_ptr<Export>& segment) {
 
 void Exports::reveal(Export& segment) {
   segment.hidden = false;
-  for (IncomingLink* link : std::exchange(curious_, {})) link->tell_news();
+  for (Importer* link : std::exchange(awaiting_publication_, {})) link->tell_published();
 }
 
 void Exports::withdraw(Export& segment) {
@@ -54,22 +53,21 @@ void Exports::withdraw(Export& segment) {
   if (segment.importers.empty()) release(segment);
 }
 
-std::shared_ptr<Export> Exports::find(std::string_view name, IncomingLink& link) {
+std::shared_ptr<Export> Exports::find(std::string_view name, Importer& link) {
   const auto found = by_name_.find(name);
   if (found != by_name_.end() && !found->second->hidden) return found->second;
-  curious_.insert(&link);
+  awaiting_publication_.insert(&link);
   return nullptr;
 }
 
-void Exports::let_go(Export& segment, IncomingLink& link) {
+void Exports::let_go(Export& segment, Importer& link) {
   segment.importers.erase(&link);
   if (segment.released()) release(segment);
 }
 
 void Exports::release(Export& segment) {
   segment.region.reset();
-  if (segment.orphaned)
-    engine_.reactor().callbacks().post([backing = std::move(segment.backing)] {});
+  if (segment.orphaned) node_.loop.callbacks().post([backing = std::move(segment.backing)] {});
   for (const auto& call : std::exchange(segment.when_released, {})) call();
 }
 

@@ -4,38 +4,51 @@
 #include <map>
 #include <set>
 
-#include "transfer/memory/region.hpp"
-#include "transfer/progress/list.hpp"
-#include "transfer/wire/descriptors.hpp"
+#include "transfer/context/node_context.hpp"
+#include "transfer/wire/handshake.hpp"
 
 namespace farpoint::detail {
 
-class Engine;
-class IncomingLink;
+/// An incoming link, as the segments that it has opened see it.
+class Importer {
+ public:
+  virtual const Hello& hello() const = 0;
+  /// Asks the initiator to stop using a segment. It answers through `Exports::let_go`.
+  virtual void revoke(std::uint32_t handle) = 0;
+  /// Tells the initiator that a segment has been published, so that it asks for it again.
+  virtual void tell_published() = 0;
+  /// Applies no more frames. The lanes stay open for up to `linger`, so that the initiator gets its
+  /// last acknowledgements. Segments that it may have mapped are held until it has let go of them.
+  virtual void end(std::string why, Duration linger) = 0;
+
+ protected:
+  ~Importer() = default;
+};
 
 /// One of this node's segments.
 struct Export {
   bool listed() const { return !hidden && !unlisted && !withdrawn; }
-  /// No peer touches it, now or later.
+  /// Whether no peer can touch its memory, now or later.
   bool released() const { return withdrawn && importers.empty(); }
 
   SegmentInfo info;
   std::byte* bytes = nullptr;
   bool on_device = false;
-  std::shared_ptr<void> backing;  // It may run the program's code, so it never ends under the lock.
+  std::shared_ptr<void> backing;  // May run the program's code, so never free it under the lock.
   std::shared_ptr<Region> region;
   bool hidden = false;
   bool unlisted = false;
   bool withdrawn = false;
-  bool orphaned = false;                             // Its Segment is gone.
-  std::map<IncomingLink*, std::uint32_t> importers;  // With the handle that each knows it by.
+  bool orphaned = false;                         // The program has dropped its Segment.
+  std::map<Importer*, std::uint32_t> importers;  // With the handle that each knows it by.
   std::vector<std::function<void()>> when_released;
 };
 
-/// The segments that peers can open, and who has. Guarded by the node's lock.
+/// The segments that peers can open, and the links that have opened each. Guarded by the node's
+/// lock.
 class Exports {
  public:
-  explicit Exports(Engine& engine) : engine_(engine) {}
+  explicit Exports(NodeContext& node) : node_(node) {}
 
   /// Registers it with every rail. Throws `name_taken`.
   void add(const std::shared_ptr<Export>& segment);
@@ -43,10 +56,10 @@ class Exports {
   /// Frees the name and asks the importers to let go.
   void withdraw(Export& segment);
 
-  /// If there is none, `link` gets news of the next segment that is published.
-  std::shared_ptr<Export> find(std::string_view name, IncomingLink& link);
-  void let_go(Export& segment, IncomingLink& link);
-  void forget(IncomingLink& link) { curious_.erase(&link); }
+  /// Returns null if there is no such segment, and tells `link` when the next one is published.
+  std::shared_ptr<Export> find(std::string_view name, Importer& link);
+  void let_go(Export& segment, Importer& link);
+  void forget(Importer& link) { awaiting_publication_.erase(&link); }
 
   /// Gives every segment a key on a rebuilt rail, and returns them. If it throws, none has changed.
   std::vector<std::shared_ptr<Export>> move_to(const Domain& domain);
@@ -54,9 +67,9 @@ class Exports {
  private:
   void release(Export& segment);
 
-  Engine& engine_;
+  NodeContext& node_;
   std::map<std::string, std::shared_ptr<Export>, std::less<>> by_name_;
-  std::set<IncomingLink*> curious_;
+  std::set<Importer*> awaiting_publication_;
   std::uint64_t generations_ = 0;
 };
 

@@ -3,47 +3,60 @@
 #include <array>
 #include <map>
 
+#include "transfer/progress/event_loop.hpp"
 #include "transfer/target/match_queue.hpp"
 #include "transfer/wire/frames.hpp"
 
 namespace farpoint::detail {
 
-class IncomingLink;
 class Inbox;
+class Receive;
 
-/// What one sender's unread mail costs. It goes by name, so connecting again buys no new credit.
-struct Account {
+/// The link that has announced a long message, as a receive sees it.
+class MessageSource {
+ public:
+  /// Asks the sender for the message. Returns false if the link has ended.
+  virtual bool pull(std::shared_ptr<Receive> receive) = 0;
+  virtual void forget_pull(const Receive& receive) = 0;
+
+ protected:
+  ~MessageSource() = default;
+};
+
+/// The cost of one sender's unread entries. It is kept by name, so reconnecting earns no new
+/// credit.
+struct SenderUsage {
   std::string name;
-  std::array<std::int64_t, mail_kinds> held{};
-  std::weak_ptr<Actor> link;  // The newest, which grants the credit.
+  std::array<std::int64_t, message_classes> held{};
+  std::weak_ptr<Actor> link;  // The sender's newest link, which grants the credit.
 };
 
 /// A notification, a short message, or the announcement of a long one.
-struct Letter {
+struct InboxEntry {
   bool announced() const { return id != 0; }
 
   std::uint64_t number = 0;
-  std::shared_ptr<Account> account;
+  std::shared_ptr<SenderUsage> usage;
   std::uint64_t tag = 0;
   std::string payload;
   std::uint64_t size = 0;
   std::uint64_t id = 0;
-  std::weak_ptr<IncomingLink> link;
+  std::weak_ptr<MessageSource> link;
 };
 
 /// A tagged receive. A long message's link fills its buffer, and then tells it the outcome.
 class Receive final : public Result<Message>,
-                      public Exchange<Letter>::Taker,
+                      public MatchQueue<InboxEntry>::Receiver,
                       public std::enable_shared_from_this<Receive> {
  public:
   Receive(Inbox& inbox, std::uint64_t tag, std::uint64_t mask, std::span<std::byte> into);
 
-  /// As long as the message.
-  std::span<std::byte> room() const { return into_.first(letter_->size); }
-  std::uint64_t message_id() const { return letter_->id; }
+  /// The part of the buffer that the message fills.
+  std::span<std::byte> room() const { return into_.first(entry_->size); }
+  std::uint64_t message_id() const { return entry_->id; }
 
   void filled();
-  /// The message is gone with its sender.
+  /// Fails, because the sender's link ended before the whole message arrived.
   void lost();
   /// The sender has taken the message back, so this waits for another.
   void retracted();
@@ -54,24 +67,24 @@ class Receive final : public Result<Message>,
   void abandon() override;
 
  private:
-  bool wants(const Letter& letter) const override { return ((letter.tag ^ tag_) & mask_) == 0; }
-  bool take(Letter& letter) override;
+  bool wants(const InboxEntry& entry) const override { return ((entry.tag ^ tag_) & mask_) == 0; }
+  bool take(InboxEntry& entry) override;
 
   Inbox& inbox_;
   std::uint64_t tag_;
   std::uint64_t mask_;
   std::span<std::byte> into_;
-  std::optional<Letter> letter_;
+  std::optional<InboxEntry> entry_;
 };
 
 /// What has arrived for the program, and its receives that wait. Guarded by the node's lock.
 class Inbox {
  public:
-  explicit Inbox(Reactor& reactor) : reactor_(reactor) {}
+  explicit Inbox(EventLoop& loop) : loop_(loop) {}
 
-  std::shared_ptr<Account> account(const std::string& name);
-  void deliver(Mail kind, Letter letter);
-  void retract(const IncomingLink& link, std::uint64_t id);
+  std::shared_ptr<SenderUsage> usage(const std::string& name);
+  void deliver(MessageClass kind, InboxEntry entry);
+  void retract(const MessageSource& link, std::uint64_t id);
   void deliver(PeerEvent event);
 
   std::shared_ptr<Result<Notification>> next_notification();
@@ -90,13 +103,13 @@ class Inbox {
     PeerEvent event;
   };
 
-  void hold(Mail kind, Letter letter);
-  void release(Mail kind, const Letter& letter);
+  void hold(MessageClass kind, InboxEntry entry);
+  void release(MessageClass kind, const InboxEntry& entry);
 
-  Reactor& reactor_;
-  std::array<Exchange<Letter>, mail_kinds> mail_;
-  Exchange<Event> events_;
-  std::map<std::string, std::weak_ptr<Account>> accounts_;
+  EventLoop& loop_;
+  std::array<MatchQueue<InboxEntry>, message_classes> queues_;
+  MatchQueue<Event> events_;
+  std::map<std::string, std::weak_ptr<SenderUsage>> senders_;
   std::size_t sweep_at_ = 0;
 };
 

@@ -4,7 +4,6 @@
 
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "transfer/engine.hpp"
 
 namespace farpoint::detail {
 namespace {
@@ -12,42 +11,42 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration short_linger = 200ms;
-// Twice the pairs of one family. Lanes that the initiator gave up unnoticed must not pile up.
+// Lanes that the initiator gave up without notice must not pile up. A link needs at most half this.
 constexpr std::size_t max_lanes = 128;
 
 }  // namespace
 
-IncomingLink::IncomingLink(Engine& engine, std::uint64_t epoch, Hello hello)
-    : engine_(engine),
-      reactor_(engine.reactor()),
+IncomingLink::IncomingLink(Target& target, std::uint64_t epoch, Hello hello)
+    : target_(target),
+      loop_(target.node.loop),
       epoch_(epoch),
       hello_(std::move(hello)),
-      account_(engine.inbox().account(hello_.name)) {}
+      usage_(target.inbox.usage(hello_.name)) {}
 
 IncomingLink::Lane& IncomingLink::add_lane(std::uint16_t id, std::unique_ptr<Channel> channel,
                                            Medium medium) {
   channel->bind(*this, epoch_, id);
-  reactor_.schedule(*this);
+  loop_.schedule(*this);
   return lanes_.emplace_back(Lane{.id = id, .channel = std::move(channel), .medium = medium});
 }
 
 void IncomingLink::welcome(std::uint16_t lane, std::unique_ptr<Channel> channel, Medium medium,
                            const RailInfo& local, const RailInfo& remote) {
-  if (lanes_.empty()) account_->link = weak_from_this();
+  if (lanes_.empty()) usage_->link = weak_from_this();
   if (lanes_.size() >= max_lanes) {
     const auto idle =
         std::ranges::find_if(lanes_, [](const Lane& each) { return !each.used && !each.leaving; });
     if (idle != lanes_.end()) idle->leaving = true;
   }
   Lane& added = add_lane(lane, std::move(channel), medium);
-  const bool own = hello_.incarnation == engine_.self().peer.incarnation;
+  const bool own = hello_.incarnation == target_.node.self.peer.incarnation;
   added.labels.peer = hello_.name;
   added.labels.direction = Traffic::Direction::incoming;
   added.labels.transport = medium == Medium::rail ? local.transport : own ? "self" : "shm";
   added.labels.local_device = local.device;
   added.labels.remote_device = remote.device;
   added.labels.reason = "the peer chose it";
-  added.channel->control(FrameType::welcome, grant());
+  added.channel->control(FrameType::welcome, raise_credit());
 }
 
 void IncomingLink::refuse(std::uint16_t lane, std::unique_ptr<Channel> channel, const Error& why) {
@@ -98,12 +97,12 @@ void IncomingLink::control(FrameType type, Control control, std::string_view tex
   } else if (type == FrameType::revoked) {
     recent_handle_ = 0;
     if (const auto held = segments_.extract(static_cast<std::uint32_t>(control.id)))
-      engine_.exports().let_go(*held.mapped(), *this);
+      target_.exports.let_go(*held.mapped(), *this);
   }
 }
 
 void IncomingLink::tell_stats() {
-  const std::string text = to_json(engine_.stats());
+  const std::string text = to_json(target_.stats());
   for (std::string_view rest = text; !rest.empty();) {
     const std::string_view part = rest.substr(0, control_->limits().frame - sizeof(Control));
     rest.remove_prefix(part.size());
@@ -119,7 +118,7 @@ std::uint32_t IncomingLink::new_handle() {
 }
 
 void IncomingLink::open(std::uint64_t id, std::uint64_t generation, std::string_view name) {
-  const std::shared_ptr<Export> segment = engine_.exports().find(name, *this);
+  const std::shared_ptr<Export> segment = target_.exports.find(name, *this);
   if (!segment) {
     control_->control(FrameType::opened, {id, 0});
     return;
@@ -137,13 +136,13 @@ void IncomingLink::revoke(std::uint32_t handle) {
   if (!ending_) control_->control(FrameType::revoke, {.id = handle});
 }
 
-void IncomingLink::tell_news() {
-  if (!ending_) control_->control(FrameType::news);
+void IncomingLink::tell_published() {
+  if (!ending_) control_->control(FrameType::published);
 }
 
 void IncomingLink::tell_rail(const RailInfo& rail) {
   if (ending_) return;
-  const std::string text = encode(engine_.hello(rail));
+  const std::string text = encode(target_.node.hello(rail));
   for (const Lane& lane : lanes_) {
     if (!lane.leaving) lane.channel->control(FrameType::rail, {}, text);
   }
@@ -157,8 +156,8 @@ bool IncomingLink::pull(std::shared_ptr<Receive> receive) {
   if (ending_) return false;
   const std::uint32_t handle = new_handle();
   control_->control(FrameType::pull, {receive->message_id(), handle});
-  pulls_[handle] = {.receive = std::move(receive), .progressed = reactor_.now()};
-  reactor_.set_timer(*this, deadline_after(engine_.settings().timeout, reactor_.now()));
+  pulls_[handle] = {.receive = std::move(receive), .progressed = loop_.now()};
+  loop_.set_timer(*this, deadline_after(target_.node.timeout, loop_.now()));
   return true;
 }
 
@@ -170,17 +169,19 @@ void IncomingLink::retract(std::uint64_t id) {
   const auto pull = std::ranges::find_if(
       pulls_, [&](const auto& entry) { return entry.second.receive->message_id() == id; });
   if (pull == pulls_.end()) {
-    engine_.inbox().retract(*this, id);
+    target_.inbox.retract(*this, id);
   } else {
     pulls_.extract(pull).mapped().receive->retracted();
   }
 }
 
-Control IncomingLink::grant() {
-  for (const Mail kind : {notifications, messages}) {
-    Credit& credit = credit_[kind];
-    credit.granted = std::max(credit.granted, credit.received + mail_budget - account_->held[kind]);
-  }
+std::int64_t IncomingLink::credit_limit(MessageClass kind) const {
+  return credit_[kind].received + target_.budget - usage_->held[kind];
+}
+
+Control IncomingLink::raise_credit() {
+  for (const MessageClass kind : {notifications, messages})
+    credit_[kind].granted = std::max(credit_[kind].granted, credit_limit(kind));
   return {static_cast<std::uint64_t>(credit_[notifications].granted),
           static_cast<std::uint64_t>(credit_[messages].granted)};
 }
@@ -201,7 +202,7 @@ void IncomingLink::check_lanes() {
     if (lane.used || last) {
       if (lane.meter) count_error(*lane.meter, *failure);
       end(failure->what(), short_linger);
-      engine_.vanished(hello_);
+      if (target_.on_broken) target_.on_broken(hello_);
       return;
     }
     lane.leaving = true;
@@ -212,37 +213,37 @@ void IncomingLink::check_lanes() {
   });
 }
 
-void IncomingLink::settle() {
+void IncomingLink::run() {
   acknowledge();
   if (!ending_) check_lanes();
   if (ending_) {
-    wind_down();
+    tear_down();
     return;
   }
-  for (const Mail kind : {notifications, messages}) {
+  for (const MessageClass kind : {notifications, messages}) {
     const Credit& credit = credit_[kind];
-    const std::int64_t gain = credit.received + mail_budget - account_->held[kind] - credit.granted;
-    // In large steps, unless the sender is waiting.
-    if (gain >= mail_budget / 4 || (gain > 0 && credit.received >= credit.granted)) {
-      const Control limits = grant();
+    const std::int64_t gain = credit_limit(kind) - credit.granted;
+    // Credit is sent in large steps, unless the sender has run out.
+    if (gain >= target_.budget / 4 || (gain > 0 && credit.received >= credit.granted)) {
+      const Control limits = raise_credit();
       for (const Lane& lane : lanes_) {
         if (control_ == nullptr || lane.channel.get() == control_)
-          lane.channel->control(FrameType::grant, limits);
+          lane.channel->control(FrameType::credit, limits);
       }
     }
   }
 }
 
-void IncomingLink::tick(Deadline now) {
-  reactor_.schedule(*this);
-  const Duration timeout = engine_.settings().timeout;
+void IncomingLink::on_timer(Deadline now) {
+  loop_.schedule(*this);
+  const Duration timeout = target_.node.timeout;
   std::vector<std::shared_ptr<Receive>> stalled;
   for (const auto& [handle, pull] : pulls_) {
     const Deadline deadline = deadline_after(timeout, pull.progressed);
     if (deadline <= now) {
       stalled.push_back(pull.receive);
     } else {
-      reactor_.set_timer(*this, deadline);
+      loop_.set_timer(*this, deadline);
     }
   }
   for (const auto& receive : stalled) {
@@ -257,13 +258,13 @@ void IncomingLink::end(std::string why, Duration linger) {
     log::debug("the link from {} ends: {}", quote(hello_.name), why);
     why_ = std::move(why);
   }
-  close_at_ = std::min(close_at_, reactor_.now() + linger);
-  reactor_.schedule(*this);
+  close_at_ = std::min(close_at_, loop_.now() + linger);
+  loop_.schedule(*this);
 }
 
 void IncomingLink::end_now(std::string why) {
   end(std::move(why), {});
-  settle();
+  run();
 }
 
 void IncomingLink::abandon() {
@@ -271,7 +272,7 @@ void IncomingLink::abandon() {
   end("its node has ended", {});
 }
 
-void IncomingLink::wind_down() {
+void IncomingLink::tear_down() {
   const auto self = shared_from_this();
   if (!std::exchange(dismissed_, true)) {
     for (const Lane& lane : lanes_) lane.channel->control(FrameType::dismiss, {}, why_);
@@ -280,8 +281,8 @@ void IncomingLink::wind_down() {
   const auto works = [](const Lane& lane) {
     return !lane.leaving && !lane.channel->failure() && !lane.channel->closed();
   };
-  if (reactor_.now() < close_at_ && std::ranges::any_of(lanes_, works)) {
-    reactor_.set_timer(*this, close_at_);
+  if (loop_.now() < close_at_ && std::ranges::any_of(lanes_, works)) {
+    loop_.set_timer(*this, close_at_);
     return;
   }
 
@@ -303,14 +304,14 @@ void IncomingLink::wind_down() {
     if (mapped && mappable(entry)) {
       segments_.insert(std::move(entry));
     } else {
-      engine_.exports().let_go(*entry.second, *this);
+      target_.exports.let_go(*entry.second, *this);
     }
   }
   if (mapped) return;
   control_ = nullptr;
   lanes_.clear();
-  engine_.exports().forget(*this);
-  engine_.acceptor().retire(*this);
+  target_.exports.forget(*this);
+
   for (const auto& call : std::exchange(when_gone_, {})) call();
 }
 

@@ -2,49 +2,54 @@
 
 #include <unordered_map>
 
-#include "transfer/channel/channel.hpp"
-#include "transfer/context/meters.hpp"
 #include "transfer/target/exports.hpp"
 #include "transfer/target/inbox.hpp"
-#include "transfer/wire/handshake.hpp"
 
 namespace farpoint::detail {
 
+/// What a node's incoming links share.
+struct Target {
+  NodeContext& node;
+  std::function<Stats()> stats{};
+  /// Called when a link has broken without its initiator hanging up.
+  std::function<void(const Hello&)> on_broken{};
+  std::int64_t budget = inbox_budget;
+  Inbox inbox{node.loop};
+  Exports exports{node};
+};
+
 /// The owner's side of a link: it checks and applies what the initiator sends, and keeps the
 /// segments that it has opened until it can touch them no more. Guarded by the node's lock.
-class IncomingLink final : public Actor {
+class IncomingLink final : public Actor, public Importer, public MessageSource {
  public:
   enum class Medium { rings, rail };
 
-  IncomingLink(Engine& engine, std::uint64_t epoch, Hello hello);
+  IncomingLink(Target& target, std::uint64_t epoch, Hello hello);
 
   std::uint64_t epoch() const { return epoch_; }
-  const Hello& hello() const { return hello_; }
+  const Hello& hello() const override { return hello_; }
   bool ending() const { return ending_; }
 
-  /// The rails are empty for the rings.
+  /// `local` and `remote` are empty for a lane in shared memory.
   void welcome(std::uint16_t lane, std::unique_ptr<Channel> channel, Medium medium,
                const RailInfo& local, const RailInfo& remote);
   void refuse(std::uint16_t lane, std::unique_ptr<Channel> channel, const Error& why);
   void receive(const Frame& frame);
 
-  /// Nothing more is applied. The lanes stay open for up to `linger`, so that the initiator gets
-  /// its last acknowledgements. Segments that it may have mapped are held until it has let go.
-  void end(std::string why, Duration linger);
-  /// Closes the rails in this call. Not from a transport's callback.
+  void end(std::string why, Duration linger) override;
+  /// Ends the link and closes its rails in this call. Never call it from a transport's callback.
   void end_now(std::string why);
-  /// At the node's end: waits for the initiator no longer.
+  /// Ends the link without waiting for the initiator to leave its mappings, because the node ends.
   void abandon();
   void when_gone(std::function<void()> call) { when_gone_.push_back(std::move(call)); }
 
-  void revoke(std::uint32_t handle);
-  void tell_news();
+  void revoke(std::uint32_t handle) override;
+  void tell_published() override;
   /// Passes on a rebuilt rail, and the segments' keys on it.
   void tell_rail(const RailInfo& rail);
 
-  /// Asks for a long message. False if the link has ended.
-  bool pull(std::shared_ptr<Receive> receive);
-  void forget_pull(const Receive& receive);
+  bool pull(std::shared_ptr<Receive> receive) override;
+  void forget_pull(const Receive& receive) override;
 
  private:
   struct Lane {
@@ -52,11 +57,11 @@ class IncomingLink final : public Actor {
     std::unique_ptr<Channel> channel;
     Medium medium = Medium::rail;
     std::uint32_t sequence = 0;
-    bool used = false;  // Its loss may have lost frames.
+    bool used = false;  // If it fails now, frames may be lost, so the link fails too.
     bool owes_reply = false;
     bool leaving = false;
     Traffic labels{};
-    std::shared_ptr<Traffic> meter{};  // Made for the first work, so that a mere visit leaves none.
+    std::shared_ptr<Traffic> meter{};  // Made by the first work frame, so idle links have none.
   };
   struct Pull {
     std::shared_ptr<Receive> receive;
@@ -69,14 +74,14 @@ class IncomingLink final : public Actor {
     std::string parts;
   };
 
-  // In incoming_work.cpp. They throw `incompatible_peer` at what no initiator would send.
+  // These are in incoming_work.cpp, and throw `incompatible_peer` at a malformed frame.
   void work(Lane& lane, const Frame& frame);
-  /// What to refuse it with, or `errc{}`.
+  /// Applies a put, get or atomic. Returns why it is refused, or `errc{}`.
   errc access(const Record& record, Bytes data, std::uint32_t index, FrameWriter& reply);
   Export* segment_of(std::uint32_t handle);
   errc fill(Pull& pull, const Record& record, Bytes data);
-  bool lend(Lane& lane, const Frame& frame);
-  void mail(const Record& record, Bytes data);
+  bool reply_zero_copy(Lane& lane, const Frame& frame);
+  void deliver(const Record& record, Bytes data);
 
   Lane& add_lane(std::uint16_t id, std::unique_ptr<Channel> channel, Medium medium);
   void control(FrameType type, Control control, std::string_view text);
@@ -84,27 +89,28 @@ class IncomingLink final : public Actor {
   void retract(std::uint64_t id);
   void tell_stats();
   std::uint32_t new_handle();
-  Control grant();
+  Control raise_credit();
+  std::int64_t credit_limit(MessageClass kind) const;
   void acknowledge();
   void check_lanes();
-  void wind_down();
-  void settle() override;
-  void tick(Deadline now) override;
+  void tear_down();
+  void run() override;
+  void on_timer(Deadline now) override;
 
-  Engine& engine_;
-  Reactor& reactor_;
+  Target& target_;
+  EventLoop& loop_;
   const std::uint64_t epoch_;
   const Hello hello_;
   std::vector<Lane> lanes_;
-  Channel* control_ = nullptr;  // The one that the initiator keeps order on.
+  Channel* control_ = nullptr;  // The lane that the initiator uses for ordered frames.
 
   std::uint32_t last_handle_ = 0;
   std::unordered_map<std::uint32_t, std::shared_ptr<Export>> segments_;
   std::unordered_map<std::uint32_t, Pull> pulls_;
   Export* recent_ = nullptr;  // Spares a look-up for each block of a batch.
   std::uint32_t recent_handle_ = 0;
-  std::shared_ptr<Account> account_;
-  std::array<Credit, mail_kinds> credit_;
+  std::shared_ptr<SenderUsage> usage_;
+  std::array<Credit, message_classes> credit_;
 
   bool ending_ = false;
   bool dismissed_ = false;

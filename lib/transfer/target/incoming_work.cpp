@@ -1,7 +1,7 @@
-// The owner's half of the carried path, and the mail that shares its frames.
+// The owner's half of the carried path, and the notifications and messages in the same frames.
 
 #include "farpoint/transfer/limits.hpp"
-#include "transfer/engine.hpp"
+
 #include "transfer/memory/segment_access.hpp"
 #include "transfer/target/incoming_link.hpp"
 
@@ -23,9 +23,9 @@ errc check(const Export* segment, std::uint64_t offset, std::size_t length, Acce
   return segment->on_device ? errc::unsupported : accepted;
 }
 
-/// What a put or get of this frame was allowed. The blocks of a batch that follow it need only
-/// their bounds checked.
-struct Granted {
+/// The segment that the last put or get of this frame was allowed to access. Further blocks of the
+/// same batch need only their bounds checked.
+struct CheckedAccess {
   bool covers(const Record& record) const {
     return record.kind() == kind && record.handle == handle && bytes != nullptr &&
            within(record.offset, record.length(), length);
@@ -41,11 +41,11 @@ struct Granted {
 
 void IncomingLink::work(Lane& lane, const Frame& frame) {
   require(frame.header.sequence == lane.sequence + 1);
-  if (!lane.meter) lane.meter = engine_.meters().find(lane.labels);
-  if (lend(lane, frame)) return;
+  if (!lane.meter) lane.meter = target_.node.meters.find(lane.labels);
+  if (reply_zero_copy(lane, frame)) return;
   FrameWriter reply(*lane.channel);
   FrameReader reader(frame);
-  Granted granted;
+  CheckedAccess checked;
   std::uint64_t sent = 0;
   std::uint64_t received = 0;
   std::uint32_t index = 0;
@@ -56,14 +56,14 @@ void IncomingLink::work(Lane& lane, const Frame& frame) {
     } else if (record.kind() != RecordKind::atomic && record.kind() != RecordKind::announce) {
       received += record.length();
     }
-    if (granted.covers(record) && record.kind() == RecordKind::put) {
-      write_segment(granted.bytes + record.offset, reader.data().data(), record.length());
-    } else if (granted.covers(record) && reply.room() >= sizeof(Record) + record.length()) {
+    if (checked.covers(record) && record.kind() == RecordKind::put) {
+      write_segment(checked.bytes + record.offset, reader.data().data(), record.length());
+    } else if (checked.covers(record) && reply.room() >= sizeof(Record) + record.length()) {
       read_segment(reply.add({RecordKind::data, 0, index, record.length()}, record.length()),
-                   granted.bytes + record.offset, record.length());
+                   checked.bytes + record.offset, record.length());
     } else if (record.kind() >= RecordKind::notification) {
       control_ = lane.channel.get();
-      mail(record, reader.data());
+      deliver(record, reader.data());
     } else if (const errc refusal = access(record, reader.data(), index, reply);
                refusal != accepted) {
       require(reply.room() >= sizeof(Record));
@@ -72,7 +72,7 @@ void IncomingLink::work(Lane& lane, const Frame& frame) {
       count_error(*lane.meter, Error(refusal, make_error_code(refusal).message()));
     } else if (const Export* const segment = segment_of(record.handle);
                segment != nullptr && record.kind() != RecordKind::atomic) {
-      granted = {record.kind(), record.handle, segment->bytes, segment->info.length};
+      checked = {record.kind(), record.handle, segment->bytes, segment->info.length};
     }
   }
   require(!reader.damaged());
@@ -83,33 +83,34 @@ void IncomingLink::work(Lane& lane, const Frame& frame) {
   // One empty reply acknowledges all the frames that arrived together.
   lane.owes_reply = reply.empty();
   if (!reply.empty()) reply.send(lane.channel->header(FrameType::reply, lane.sequence));
-  reactor_.schedule(*this);
+  loop_.schedule(*this);
 }
 
-/// Answers a frame of nothing but long gets that are in order, without copying.
-bool IncomingLink::lend(Lane& lane, const Frame& frame) {
+/// If the frame holds only long, valid gets, replies from the segments' memory and returns true.
+bool IncomingLink::reply_zero_copy(Lane& lane, const Frame& frame) {
   const Channel::Limits& limits = lane.channel->limits();
-  if (frame.body.empty() || frame.body.size() > max_loans * sizeof(Record)) return false;
-  std::array<Loan, max_loans> loans;
+  if (frame.body.empty() || frame.body.size() > max_zero_copy_records * sizeof(Record))
+    return false;
+  std::array<ZeroCopyRecord, max_zero_copy_records> records;
   std::uint32_t count = 0;
   std::size_t bytes = 0;
   for (Bytes rest = frame.body; !rest.empty(); ++count) {
     const auto record = take<Record>(rest);
-    if (!record || record->kind() != RecordKind::get || record->length() < limits.lend)
+    if (!record || record->kind() != RecordKind::get || record->length() < limits.zero_copy)
       return false;
     const std::size_t length = record->length();
     const Export* const segment = segment_of(record->handle);
     if (check(segment, record->offset, length, Access::read_only) != accepted) return false;
-    loans[count] = {{RecordKind::data, 0, count, length},
-                    {segment->bytes + record->offset, length}};
+    records[count] = {{RecordKind::data, 0, count, length},
+                      {segment->bytes + record->offset, length}};
     bytes += length;
   }
   if (bytes + frame.body.size() > limits.frame) return false;
   lane.owes_reply = false;
   lane.meter->operations += count;
   lane.meter->bytes_sent += bytes;
-  lane.channel->lend(lane.channel->header(FrameType::reply, ++lane.sequence),
-                     std::span(loans).first(count));
+  lane.channel->send_zero_copy(lane.channel->header(FrameType::reply, ++lane.sequence),
+                               std::span(records).first(count));
   return true;
 }
 
@@ -166,38 +167,38 @@ errc IncomingLink::fill(Pull& pull, const Record& record, Bytes data) {
   require(within(record.offset, data.size(), room.size()));
   std::ranges::copy(data, room.subspan(record.offset).begin());
   pull.arrived += data.size();
-  pull.progressed = reactor_.now();
+  pull.progressed = loop_.now();
   if (pull.arrived >= room.size()) pulls_.extract(record.handle).mapped().receive->filled();
   return accepted;
 }
 
-void IncomingLink::mail(const Record& record, Bytes data) {
+void IncomingLink::deliver(const Record& record, Bytes data) {
   const RecordKind type = record.kind();
   require(type <= RecordKind::announce);
-  const Mail kind = type == RecordKind::notification || type == RecordKind::notification_part
-                        ? notifications
-                        : messages;
+  const MessageClass kind =
+      type == RecordKind::notification || type == RecordKind::notification_part ? notifications
+                                                                                : messages;
   Credit& credit = credit_[kind];
-  Letter letter;
+  InboxEntry entry;
   if (type == RecordKind::announce) {
     const auto fields = take<Control>(data);
     require(fields && fields->id != 0);
-    letter.id = fields->id;
-    letter.size = fields->value;
-    letter.link = std::static_pointer_cast<IncomingLink>(shared_from_this());
+    entry.id = fields->id;
+    entry.size = fields->value;
+    entry.link = std::shared_ptr<MessageSource>(shared_from_this(), this);
   } else {
     require(credit.parts.size() + data.size() <=
             (kind == notifications ? limits::notification_size : eager_message_size));
     credit.parts += text_of(data);
     if (type == RecordKind::notification_part || type == RecordKind::message_part) return;
-    letter.payload = std::exchange(credit.parts, {});
-    letter.size = letter.payload.size();
+    entry.payload = std::exchange(credit.parts, {});
+    entry.size = entry.payload.size();
   }
   require(credit.received < credit.granted);
-  credit.received += mail_cost(letter.payload.size());
-  letter.account = account_;
-  letter.tag = record.offset;
-  engine_.inbox().deliver(kind, std::move(letter));
+  credit.received += inbox_cost(entry.payload.size());
+  entry.usage = usage_;
+  entry.tag = record.offset;
+  target_.inbox.deliver(kind, std::move(entry));
 }
 
 }  // namespace farpoint::detail

@@ -3,25 +3,27 @@
 #include <algorithm>
 #include <list>
 #include <memory>
-
-#include "transfer/progress/reactor.hpp"
+#include <optional>
+#include <utility>
 
 namespace farpoint::detail {
 
-/// Matches items with receives, each in the order of their numbers. What is given back keeps its
-/// number, and so its place. Guarded by the node's lock.
+/// Matches items that have arrived with the receivers that wait, both first come, first served. An
+/// item or receiver that is put back keeps its number, and so its place. Guarded by the node's
+/// lock.
 template <class Item>
-class Exchange {
+class MatchQueue {
  public:
-  class Taker {
+  class Receiver {
    public:
-    Taker() = default;
-    Taker(const Taker&) = delete;
-    Taker& operator=(const Taker&) = delete;
-    virtual ~Taker() = default;
+    Receiver() = default;
+    Receiver(const Receiver&) = delete;
+    Receiver& operator=(const Receiver&) = delete;
+    virtual ~Receiver() = default;
 
     virtual bool wants(const Item& /*item*/) const { return true; }
-    /// It has left the exchange. False if the item is to stay.
+    /// Called after the receiver has left the queue. Returns false to remove_receiver the item
+    /// there.
     virtual bool take(Item& item) = 0;
     virtual void cancel() = 0;
 
@@ -31,15 +33,15 @@ class Exchange {
   std::uint64_t next_number() { return ++numbers_; }
   const std::list<Item>& items() const { return items_; }
 
-  void offer(Item item) {
-    for (auto waiting = takers_.begin(); waiting != takers_.end();) {
+  void add_item(Item item) {
+    for (auto waiting = receivers_.begin(); waiting != receivers_.end();) {
       if (!(*waiting)->wants(item)) {
         ++waiting;
         continue;
       }
-      const std::shared_ptr<Taker> taker = std::move(*waiting);
-      waiting = takers_.erase(waiting);
-      if (taker->take(item)) return;
+      const std::shared_ptr<Receiver> receiver = std::move(*waiting);
+      waiting = receivers_.erase(waiting);
+      if (receiver->take(item)) return;
     }
     const auto earlier = std::find_if(items_.rbegin(), items_.rend(), [&](const Item& other) {
       return other.number < item.number;
@@ -47,27 +49,27 @@ class Exchange {
     items_.insert(earlier.base(), std::move(item));
   }
 
-  void ask(std::shared_ptr<Taker> taker) {
-    if (taker->number == 0) taker->number = next_number();
+  void add_receiver(std::shared_ptr<Receiver> receiver) {
+    if (receiver->number == 0) receiver->number = next_number();
     const auto item =
-        std::ranges::find_if(items_, [&](const Item& each) { return taker->wants(each); });
+        std::ranges::find_if(items_, [&](const Item& each) { return receiver->wants(each); });
     if (item != items_.end()) {
-      if (taker->take(*item)) items_.erase(item);
+      if (receiver->take(*item)) items_.erase(item);
       return;
     }
-    const auto earlier = std::find_if(takers_.rbegin(), takers_.rend(), [&](const auto& other) {
-      return other->number < taker->number;
-    });
-    takers_.insert(earlier.base(), std::move(taker));
+    const auto earlier =
+        std::find_if(receivers_.rbegin(), receivers_.rend(),
+                     [&](const auto& other) { return other->number < receiver->number; });
+    receivers_.insert(earlier.base(), std::move(receiver));
   }
 
-  void leave(const Taker& taker) {
-    const auto found = std::ranges::find(takers_, &taker, &std::shared_ptr<Taker>::get);
-    if (found != takers_.end()) takers_.erase(found);
+  void remove_receiver(const Receiver& receiver) {
+    const auto found = std::ranges::find(receivers_, &receiver, &std::shared_ptr<Receiver>::get);
+    if (found != receivers_.end()) receivers_.erase(found);
   }
 
   template <class Predicate>
-  std::optional<Item> remove(Predicate chosen) {
+  std::optional<Item> remove_item(Predicate chosen) {
     const auto found = std::ranges::find_if(items_, chosen);
     if (found == items_.end()) return std::nullopt;
     std::optional<Item> item = std::move(*found);
@@ -76,12 +78,12 @@ class Exchange {
   }
 
   void cancel_all() {
-    for (const auto& taker : std::exchange(takers_, {})) taker->cancel();
+    for (const auto& receiver : std::exchange(receivers_, {})) receiver->cancel();
   }
 
  private:
   std::list<Item> items_;
-  std::list<std::shared_ptr<Taker>> takers_;
+  std::list<std::shared_ptr<Receiver>> receivers_;
   std::uint64_t numbers_ = 0;
 };
 

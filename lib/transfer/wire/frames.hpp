@@ -1,6 +1,6 @@
 #pragma once
 
-// What travels on a lane: frames, each a FrameHeader and a body. Numbers are little-endian.
+// The wire format. A lane carries frames, each a FrameHeader and a body. Numbers are little-endian.
 // The header, `hello` and `refuse` keep their layout in every version, so a mismatch can be told.
 
 #include <bit>
@@ -22,30 +22,31 @@ inline constexpr std::uint32_t wire_version = 1;
 using Bytes = std::span<const std::byte>;
 
 enum class FrameType : std::uint8_t {
-  // From a link's initiator. The comments give the meaning of Control's fields.
-  hello = 1,  // id: 1 if the link is up already; value: wire version; text: Hello
+  // The body of `work` and `reply` is a list of Records. Every other body is a Control followed by
+  // text, and the comments say what their fields mean. These come from the link's initiator:
+  hello = 1,  // id: 1 if the link is up already; value: the wire version; text: a Hello
   ping,
-  work,     // Records
-  open,     // id: request; value: the generation of the record held, or 0; text: name
-  revoked,  // id: handle
-  retract,  // id: message
-  hang_up,  // text: why
+  work,
+  open,     // id: the request; value: the generation of the stored record, or 0; text: the name
+  revoked,  // id: the handle of a segment that the initiator no longer touches
+  retract,  // id: a long message that the sender has given up
+  hang_up,
   ask_stats,
-  // From its owner.
-  refuse = 64,  // value: errc; text: why
-  welcome,      // id and value as in `grant`
+  // These come from the owner:
+  refuse = 64,  // value: an errc; text: the reason
+  welcome,      // id and value: as in `credit`
   pong,
-  reply,    // Records; `sequence` acknowledges all work up to it
-  opened,   // id: request; value: handle, or 0 if absent; text: SegmentInfo, unless the opener's is
-            // current
-  news,     // A segment was published since the last absent answer.
-  revoke,   // id: handle
-  grant,    // id, value: the cost of notifications, of messages, that the link may have sent in all
-  pull,     // id: message; value: the handle to put it into
-  rail,     // text: Hello, with a rail that was rebuilt
-  dismiss,  // text: why
-  keys,     // id: handle; text: SegmentInfo, after a rail was rebuilt
-  stats,    // value: the bytes still to come; text: a part of the node's Stats
+  reply,      // Its `sequence` acknowledges every work frame up to that one.
+  opened,     // id: the request; value: the handle, or 0 if there is no such segment; text: its
+              // SegmentInfo, unless the stored record is current
+  published,  // A segment has been published since an `opened` said that there was none.
+  revoke,     // id: the handle of a segment that is being withdrawn
+  credit,     // id, value: the total cost of notifications, and of messages, that may be sent
+  pull,       // id: a long message; value: the handle of the buffer to put it into
+  rail,       // text: a Hello with a rail that was rebuilt
+  dismiss,    // text: why the owner ends the link
+  keys,       // id: a handle; text: its SegmentInfo, with the keys of a rebuilt rail
+  stats,      // value: how many bytes are still to come; text: a part of the node's Stats
 };
 
 constexpr bool from_initiator(FrameType type) { return type < FrameType::refuse; }
@@ -66,10 +67,10 @@ struct Control {
 enum class RecordKind : std::uint8_t {
   // In work frames.
   put = 1,       // The data follows.
-  get,           // `length` is what to read; nothing follows.
+  get,           // `length` is how much to read, and no data follows.
   atomic,        // An Operands follows.
-  notification,  // The last or only part of one.
-  message,       // Likewise; `offset` is the tag.
+  notification,  // The last or only part of a notification.
+  message,       // The last or only part of a message, whose tag is in `offset`.
   notification_part,
   message_part,
   announce,  // A long message: `offset` is the tag, and Control{id, size} follows.
@@ -79,8 +80,6 @@ enum class RecordKind : std::uint8_t {
 };
 
 struct Record {
-  static constexpr std::uint32_t max_length = (1U << 24U) - 1;
-
   Record() = default;
   Record(RecordKind kind, std::uint32_t segment, std::uint64_t where, std::size_t length)
       : offset(where),
@@ -125,7 +124,7 @@ std::optional<T> take(Bytes& bytes) {
   return value;
 }
 
-/// Writes the record, and gives the place behind it.
+/// Writes the record, and returns the address after it.
 inline std::byte* place_record(std::byte* place, const Record& record) {
   std::memcpy(place, &record, sizeof record);
   return place + sizeof record;
@@ -147,7 +146,7 @@ class FrameReader {
  public:
   explicit FrameReader(const Frame& frame) : rest_(frame.body) {}
 
-  /// False at the end, or at a record that does not fit.
+  /// Moves to the next record. Returns false at the end, or at a record that does not fit.
   bool next() {
     if (rest_.empty()) return false;
     const auto found = take<Record>(rest_);
@@ -171,19 +170,21 @@ class FrameReader {
   bool damaged_ = false;
 };
 
-/// The two kinds of mail. Each has its own credit, so that neither holds up the other.
-enum Mail : std::size_t { notifications, messages, mail_kinds };
+/// Notifications and messages have separate credit, so that neither holds up the other.
+enum MessageClass : std::size_t { notifications, messages, message_classes };
 
-/// What a receiver holds of one sender's unread mail of one kind, give or take one item.
-inline constexpr std::int64_t mail_budget = std::int64_t{8} << 20U;
+/// How much of one sender's unread data of one class a receiver holds, give or take one entry.
+inline constexpr std::int64_t inbox_budget = std::int64_t{8} << 20U;
 /// Longer messages are announced, and move once a receive has matched them.
 inline constexpr std::size_t eager_message_size = std::size_t{64} << 10U;
 
-/// Empty mail takes room too.
-constexpr std::int64_t mail_cost(std::size_t size) { return static_cast<std::int64_t>(size) + 128; }
+/// What an entry of that size costs in credit. An empty one takes memory too.
+constexpr std::int64_t inbox_cost(std::size_t size) {
+  return static_cast<std::int64_t>(size) + 128;
+}
 
-/// No frame asks for a longer reply, and none is longer itself. It takes 256 KiB of short blocks
-/// with their records, so that a round batch leaves no sliver for a frame of its own.
+/// The longest body of any frame. It holds 256 KiB of short blocks with their records, so that a
+/// batch of a round size does not need an extra frame for a small remainder.
 inline constexpr std::size_t max_frame_body = std::size_t{256 + 20} << 10U;
 
 }  // namespace farpoint::detail

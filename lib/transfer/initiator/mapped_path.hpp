@@ -6,11 +6,12 @@
 
 namespace farpoint::detail {
 
-/// A call copies no more than this; the rest is left to a waiter or the service thread.
+/// A put or get copies at most this much in the call. A longer one is copied in slices of this
+/// size, by a thread that waits or by the service thread.
 inline constexpr std::uint64_t mapped_slice = std::uint64_t{1} << 20U;
 
-/// Each of these gives false, having done nothing, once the segment is withdrawn, the link has
-/// failed or the owner is dead. `operations` is for the Gate.
+/// This and the two below return false, and do nothing, once the segment is withdrawn, the link has
+/// failed or the owner is dead. `operations` is what the Gate adds to its count of them.
 inline bool copy_mapped(Import& import, Direction direction, const Block& block) {
   Gate::Pass pass(import.gate, direction, 1);
   if (!pass || !import.arena->owner_lives()) return false;

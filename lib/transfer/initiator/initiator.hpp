@@ -1,0 +1,35 @@
+#pragma once
+
+#include "transfer/initiator/link.hpp"
+
+namespace farpoint::detail {
+
+/// What the copies of one Endpoint handle share with the operations posted on it.
+struct EndpointState : EndpointOrder {
+  explicit EndpointState(std::shared_ptr<Link> its_link) : link(std::move(its_link)) {}
+
+  const std::shared_ptr<Link> link;
+};
+
+/// A node's outgoing links and its Endpoints. Guarded by the node's lock.
+class Initiator {
+ public:
+  explicit Initiator(NodeContext& node) : node_(node) {}
+
+  std::shared_ptr<Link> make_link(NodeInfo peer);
+  std::shared_ptr<EndpointState> make_endpoint(std::shared_ptr<Link> link);
+  /// Delivers a frame from a rail, and returns false if its link is not known.
+  bool receive(const Frame& frame);
+  /// Flushes every Endpoint that has work or a failure outstanding.
+  std::shared_ptr<Result<void>> flush(Duration timeout);
+  /// The links that have not closed yet, by epoch.
+  const auto& links() const { return links_; }
+
+ private:
+  NodeContext& node_;
+  std::uint64_t last_serial_ = 0;
+  std::unordered_map<std::uint64_t, std::shared_ptr<Link>> links_;
+  WeakList<EndpointState> endpoints_;
+};
+
+}  // namespace farpoint::detail

@@ -1,0 +1,30 @@
+#pragma once
+
+// std::atomic::wait has no timeout, so threads sleep on futexes directly.
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <climits>
+
+#include "farpoint/base/time.hpp"
+
+namespace farpoint::detail {
+
+inline timespec to_timespec(Duration duration) {
+  constexpr std::chrono::seconds second(1);
+  return {.tv_sec = duration / second, .tv_nsec = (duration % second).count()};
+}
+
+inline void futex_wait(std::atomic<std::uint32_t>& word, std::uint32_t expected, Duration timeout) {
+  const timespec time = to_timespec(timeout);
+  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, expected, &time);
+}
+
+inline void futex_wake(std::atomic<std::uint32_t>& word) {
+  syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
+
+}  // namespace farpoint::detail
