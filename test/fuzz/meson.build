@@ -5,7 +5,8 @@ fs = import('fs')
 fuzzers = []
 foreach name : fuzz_targets
   fuzzer = executable(
-    'fuzz_' + name, name + '.cpp',
+    'fuzz_' + name, name + '.cpp', name == 'wire' ? '../transfer/simulation.cpp' : [],
+    include_directories: '..',
     cpp_args: '-fsanitize=fuzzer',
     link_args: '-fsanitize=fuzzer',
     dependencies: internal_dep,

@@ -1,9 +1,10 @@
 #include "transfer/initiator/direct_path.hpp"
 
+#include "ucp/compat/rails.hpp"
+
 namespace farpoint::detail {
 namespace {
 
-using namespace std::chrono_literals;
 using Kind = Operation::Kind;
 
 // A batch bounds the work of one call, and its completion is the progress that timeouts look for.
@@ -77,9 +78,8 @@ bool DirectPath::release_all() {
     if (std::ranges::all_of(lane->batches,
                             [](const auto& batch) { return batch->unfinished == 0; }))
       continue;
-    // UCX 1.13 never completes a flush that was still queued at a forced close. A closed endpoint
-    // moves no more bytes once a NIC's last packets are through, so wait only that long.
-    const Deadline given_up = closed_at_ + (lane->ucx->rail().domain().does_rma ? 500ms : 10ms);
+    const Deadline given_up =
+        closed_at_ + ucp::compat::forced_close_timeout(lane->ucx->rail().domain().does_rma);
     if (link_.now() < given_up) {
       link_.wake_at(given_up);
       return false;
@@ -155,10 +155,9 @@ ucp::Status DirectPath::issue(Operation& operation, Lane& lane, RmaBatch& batch,
   // memory cannot overtake the write, but anything else could, so a read must follow it.
   const bool read_back = put && domain.does_rma &&
                          (lanes_.several() || is_device_location(run.import->segment.location));
-  // UCX 1.13 cannot close an endpoint in shared memory while a stopped peer's queue is full, and
-  // would fill the buffer of a get that has long failed.
-  const bool bounce =
-      !put && lane.pair->local.transport == "shm" && local.type == ucp::MemoryType::host;
+  // A get that could complete after it has failed must not point at the user's buffer.
+  const bool bounce = !put && ucp::compat::get_may_outlive_close(lane.pair->local.transport) &&
+                      local.type == ucp::MemoryType::host;
   if (bounce) batch.bounce.resize(batch_bytes);
   for (bool more = true; more && !load.full();) {
     // Issue as many whole blocks as fit, or else a piece of one.
@@ -202,7 +201,9 @@ const ucp::RemoteKey& DirectPath::key_for(Lane& lane, const Import& import) {
                                       {import.segment.address, import.segment.length});
   } catch (const Error& error) {
     const std::string& theirs = link_.peer_info().ucx_version;
-    if (error.code() != errc::unsupported || theirs == ucp::version()) throw;
+    if (error.code() != errc::unsupported ||
+        ucp::compat::same_internal_formats(theirs, ucp::version()))
+      throw;
     throw make_error(errc::incompatible_peer,
                      "it has UCX {} and this node has {}: {}; use one version, or the path carried",
                      quote(theirs), quote(ucp::version()), error.what());
