@@ -1,6 +1,7 @@
 #include "global/member_access.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/format.hpp"
 
@@ -9,26 +10,6 @@ namespace {
 
 constexpr std::size_t max_buffered_writes = 256;
 constexpr std::uint64_t max_buffered_bytes = std::uint64_t{32} << 20U;
-
-template <Word T>
-T apply_here(std::atomic_ref<T> word, AtomicOp op, T value, T expected) {
-  switch (op) {
-    case AtomicOp::add:
-      return word.fetch_add(value);
-    case AtomicOp::bit_and:
-      return word.fetch_and(value);
-    case AtomicOp::bit_or:
-      return word.fetch_or(value);
-    case AtomicOp::bit_xor:
-      return word.fetch_xor(value);
-    case AtomicOp::swap:
-      return word.exchange(value);
-    case AtomicOp::compare_swap:
-      break;
-  }
-  word.compare_exchange_strong(expected, value);
-  return expected;
-}
 
 }  // namespace
 
@@ -46,7 +27,7 @@ MemberAccess::MemberAccess(const SpaceCore& space, Member member, std::uint64_t&
 void MemberAccess::read_words(std::uint64_t offset, std::span<std::uint64_t> into) {
   if (local_ == nullptr) return read(offset, std::as_writable_bytes(into));
   for (std::size_t i = 0; i < into.size(); ++i)
-    into[i] = word<std::uint64_t>(local_ + offset + 8 * i).load();
+    into[i] = farpoint::detail::word_at<std::uint64_t>(local_ + offset + 8 * i).load();
 }
 
 void MemberAccess::zero(std::uint64_t offset, std::uint64_t size) {
@@ -69,8 +50,10 @@ template <Word T>
 Request<T> MemberAccess::post(AtomicOp op, std::uint64_t offset, T value, T expected) {
   ++reads_;
   // The owner's CPU performs all atomics on the segment, so they are atomic against this one.
-  if (local_ != nullptr)
-    return {nullptr, std::in_place, apply_here(word<T>(local_ + offset), op, value, expected)};
+  if (local_ != nullptr) {
+    const farpoint::detail::Operands operands{.value = value, .expected = expected, .op = op};
+    return {nullptr, std::in_place, farpoint::detail::apply_atomic<T>(local_ + offset, operands)};
+  }
   if (latest_write_to(offset, sizeof(T)) != nullptr) ep_.fence();
   const RemoteAddress at = segment_.at(offset);
   switch (op) {

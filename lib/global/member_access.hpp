@@ -2,10 +2,10 @@
 
 #include <array>
 #include <atomic>
-#include <cstring>
 #include <deque>
 
 #include "global/space.hpp"
+#include "transfer/memory/segment_access.hpp"
 
 namespace farpoint::global::detail {
 
@@ -22,7 +22,8 @@ class MemberAccess {
   void read(std::uint64_t offset, std::span<std::byte> into) {
     if (local_ != nullptr) {
       ++reads_;
-      read_local(local_ + offset, into);
+      farpoint::detail::read_segment(into.data(), local_ + offset, into.size());
+      std::atomic_thread_fence(std::memory_order_acquire);
     } else if (writes_.empty() || !read_from_buffer(offset, into)) {
       ++reads_;
       wait(ep_.get(into, segment_.at(offset)));
@@ -31,7 +32,7 @@ class MemberAccess {
 
   void write(std::uint64_t offset, std::span<const std::byte> from) {
     if (local_ != nullptr) {
-      write_local(local_ + offset, from);
+      farpoint::detail::write_segment(local_ + offset, from.data(), from.size());
     } else if (mapped_) {
       wait(ep_.put(from, segment_.at(offset)));  // This is a memcpy, so buffering gains nothing.
     } else {
@@ -80,38 +81,6 @@ class MemberAccess {
 
     std::byte* data() { return large ? large.get() : small.data(); }
   };
-
-  template <class T>
-  static bool is_word(const std::byte* at, std::size_t size) {
-    return size == sizeof(T) && reinterpret_cast<std::uintptr_t>(at) % sizeof(T) == 0;
-  }
-  template <class T>
-  static std::atomic_ref<T> word(std::byte* at) {
-    return std::atomic_ref(*reinterpret_cast<T*>(at));
-  }
-  template <class T>
-  static void load(std::byte* at, std::byte* into) {
-    const T value = word<T>(at).load(std::memory_order_acquire);
-    std::memcpy(into, &value, sizeof value);
-  }
-  template <class T>
-  static void store(std::byte* at, const std::byte* from) {
-    T value;
-    std::memcpy(&value, from, sizeof value);
-    word<T>(at).store(value, std::memory_order_release);
-  }
-  // Aligned words use atomic loads and stores, because memcpy may tear them.
-  static void read_local(std::byte* at, std::span<std::byte> into) {
-    if (is_word<std::uint64_t>(at, into.size())) return load<std::uint64_t>(at, into.data());
-    if (is_word<std::uint32_t>(at, into.size())) return load<std::uint32_t>(at, into.data());
-    std::memcpy(into.data(), at, into.size());
-    std::atomic_thread_fence(std::memory_order_acquire);
-  }
-  static void write_local(std::byte* at, std::span<const std::byte> from) {
-    if (is_word<std::uint64_t>(at, from.size())) return store<std::uint64_t>(at, from.data());
-    if (is_word<std::uint32_t>(at, from.size())) return store<std::uint32_t>(at, from.data());
-    std::memcpy(at, from.data(), from.size());
-  }
 
   Write* latest_write_to(std::uint64_t offset, std::uint64_t size);
   bool read_from_buffer(std::uint64_t offset, std::span<std::byte> into);
