@@ -5,7 +5,6 @@
 
 #include <array>
 #include <cstring>
-#include <memory>
 
 #include "base/format.hpp"
 #include "base/system.hpp"
@@ -47,7 +46,7 @@ std::vector<IpAddress> resolve(const std::string& host, std::uint16_t port, std:
   const int error = getaddrinfo(host.empty() ? nullptr : host.c_str(), std::to_string(port).c_str(),
                                 &hints, &first);
   if (error != 0) throw make_error(errc::not_found, "{}: {}", what, gai_strerror(error));
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
+  const Owned<addrinfo, freeaddrinfo> owner(first);
   std::vector<IpAddress> found;
   for (const addrinfo* each = first; each != nullptr; each = each->ai_next)
     found.emplace_back(each->ai_addr);
@@ -65,7 +64,7 @@ IpAddress bound_address(int socket) {
 std::vector<InterfaceAddress> interface_addresses() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) throw system_error("cannot list the network interfaces");
-  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
+  const Owned<ifaddrs, freeifaddrs> owner(first);
   std::vector<InterfaceAddress> found;
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
     const sockaddr* const address = each->ifa_addr;

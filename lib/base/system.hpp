@@ -4,6 +4,7 @@
 #include <csignal>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <stop_token>
 #include <string>
 #include <string_view>
@@ -33,6 +34,14 @@ class Fd {
  private:
   int fd_ = -1;
 };
+
+template <auto release>
+struct Deleter {
+  void operator()(auto* object) const { release(object); }
+};
+/// An owned object of a C library, which the function `release` frees.
+template <class T, auto release>
+using Owned = std::unique_ptr<T, Deleter<release>>;
 
 /// Makes an Error from an errno. For a resource limit it gives the limit and how to raise it.
 Error system_error(std::string_view what, int number = errno);

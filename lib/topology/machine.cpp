@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <memory>
 #include <optional>
 
 #include "base/format.hpp"
@@ -15,7 +14,7 @@
 namespace farpoint::topology {
 namespace {
 
-using Hwloc = std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destroy)>;
+using Hwloc = Owned<hwloc_topology, hwloc_topology_destroy>;
 
 Hwloc new_hwloc() {
   hwloc_topology_t raw = nullptr;
@@ -23,7 +22,7 @@ Hwloc new_hwloc() {
   hwloc_topology_set_flags(raw, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
   hwloc_topology_set_cache_types_filter(raw, HWLOC_TYPE_FILTER_KEEP_NONE);
   hwloc_topology_set_io_types_filter(raw, HWLOC_TYPE_FILTER_KEEP_ALL);
-  return {raw, hwloc_topology_destroy};
+  return Hwloc(raw);
 }
 
 std::vector<hwloc_obj_t> objects(const Hwloc& tree, hwloc_obj_type_t type) {

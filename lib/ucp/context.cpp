@@ -79,7 +79,7 @@ Context::Context(const ContextOptions& options) : state_(std::make_shared<Contex
   ucp_config_t* config = nullptr;
   call_or_throw("cannot read UCX's settings from the UCX_ environment variables",
                 [&] { return ucp_config_read(nullptr, nullptr, &config); });
-  const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(config, ucp_config_release);
+  const Owned<ucp_config_t, ucp_config_release> owner(config);
   state_->tcp = read_tcp_settings(apply_settings(*config, options));
   state_->atomics_with_error_handling = compat::has_atomics_with_error_handling(*config);
   state_->features = options.features;

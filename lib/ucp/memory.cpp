@@ -123,7 +123,7 @@ std::vector<std::byte> Memory::pack() const {
   std::size_t size = 0;
   call_or_throw("cannot pack a remote key",
                 [&] { return ucp_rkey_pack(state.context->native, state.native, &packed, &size); });
-  const std::unique_ptr<void, void (*)(void*)> owner(packed, ucp_rkey_buffer_release);
+  const Owned<void, ucp_rkey_buffer_release> owner(packed);
   const auto* first = static_cast<const std::byte*>(packed);
   return {first, first + size};
 }

@@ -2,7 +2,6 @@
 
 #include <cstdio>
 #include <cstdlib>
-#include <memory>
 #include <string>
 
 #include "base/system.hpp"
@@ -18,7 +17,7 @@ std::string printed(Print print) {
   if (stream == nullptr) throw system_error("cannot read what UCX prints");
   print(stream);
   (void)std::fclose(stream);
-  const std::unique_ptr<char, void (*)(void*)> owner(text, std::free);
+  const Owned<char, std::free> owner(text);
   return {text, size};
 }
 

@@ -26,8 +26,7 @@ std::vector<uct_component_h> list_components() {
   unsigned count = 0;
   call_or_throw("cannot load UCX's transports",
                 [&] { return uct_query_components(&list, &count); });
-  const std::unique_ptr<uct_component_h, void (*)(uct_component_h*)> owner(
-      list, uct_release_component_list);
+  const Owned<uct_component_h, uct_release_component_list> owner(list);
   return {list, list + count};
 }
 
@@ -52,7 +51,7 @@ const std::vector<MemoryDomain>& cached_domains() {
   return domains;
 }
 
-using OpenDomain = std::unique_ptr<uct_md, void (*)(uct_md_h)>;
+using OpenDomain = Owned<uct_md, uct_md_close>;
 
 /// Returns null if the domain cannot be opened. UCP skips such a domain too.
 OpenDomain open(const MemoryDomain& domain) {
@@ -65,7 +64,7 @@ OpenDomain open(const MemoryDomain& domain) {
       opened = nullptr;
     uct_config_release(config);
   }
-  return {opened, uct_md_close};
+  return OpenDomain(opened);
 }
 
 std::vector<Resource> query_resources() {
@@ -141,7 +140,7 @@ detail::TcpSettings detail::read_tcp_settings(const Config& applied) {
     call_or_throw("cannot read UCX's tcp settings", [&] {
       return uct_md_iface_config_read(opened.get(), "tcp", nullptr, nullptr, &config);
     });
-    const std::unique_ptr<uct_iface_config_t, void (*)(void*)> owner(config, uct_config_release);
+    const Owned<uct_iface_config_t, uct_config_release> owner(config);
     return {.segments = {.tx = parse_memunits(tcp_setting(config, applied, "TX_SEG_SIZE")),
                          .rx = parse_memunits(tcp_setting(config, applied, "RX_SEG_SIZE"))},
             .families = tcp_setting(config, applied, "AF_PRIO")};

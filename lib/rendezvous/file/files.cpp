@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
-#include <memory>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -66,8 +65,7 @@ bool rename(const std::string& from, const std::string& to) {
 
 std::vector<std::string> names(const std::string& directory, std::string_view prefix) {
   std::vector<std::string> found;
-  const auto close = [](DIR* opened) { closedir(opened); };
-  const std::unique_ptr<DIR, decltype(close)> stream(opendir(directory.c_str()));
+  const Owned<DIR, closedir> stream(opendir(directory.c_str()));
   if (!succeeded(stream ? 0 : -1, "list", directory)) return found;
   // NOLINTNEXTLINE(concurrency-mt-unsafe): safe on a stream that one thread uses.
   while (const dirent* entry = readdir(stream.get())) {

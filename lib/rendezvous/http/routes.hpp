@@ -5,15 +5,12 @@
 
 #include <map>
 
+#include "base/system.hpp"
 #include "rendezvous/table.hpp"
 
 namespace farpoint::rendezvous::http {
 
-template <auto free>
-struct Deleter {
-  void operator()(auto* object) const { free(object); }
-};
-using Event = std::unique_ptr<event, Deleter<event_free>>;
+using Event = Owned<event, event_free>;
 
 class Call;
 

@@ -17,7 +17,6 @@ namespace farpoint {
 namespace {
 
 namespace http = rendezvous::http;
-using http::Deleter;
 
 constexpr std::size_t longest_headers = 16384;
 constexpr int idle_seconds = 60;
@@ -49,7 +48,7 @@ bufferevent* bounded_connection(event_base* base, void* /*unused*/) {
 event_base* new_base() {
   // libevent ends the process when it cannot make its descriptors.
   require_descriptors(8, "cannot start the store's server");
-  const std::unique_ptr<event_config, Deleter<event_config_free>> config(event_config_new());
+  const Owned<event_config, event_config_free> config(event_config_new());
   event_config_set_flag(config.get(), EVENT_BASE_FLAG_PRECISE_TIMER | EVENT_BASE_FLAG_NOLOCK);
   event_base* base = event_base_new_with_config(config.get());
   if (base == nullptr) throw system_error("cannot start the store's server");
@@ -103,8 +102,8 @@ class StoreServer::Loop {
   }
 
  private:
-  std::unique_ptr<event_base, Deleter<event_base_free>> base_{new_base()};
-  std::unique_ptr<evhttp, Deleter<evhttp_free>> http_{evhttp_new(base_.get())};
+  Owned<event_base, event_base_free> base_{new_base()};
+  Owned<evhttp, evhttp_free> http_{evhttp_new(base_.get())};
   http::Routes routes_;
   Fd stop_ = checked_fd(eventfd(0, EFD_CLOEXEC), "cannot start the store's server");
   http::Event on_stop_;

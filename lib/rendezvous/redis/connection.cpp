@@ -7,7 +7,6 @@
 #include <algorithm>
 
 #include "base/format.hpp"
-#include "base/system.hpp"
 #include "base/text.hpp"
 
 namespace farpoint::rendezvous::redis {
@@ -45,7 +44,7 @@ Reply Connection::call(const std::vector<std::string_view>& command, const CallL
   const auto size = redisFormatCommandArgv(&formatted, static_cast<int>(words.size()), words.data(),
                                            sizes.data());
   if (size < 0) throw std::bad_alloc();
-  const std::unique_ptr<char, decltype(&redisFreeCommand)> owned(formatted, redisFreeCommand);
+  const Owned<char, redisFreeCommand> owned(formatted);
 
   std::string_view rest(formatted, static_cast<std::size_t>(size));
   do {
@@ -95,9 +94,7 @@ Reply Connection::receive(const CallLimits& limits) {
     if (redisGetReplyFromReader(context_.get(), &reply) != REDIS_OK) {
       throw unreachable("it does not answer as Redis does; check the URL's scheme and port");
     }
-    if (reply != nullptr || !ready(POLLIN, limits)) {
-      return {static_cast<redisReply*>(reply), freeReplyObject};
-    }
+    if (reply != nullptr || !ready(POLLIN, limits)) return Reply(static_cast<redisReply*>(reply));
     if (redisBufferRead(context_.get()) != REDIS_OK) throw unreachable(context_->errstr);
   }
 }

@@ -2,12 +2,13 @@
 
 #include <hiredis.h>
 
+#include "base/system.hpp"
 #include "rendezvous/remote/calls.hpp"
 #include "rendezvous/remote/url.hpp"
 
 namespace farpoint::rendezvous::redis {
 
-using Reply = std::unique_ptr<redisReply, decltype(&freeReplyObject)>;
+using Reply = Owned<redisReply, freeReplyObject>;
 
 inline std::string_view text_of(const redisReply& reply) { return {reply.str, reply.len}; }
 
@@ -34,7 +35,7 @@ class Connection {
   Error unreachable(std::string_view why) const;
 
   const ServerUrl& url_;
-  std::unique_ptr<redisContext, decltype(&redisFree)> context_{nullptr, redisFree};
+  Owned<redisContext, redisFree> context_;
 };
 
 }  // namespace farpoint::rendezvous::redis

@@ -69,8 +69,7 @@ class HttpClient::Session {
   }
 
   Reply send(const Request& request, const CallLimits& limits) {
-    const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
-        curl_slist_append(nullptr, "Expect:"), curl_slist_free_all);
+    const Owned<curl_slist, curl_slist_free_all> headers(curl_slist_append(nullptr, "Expect:"));
     for (const std::string& header : request.headers) {
       curl_slist_append(headers.get(), header.c_str());
     }
@@ -146,9 +145,8 @@ class HttpClient::Session {
 
   const std::string& store_;
   std::array<char, CURL_ERROR_SIZE> detail_{};
-  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> easy_{curl_easy_init(), curl_easy_cleanup};
-  std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)> multi_{curl_multi_init(),
-                                                               curl_multi_cleanup};
+  Owned<CURL, curl_easy_cleanup> easy_{curl_easy_init()};
+  Owned<CURLM, curl_multi_cleanup> multi_{curl_multi_init()};
 };
 
 HttpClient::HttpClient(std::string store, Tls tls)

@@ -3,9 +3,9 @@
 #include <curl/curl.h>
 
 #include <algorithm>
-#include <memory>
 
 #include "base/format.hpp"
+#include "base/system.hpp"
 #include "base/text.hpp"
 
 namespace farpoint::rendezvous {
@@ -15,7 +15,7 @@ constexpr std::string_view malformed = "the rendezvous URL is malformed";
 constexpr std::size_t longest_url = 8192;
 constexpr std::size_t longest_job = 255;
 
-using CurlText = std::unique_ptr<char, decltype(&curl_free)>;
+using CurlText = Owned<char, curl_free>;
 
 class ParsedUrl {
  public:
@@ -34,12 +34,12 @@ class ParsedUrl {
   std::string part(CURLUPart which) const {
     char* text = nullptr;
     curl_url_get(url_.get(), which, &text, 0);
-    const CurlText owned(text, curl_free);
+    const CurlText owned(text);
     return text == nullptr ? "" : text;
   }
 
  private:
-  std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> url_{curl_url(), curl_url_cleanup};
+  Owned<CURLU, curl_url_cleanup> url_{curl_url()};
 };
 
 std::vector<std::string> split(std::string_view text, char separator) {
@@ -142,8 +142,7 @@ Error malformed_url(std::string_view why) {
 
 std::string percent_encode(std::string_view bytes) {
   if (bytes.empty()) return {};  // libcurl takes a length of 0 to mean strlen.
-  const CurlText text(curl_easy_escape(nullptr, bytes.data(), static_cast<int>(bytes.size())),
-                      curl_free);
+  const CurlText text(curl_easy_escape(nullptr, bytes.data(), static_cast<int>(bytes.size())));
   if (!text) throw std::bad_alloc();
   return text.get();
 }
@@ -152,7 +151,7 @@ std::string percent_decode(std::string_view text) {
   if (text.empty()) return {};
   int size = 0;
   const CurlText bytes(
-      curl_easy_unescape(nullptr, text.data(), static_cast<int>(text.size()), &size), curl_free);
+      curl_easy_unescape(nullptr, text.data(), static_cast<int>(text.size()), &size));
   if (!bytes) throw std::bad_alloc();
   return {bytes.get(), static_cast<std::size_t>(size)};
 }
