@@ -1,5 +1,7 @@
 #include "base/text.hpp"
 
+#include <spdlog/fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -49,23 +51,25 @@ std::string lower_case(std::string_view text) {
   return result;
 }
 
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> pieces;
+  for (std::size_t start = 0; !text.empty() && start <= text.size();) {
+    pieces.emplace_back(text.substr(start, text.find(separator, start) - start));
+    start += pieces.back().size() + 1;
+  }
+  return pieces;
+}
+
 std::vector<std::string> split_list(std::string_view text) {
   std::vector<std::string> items;
-  while (!text.empty()) {
-    const std::size_t comma = std::min(text.find(','), text.size());
-    if (const auto item = trim(text.substr(0, comma)); !item.empty()) items.emplace_back(item);
-    text.remove_prefix(std::min(comma + 1, text.size()));
+  for (const std::string& piece : split(text, ',')) {
+    if (const auto item = trim(piece); !item.empty()) items.emplace_back(item);
   }
   return items;
 }
 
 std::string join(const std::vector<std::string>& items, std::string_view separator) {
-  std::string result;
-  for (const std::string& item : items) {
-    if (&item != items.data()) result += separator;
-    result += item;
-  }
-  return result;
+  return fmt::format("{}", fmt::join(items, separator));
 }
 
 Duration parse_duration(std::string_view text) {

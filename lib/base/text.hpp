@@ -14,6 +14,8 @@ namespace farpoint {
 /// Puts `text` in double quotes and escapes control characters, for messages and logs.
 std::string quote(std::string_view text);
 std::string lower_case(std::string_view text);
+/// Splits at every separator, and keeps empty pieces. An empty text has no pieces.
+std::vector<std::string> split(std::string_view text, char separator);
 /// Splits a comma-separated list, trims the items and drops the empty ones.
 std::vector<std::string> split_list(std::string_view text);
 std::string join(const std::vector<std::string>& items, std::string_view separator = ", ");

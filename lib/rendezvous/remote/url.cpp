@@ -42,15 +42,6 @@ class ParsedUrl {
   Owned<CURLU, curl_url_cleanup> url_{curl_url()};
 };
 
-std::vector<std::string> split(std::string_view text, char separator) {
-  std::vector<std::string> pieces;
-  for (std::size_t start = 0; !text.empty() && start <= text.size();) {
-    pieces.emplace_back(text.substr(start, text.find(separator, start) - start));
-    start += pieces.back().size() + 1;
-  }
-  return pieces;
-}
-
 std::string job_of(std::string_view path) {
   while (path.ends_with('/')) path.remove_suffix(1);
   const std::string job = path.empty() ? "default" : percent_decode(path.substr(1));
