@@ -59,8 +59,6 @@ bool has_unread_outcome(const Store::Listing& listing) {
 
 }  // namespace
 
-JobListing list_job(Store& store) { return await_job(store, 0, Clock::now()); }
-
 JobListing await_job(Store& store, std::size_t count, Deadline deadline) {
   for (;;) {
     const Store::Listing nodes = store.list(keys::nodes);

@@ -22,11 +22,9 @@ struct JobListing {
   std::vector<Damage> damaged;
 };
 
-/// Lists the nodes and segments in the store, except the nodes that a probe finds dead. It writes
-/// nothing, and throws only the store's errors.
-JobListing list_job(Store& store);
-
-/// Calls `list_job` until it has `count` nodes or the deadline passes, and returns the last answer.
+/// Lists the nodes and segments in the store, except the nodes that a probe finds dead, once there
+/// are `count` nodes or the deadline has passed. It writes nothing, and throws only the store's
+/// errors.
 JobListing await_job(Store& store, std::size_t count, Deadline deadline);
 
 /// Waits up to 3 s for the members of finished barriers to read their outcomes. A node that hosts

@@ -30,7 +30,7 @@ NodeOptions leased(const std::string& url, const std::string& name, Duration lea
 }
 
 std::size_t segments_of(Store& store, const std::string& node) {
-  for (const auto& listed : detail::list_job(store).nodes) {
+  for (const auto& listed : detail::await_job(store, 0, {}).nodes) {
     if (listed.info.peer.name == node) return listed.segments.size();
   }
   return 0;
@@ -62,7 +62,7 @@ void expiry(const std::string& kind) {
   stopped.ask("allocate another");  // It goes to the store, and finds its lease ended.
   stopped.finish();
   CHECK(next_event(watcher) == "left stopped");
-  const detail::JobListing job = detail::list_job(*store);
+  const detail::JobListing job = detail::await_job(*store, 0, {});
   REQUIRE(job.nodes.size() == 2);
   CHECK(job.nodes[0].info.peer.incarnation == successor.self().incarnation);
   REQUIRE(job.nodes[0].segments.size() == 1);

@@ -34,7 +34,7 @@ struct LookupResults : Inbox<std::string> {
 };
 
 bool lists_no_node(const std::string& url) {
-  return eventually([&] { return list_job(*open_store(url)).nodes.empty(); });
+  return eventually([&] { return await_job(*open_store(url), 0, {}).nodes.empty(); });
 }
 
 }  // namespace
@@ -141,7 +141,7 @@ TEST_CASE("a dead holder's segment records do not block its successor's") {
   old.kill();
   Member successor(dir.url(), "a");
   REQUIRE(successor.publish("kv", 2) == "ok");
-  const JobListing job = list_job(*open_store(dir.url()));
+  const JobListing job = await_job(*open_store(dir.url()), 0, {});
   REQUIRE(job.nodes.at(0).segments.size() == 1);
   CHECK(job.nodes[0].segments[0].length == 2);
 }
@@ -189,7 +189,7 @@ TEST_CASE("a listing reports damaged records and leaves out the dead") {
   damage(*store, keys::node("broken"));
   damage(*store, keys::segment("aa", "bad"));
 
-  const JobListing job = list_job(*store);
+  const JobListing job = await_job(*store, 0, {});
   REQUIRE(job.nodes.size() == 2);
   CHECK(job.nodes[0].info.peer.name == "aa");
   REQUIRE(job.nodes[0].segments.size() == 2);
