@@ -1,6 +1,6 @@
 #pragma once
 
-// The upper floor. The thin layer is <farpoint/ucp.hpp>.
+// The Node API. The thin layer is <farpoint/ucp.hpp>.
 
 #include "farpoint/base/error.hpp"
 #include "farpoint/base/log.hpp"
