@@ -13,14 +13,16 @@ namespace detail {
 struct Blocks;
 }
 
-/// Blocks for one put or get, in any segments of one link. Blocks that adjoin on both sides are
-/// merged, and where blocks overlap their order is not defined.
+/// A list of blocks that is posted as one put or get. The blocks may lie in any segments that were
+/// opened on the same link. A block that continues the previous one both locally and remotely is
+/// merged with it. Blocks that overlap are transferred in no defined order.
 ///
-/// It borrows the local bytes, and may be changed, posted again or destroyed as soon as it is
-/// posted. A bad block fails the request, before any byte moves. One thread changes it at a time.
+/// You may change, post again or destroy a Batch as soon as it is posted, but the local memory that
+/// it points to is borrowed until the request has ended. `add` does not report a bad block: the
+/// request fails instead, before any byte moves. Only one thread may change a Batch at a time.
 class FARPOINT_API Batch {
  public:
-  /// Constant bytes serve a put alone.
+  /// Adds one block. If `local` is const, the batch can be used only for a put.
   template <std::convertible_to<std::span<const std::byte>> Bytes>
   void add(Bytes&& local, const RemoteAddress& remote) {
     add_block(
@@ -29,13 +31,14 @@ class FARPOINT_API Batch {
         remote);
   }
 
-  /// One block of `block_size` bytes for each pair of offsets.
+  /// Adds one block of `block_size` bytes for each pair of offsets. The two lists must have the
+  /// same length.
   void add(const Memory& local, const RemoteSegment& remote, std::size_t block_size,
            std::span<const std::uint64_t> local_offsets,
            std::span<const std::uint64_t> remote_offsets);
 
   void clear();
-  /// The number of blocks after merging, without empty ones.
+  /// Returns the number of blocks after merging. Empty blocks do not count.
   std::size_t size() const;
   std::uint64_t bytes() const;
 

@@ -13,31 +13,37 @@ namespace detail {
 struct EndpointHandle;
 }  // namespace detail
 
-/// What atomics work on.
+/// The types that atomics operate on. The remote address must be aligned to the type's size.
 template <class T>
 concept Word = std::same_as<T, std::uint32_t> || std::same_as<T, std::uint64_t>;
 
-/// An order of operations, and a scope for their errors, on a link to one incarnation of a peer.
-/// `Node::connect` makes another cheaply. Once its link has failed it stays failed.
+/// Posts operations to one incarnation (one run) of a peer. All Endpoints to that peer share a
+/// link, so `Node::connect` makes another cheaply, but each has its own order of operations and its
+/// own errors. Once the link has failed the Endpoint stays failed: connect again to get a new one.
 ///
-/// Every failure arrives through the request. Buffers are borrowed until the request has ended.
-/// A call blocks only while the link's queue is full, and then by its timeout's rule.
+/// An operation reports every failure through its request, and borrows its buffer until that
+/// request has ended. A call blocks only while the link's queue is full. If the queue then makes no
+/// progress for the operation's timeout, the request fails with `timed_out`.
 class FARPOINT_API Endpoint {
  public:
   Endpoint() = default;
 
-  /// Waits for the segment to be published, and gives `not_found` at the deadline.
+  /// Opens the peer's segment `name`. The request waits for the peer to publish the segment, and
+  /// fails with `not_found` if it has not done so by the timeout.
   Request<RemoteSegment> open(std::string_view name, const OperationOptions& options = {}) const;
 
-  /// Up to 256 bytes of host memory are copied at the call.
+  /// Writes to the peer's memory. Up to 256 bytes of host memory are copied during the call, so
+  /// such a buffer may be reused at once. The blocks of a Batch are always borrowed.
   Request<> put(std::span<const std::byte> from, const RemoteAddress& to,
                 const TransferOptions& options = {}) const;
   Request<> put(const Batch& batch, const TransferOptions& options = {}) const;
+  /// Reads the peer's memory. The data is in the local buffer once the request has succeeded.
   Request<> get(std::span<std::byte> into, const RemoteAddress& from,
                 const TransferOptions& options = {}) const;
   Request<> get(const Batch& batch, const TransferOptions& options = {}) const;
 
-  /// Each atomic gives the word's earlier value, and is never retried.
+  /// Each atomic yields the word's previous value. Farpoint never retries an atomic, and one that
+  /// failed may still have taken effect.
   template <Word T>
   Request<T> fetch_add(const RemoteAddress& at, T value,
                        const OperationOptions& options = {}) const {
@@ -68,23 +74,29 @@ class FARPOINT_API Endpoint {
     return atomic<T>(detail::AtomicOp::compare_swap, at, desired, expected, options);
   }
 
-  /// Later operations start once the earlier ones are complete, and fail if one of those failed.
+  /// Orders this Endpoint's operations without blocking. Later operations start once the earlier
+  /// ones are complete, and fail if one of those failed.
   void fence() const;
-  /// Ends when all earlier operations have, and what they wrote is visible to anyone. It reports a
-  /// failure among them that the program has not seen yet.
+  /// The request succeeds when this Endpoint's earlier operations are complete and their writes are
+  /// visible to everyone. It fails if one of them failed and the program has not seen that yet.
   Request<> flush(const OperationOptions& options = {}) const;
 
-  /// Copies `payload`, and delivers it after this Endpoint's earlier transfers and notifications.
+  /// Sends a notification, which the peer receives with `Node::next_notification`. It arrives after
+  /// this Endpoint's earlier transfers and notifications. The call copies `payload`.
   Request<> notify(std::string_view payload, const OperationOptions& options = {}) const;
-  /// Messages of one Endpoint match in the order sent. Up to 64 KiB ends when the peer holds the
-  /// message; a longer one ends when a `recv` has taken it.
+  /// Sends a tagged message from host memory. The messages of one Endpoint are matched in the order
+  /// in which they were sent. For up to 64 KiB the request ends when the peer has buffered the
+  /// message. For a longer one it ends when a `Node::recv` has received it.
   Request<> send(std::uint64_t tag, std::span<const std::byte> message,
                  const OperationOptions& options = {}) const;
 
   const Peer& peer() const;
-  /// Empty while it can be used; else `closed`, or what ended its link.
+  /// Returns no error while the Endpoint is usable, `closed` after `close`, and otherwise the error
+  /// that ended its link.
   std::error_code status() const;
-  /// A last flush. Later operations fail with `closed`; other Endpoints are not affected.
+  /// Flushes and closes this Endpoint, so that later operations fail with `closed`. Unlike `flush`,
+  /// it succeeds after the peer has left, provided that everything had arrived. Other Endpoints are
+  /// not affected.
   Request<> close(const OperationOptions& options = {}) const;
 
  private:

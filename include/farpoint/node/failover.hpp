@@ -9,16 +9,17 @@ namespace farpoint {
 
 struct FailoverOptions {
   unsigned attempts = 3;
-  /// For each connect, open and flush.
+  /// The timeout of each connect, open and flush. The default is the node's timeout.
   std::optional<Duration> timeout{};
 };
 
-/// Connects, opens `segment`, posts `transfer` and waits for it and a flush. When the link fails it
-/// does all that again on a new one, whose handshake makes the owner drop the old link's late
-/// bytes.
+/// Connects to `peer`, opens `segment`, calls `transfer`, and blocks until its request and a flush
+/// have ended. If the link fails, it repeats all of that on a new link. The peer ends the old link
+/// before it accepts the new one, so late bytes of a failed attempt are dropped.
 ///
-/// The transfer must be idempotent: no atomics, and a notification may arrive twice. It blocks, and
-/// throws the last failure. A peer that has restarted is a failure, since its memory is new.
+/// The transfer must be idempotent: it must use no atomics, and its notification may arrive twice.
+/// Throws the last attempt's error, or `peer_lost` if the peer has restarted, because its memory is
+/// then new. A failure to connect is not retried.
 FARPOINT_API void with_failover(
     const Node& node, std::string_view peer, std::string_view segment,
     const std::function<Request<>(const Endpoint&, const RemoteSegment&)>& transfer,

@@ -15,60 +15,74 @@ namespace detail {
 class NodeCore;
 }
 
-/// A named member of a job. It serves its segments with no further call.
+/// A named member of a job. Its own thread serves its segments to peers, so the program need not
+/// drive progress.
 ///
-/// It ends with its last handle, counting those of its children and their requests: it lets
-/// posted operations finish, tells its peers and leaves the store. It does not survive `fork`.
+/// A Node is a thread-safe handle. The node lives until its last handle is gone, including the
+/// Endpoints, segments, Memory objects and requests made from it. It then lets posted operations
+/// finish, tells its peers and leaves the store. A child of `fork` must not use it.
 class FARPOINT_API Node {
  public:
-  /// Claims the name in the store. Throws `name_taken` if a live node has it.
+  /// Joins the job by claiming the node's name in the rendezvous store. Throws `name_taken` if a
+  /// live node has that name.
   explicit Node(const NodeOptions& options = {});
 
-  /// This node as its peers see it.
+  /// Returns this node's identity, as its peers see it.
   const Peer& self() const;
 
-  /// Zeroed, page-aligned memory that peers on this host can map.
+  /// Allocates a segment of zeroed, page-aligned memory, which peers on this host can map. This and
+  /// the next two calls throw `name_taken` if the node already has a segment of that name.
   Segment allocate(std::string_view name, std::size_t size,
                    const SegmentOptions& options = {}) const;
-  /// Borrows `bytes`.
+  /// Makes a segment of the caller's memory, which must stay valid until `withdraw` has succeeded
+  /// or the last Segment handle is destroyed. `SegmentOptions::keep_alive` can own it instead.
   Segment expose(std::string_view name, std::span<std::byte> bytes,
                  const SegmentOptions& options = {}) const;
-  /// Maps the whole file; peers' writes change it. Nobody may shorten it meanwhile.
+  /// Maps a whole file as a segment, so peers' writes change the file. Nobody may shorten the file
+  /// while it is mapped.
   Segment expose_file(std::string_view name, const std::filesystem::path& file,
                       const SegmentOptions& options = {}) const;
-  /// Device memory must be registered or exposed before a transfer names it.
+  /// Registers a local buffer for transfers. That is optional for host memory, but device memory
+  /// must be registered or exposed before a transfer uses it.
   Memory register_memory(std::span<std::byte> bytes, const MemoryOptions& options = {}) const;
 
-  /// A new Endpoint, on the healthy link to that node if there is one. It waits for the peer to
-  /// appear, and gives `not_found` at the deadline.
+  /// Yields a new Endpoint to the node `name`, and reuses the link to it if that still works. The
+  /// request waits for the peer to join the job, and fails with `not_found` if it has not done so
+  /// by the timeout.
   Request<Endpoint> connect(std::string_view name, const OperationOptions& options = {}) const;
-  /// Ends the links to and from that node, failing what is pending on them. After success nothing
-  /// that the peer posted before can still land here.
+  /// Ends the links to and from the node `name`, and fails the operations that are pending on them.
+  /// Once the request has succeeded, nothing that the peer posted earlier can still arrive here.
   Request<> disconnect(std::string_view name, const OperationOptions& options = {}) const;
-  /// `Endpoint::flush` for every Endpoint with work or a failure outstanding. It reports their
-  /// failures without taking them away from their own next flush.
+  /// Flushes every Endpoint that has pending operations or an unreported failure. A failure that
+  /// this reports is also reported by that Endpoint's own next flush.
   Request<> flush(const OperationOptions& options = {}) const;
 
+  /// Yields the oldest unread notification from any peer. The request has no timeout.
   Request<Notification> next_notification() const;
-  /// A message that is too long for `into` gives `truncated`, and stays for the next `recv`.
+  /// Receives the oldest matching message into host memory, which is borrowed until the request has
+  /// ended. It waits for a message without a timeout. If the message is longer than `into`, the
+  /// request fails with `truncated` and the message stays queued.
   Request<Message> recv(TagFilter filter, std::span<std::byte> into) const;
   Request<Message> recv(std::uint64_t tag, std::span<std::byte> into) const {
     return recv(TagFilter{.tag = tag}, into);
   }
-  /// The message that `recv` would take now. Never blocks.
+  /// Describes the message that `recv` would receive now, and leaves it queued. It never blocks.
   std::optional<Message> probe(TagFilter filter) const;
   std::optional<Message> probe(std::uint64_t tag) const { return probe(TagFilter{.tag = tag}); }
 
-  /// The other nodes of the job, by name. It asks the store, and so blocks.
+  /// Returns the job's other nodes, sorted by name. It blocks while it reads the store.
   std::vector<Peer> peers() const;
-  /// The first call starts watching, and reports the nodes that are there as joined.
+  /// Yields the next event of a peer joining, leaving or being lost. The first call starts watching
+  /// the job, and the nodes that are already in it are reported as `joined`.
   Request<PeerEvent> next_peer_event() const;
-  /// Ends when `members` nodes, this one included, have reached the barrier `name`, which can then
-  /// be used again. It gives `peer_lost` if a node of the job is lost meanwhile.
+  /// The request ends when `members` nodes, including this one, have reached the barrier `name`.
+  /// The name can then be used again. It fails with `peer_lost` if a node of the job is lost
+  /// meanwhile.
   Request<> barrier(std::string_view name, std::size_t members,
                     const OperationOptions& options = {}) const;
 
-  /// What it has moved, by peer, rail and path. It holds the node's lock while it copies that.
+  /// Returns the node's traffic counters by peer, rail and path. It holds the node's lock while it
+  /// copies them.
   Stats stats() const;
 
  private:

@@ -12,26 +12,28 @@
 
 namespace farpoint {
 
-/// What is left unset comes from the `FARPOINT_` variable of the same name, where there is one.
+/// An unset option is read from its environment variable, such as `FARPOINT_NAME`, if it has one.
+/// docs/configuration.md lists the variables.
 struct NodeOptions {
-  /// 1 to 255 bytes of UTF-8, unique in the job. Unset, the node makes one up.
+  /// The node's name: 1 to 255 bytes of UTF-8, unique in the job. The default is a random name.
   std::string name{};
-  /// The store's URL. Unset, a private per-user directory on this host.
+  /// The URL of the store through which nodes find each other. The default is a private per-user
+  /// directory on this host.
   std::string rendezvous{};
-  /// A comma-separated list of `self`, `shm`, `tcp`, `rc`, `dc`, `ud`, `ugni`, or the exact
-  /// `rc_v`, `rc_x`, `ud_v`, `ud_x`, `dc_x`. Unset, the best that work.
+  /// A comma-separated list of `self`, `shm`, `tcp`, `rc`, `dc`, `ud` and `ugni`, or of UCX's exact
+  /// variants `rc_v`, `rc_x`, `ud_v`, `ud_x` and `dc_x`. The default is the best ones that work.
   std::string transports{};
-  /// A comma-separated list such as `mlx5_0,eth0`. Unset, what the topology offers.
+  /// The NICs to use, such as `mlx5_0,eth0`. By default they are chosen from the topology.
   std::string devices{};
   /// Forces the path of every segment that this node opens.
   std::optional<Path> path{};
-  /// A file with hwloc's XML or a NIC matrix, in place of this machine's topology.
+  /// A file with hwloc's XML or a NIC matrix, to use instead of this machine's topology.
   std::string topology{};
-  /// How long an operation may go without progress; 30 s when unset.
+  /// How long an operation may go without progress. The default is 30 s.
   std::optional<Duration> timeout{};
-  /// How long the store keeps a silent node's records; 10 s when unset.
+  /// How long the store keeps the records of a node that stops renewing them. The default is 10 s.
   std::optional<Duration> lease{};
-  /// The `http://` store's token.
+  /// The access token of an `http://` store.
   std::string token{};
   /// Opaque bytes that peers read as `Peer::metadata`.
   std::string metadata{};
@@ -39,39 +41,42 @@ struct NodeOptions {
   bool serve = false;
   /// Lets `serve` listen beyond loopback without a token.
   bool insecure = false;
-  /// Pins the RoCE GID index and turns reprobing off.
+  /// Pins the RoCE GID index, so that Farpoint never tries another.
   std::optional<int> gid_index{};
-  /// Runs continuations in place of the callback thread, which calls it.
+  /// Runs continuations, for example in your thread pool. The node's callback thread passes each
+  /// one to this function instead of running it.
   std::function<void(std::function<void()>)> executor{};
 };
 
 struct SegmentOptions {
   Access access = Access::read_write;
-  /// `cpu:N`, `cuda:N` or `rocm:N`. It places what `allocate` makes and describes what `expose` is
-  /// given. Unset, it is found from the address.
+  /// `cpu:N`, `cuda:N` or `rocm:N`: where `allocate` places the memory, or where the memory given
+  /// to `expose` is. If it is unset, Farpoint detects the location from the address.
   std::string location{};
-  /// Owns borrowed memory. Held until the Segment is gone and no peer can touch the memory.
+  /// An object that owns the memory given to `expose`. Farpoint holds it until the Segment is gone
+  /// and no peer can access the memory, so that destroying the Segment need not block.
   std::shared_ptr<void> keep_alive{};
   AtomicAgent atomics = AtomicAgent::cpu;
-  /// Nobody can open it until `Segment::publish`.
+  /// No peer can open the segment until `Segment::publish` is called.
   bool hidden = false;
-  /// Kept out of the store; peers that know its name get it from the owner.
+  /// Keeps the segment out of the store. A peer that knows its name can still open it.
   bool unlisted = false;
 };
 
 struct MemoryOptions {
-  /// As in `SegmentOptions`.
+  /// `cpu:N`, `cuda:N` or `rocm:N`. If it is unset, Farpoint detects the location from the address.
   std::string location{};
 };
 
 struct OperationOptions {
-  /// In place of the node's timeout.
+  /// Overrides `NodeOptions::timeout` for this operation.
   std::optional<Duration> timeout{};
 };
 
 struct TransferOptions {
-  /// Sent to the owner once this transfer and the Endpoint's earlier ones are complete. The call
-  /// copies it. It is a view because GCC 12 breaks a string in an argument of `co_await`.
+  /// A notification for the peer, sent once this transfer and the Endpoint's earlier ones are
+  /// complete. The call copies the text. It is a view because GCC 12 miscompiles a temporary
+  /// `std::string` in the operand of `co_await`.
   std::optional<std::string_view> notify{};
   std::optional<Duration> timeout{};
 };

@@ -18,24 +18,27 @@ struct MemoryHandle;
 struct RemoteHandle;
 }  // namespace detail
 
-// Like Node and Endpoint, these are thread-safe handles. Copies share one object, which keeps its
-// node alive. A call on an empty or moved-from handle throws `invalid_argument`.
+// Like Node and Endpoint, these classes are thread-safe handles. Copies share one object, which
+// keeps its node alive. A call on an empty or moved-from handle throws `invalid_argument`.
 
-/// Memory that peers may open. Dropping the last handle withdraws it; for borrowed memory with no
-/// keep-alive that blocks until no peer can touch it.
+/// A named range of this node's memory that peers can open. Destroying the last handle withdraws
+/// it. For memory from `Node::expose` with no `keep_alive`, that destructor blocks until no peer
+/// can access the memory.
 class FARPOINT_API Segment {
  public:
   Segment() = default;
 
   const std::string& name() const;
-  /// Valid for as long as a handle lives, after `withdraw` too.
+  /// The memory stays valid for as long as a handle exists, even after `withdraw`.
   std::span<std::byte> bytes() const;
 
-  /// Lets peers open a hidden segment. Ends when the store lists it, unless it is unlisted.
+  /// Lets peers open a hidden segment. The request ends when the store has the segment's record, or
+  /// at once if the segment is unlisted. It fails with `withdrawn` after `withdraw`.
   Request<> publish(const OperationOptions& options = {}) const;
-  /// Frees the name at once, and succeeds when no peer touches the memory any more. After
-  /// `timed_out` the memory is held until the silent importer answers or dies; call again to wait
-  /// on.
+  /// Revokes the peers' access. The name can be reused at once, and the request succeeds when no
+  /// peer can access the memory any more. If a peer does not answer, the request fails with
+  /// `timed_out` and the memory stays in use until that peer answers or dies. Call again to go on
+  /// waiting.
   Request<> withdraw(const OperationOptions& options = {}) const;
 
  private:
@@ -43,7 +46,8 @@ class FARPOINT_API Segment {
   std::shared_ptr<detail::SegmentHandle> handle_;
 };
 
-/// Local memory, registered for transfers and not published. It borrows the bytes.
+/// A local buffer that is registered for transfers, and that peers cannot open. It does not own the
+/// memory, which must outlive it.
 class FARPOINT_API Memory {
  public:
   Memory() = default;
@@ -56,7 +60,8 @@ class FARPOINT_API Memory {
   std::shared_ptr<detail::MemoryHandle> handle_;
 };
 
-/// A place in a remote segment. The operation that uses it checks it.
+/// An offset in a remote segment, made by `RemoteSegment::at`. The operation that uses it checks
+/// the bounds.
 class RemoteAddress {
  public:
   RemoteAddress() = default;
@@ -68,7 +73,8 @@ class RemoteAddress {
   std::uint64_t offset_ = 0;
 };
 
-/// A peer's segment, for use with any Endpoint on the link that opened it.
+/// A peer's segment. Any Endpoint on the link that opened it can use it. After that link has
+/// failed, connect and open the segment again.
 class FARPOINT_API RemoteSegment {
  public:
   RemoteSegment() = default;
@@ -78,7 +84,8 @@ class FARPOINT_API RemoteSegment {
   std::uint64_t size() const;
   Access access() const;
   Path path() const;
-  /// The route from local memory at `location`; `*` is anywhere.
+  /// Returns the path, transport and NICs that a transfer would use from local memory at
+  /// `location`, such as `cpu:0`. `*` stands for memory whose location is not known.
   Route route(std::string_view location = "*") const;
 
  private:

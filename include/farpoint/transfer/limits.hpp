@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-/// Input past one of these is refused at once with `too_large`.
+/// Input that exceeds one of these limits is refused with `too_large`. The sizes are in bytes.
 namespace farpoint::limits {
 
 inline constexpr std::size_t name_size = 255;

@@ -20,7 +20,7 @@
 namespace farpoint {
 namespace detail {
 
-/// What a request and its operation share.
+/// The state that a Request shares with its operation.
 struct FARPOINT_API State {
   enum Phase : std::uint32_t { pending, parked, finished };
 
@@ -30,14 +30,15 @@ struct FARPOINT_API State {
   virtual ~State() = default;
 
   bool done() const { return phase.load(std::memory_order_acquire) == finished; }
-  /// These two run under the node's lock.
+  /// Both are called with the node's lock held: `cancel` by `Request::cancel`, and `abandon` when a
+  /// receive's Request is destroyed before the program has seen its outcome.
   virtual void cancel() {}
   virtual void abandon() {}
 
   std::atomic<std::uint32_t> phase = pending;
-  std::atomic<bool> observed =
-      false;              // The program has seen the outcome, or will in a continuation.
-  bool consumes = false;  // A receive, to be told when it is dropped unobserved.
+  // The program has seen the outcome, or will see it in a continuation.
+  std::atomic<bool> observed = false;
+  bool consumes = false;  // This is a receive, which needs the call of `abandon`.
   std::optional<Error> error;
   std::vector<std::function<void()>> continuations;
 };
@@ -47,19 +48,19 @@ using Slot = std::optional<std::conditional_t<std::is_void_v<T>, std::monostate,
 
 template <class T>
 struct Result : State {
-  /// Runs outside the node's lock, so a handle that keeps the node alive can be made here.
+  /// Called without the node's lock, so an override may make a handle that keeps the node alive.
   virtual Slot<T> get() const { return value; }
   Slot<T> value;
 };
 
-/// The node, as a request sees it.
+/// The part of a node that a Request uses to wait, to drive progress and to cancel.
 class FARPOINT_API Driver {
  public:
   virtual bool wait(State& state, Deadline deadline) = 0;
   virtual void poll() = 0;
   virtual void cancel(State& state) = 0;
   virtual void abandon(State& state) = 0;
-  /// Without a state the continuation is due at once.
+  /// Runs `continuation` once `state` is done, or as soon as possible if `state` is null.
   virtual void attach(State* state, std::function<void()> continuation) = 0;
 
  protected:
@@ -68,15 +69,16 @@ class FARPOINT_API Driver {
 
 }  // namespace detail
 
-/// An operation that finishes whether or not anyone waits. One thread uses a request at a time,
-/// except that `cancel` may come from any.
+/// The handle of a posted operation, which runs to its end whether or not anyone waits for it. Only
+/// one thread may use a Request at a time, except that any thread may call `cancel`.
 ///
-/// A dropped request goes on and still borrows its buffer; its failure is reported by its
-/// Endpoint's next flush or close, or else logged. A dropped receive is cancelled.
+/// If you destroy a Request early, the operation goes on and still borrows its buffer. Its failure
+/// is then reported by its Endpoint's next flush or close, or else logged. The exception is a
+/// receive, which is cancelled.
 template <class T = void>
 class Request {
  public:
-  /// Empty: every call but `valid` throws `invalid_argument`.
+  /// Makes an empty Request, on which every call except `valid` throws `invalid_argument`.
   Request() = default;
   Request(std::shared_ptr<detail::Driver> driver, std::shared_ptr<detail::Result<T>> state)
       : driver_(std::move(driver)), state_(std::move(state)) {}
@@ -94,7 +96,7 @@ class Request {
 
   bool valid() const { return state_ || ready_; }
 
-  /// Blocks until the end. Gives the value, or throws `Error`.
+  /// Blocks until the operation has ended. Returns its value, or throws `Error`.
   T wait() {
     wait_until(Deadline::max());
     if (state_) {
@@ -104,45 +106,52 @@ class Request {
     if constexpr (!std::is_void_v<T>) return *(state_ ? state_->get() : ready_);
   }
 
-  /// Whether it ended, well or badly, within `timeout`. Giving up changes nothing.
+  /// Returns whether the operation ended within `timeout`, with success or failure. After false the
+  /// operation goes on, and still borrows its buffer.
   bool wait_for(Duration timeout) { return wait_until(deadline_after(timeout)); }
 
-  /// Whether it has ended. Never blocks.
+  /// Returns whether the operation has ended. It may drive progress, but never blocks.
   bool done() const {
     if (!ended()) driver_->poll();
     return ended();
   }
 
-  /// Empty after success, the failure's code, or `std::errc::operation_in_progress`.
+  /// Returns no error after success, the error after a failure, and
+  /// `std::errc::operation_in_progress` until then.
   std::error_code status() const {
     if (!done()) return std::make_error_code(std::errc::operation_in_progress);
     if (!state_) return {};
-    // That a message is in its buffer is news enough; other values are taken by `wait`.
+    // A message counts as received now, since it is in the caller's buffer. Notifications and peer
+    // events count as received only once `wait` has returned them.
     if (state_->error || std::is_same_v<T, Message>) state_->observed = true;
     return state_->error ? state_->error->code() : std::error_code();
   }
 
-  /// Ends it with `cancelled`, unless it ends otherwise first; the buffer is borrowed until it
-  /// has ended. A transfer stops after the part that is under way, and the link lives on.
+  /// Asks the operation to stop, and returns at once. The buffer is still borrowed until the
+  /// request has ended. A transfer sends nothing more, and ends with `cancelled` when the part in
+  /// flight has completed. If all of it was in flight, it may end with its real outcome. The link
+  /// stays up.
   void cancel() {
     if (!ended()) driver_->cancel(*state_);
   }
 
-  /// Calls `continuation(Request<T> ended)` once, on the node's callback thread or executor.
-  /// It may post and wait. A request may have several; they run in the order given.
+  /// Calls `continuation(Request<T> ended)` once the operation has ended, on the node's callback
+  /// thread or executor. A continuation may post and wait. If a request has several, they run in
+  /// the order in which they were added.
   template <std::invocable<Request> F>
   void then(F continuation) {
     require_valid();
     if (!driver_) throw Error(errc::invalid_argument, "this request was given to a continuation");
     if (state_) state_->observed = true;
-    // The copy holds no node, so that a continuation that never becomes due cannot keep one alive.
+    // The copy has no driver, so a continuation that never runs cannot keep the node alive.
     auto call = std::make_shared<std::pair<F, Request>>(std::move(continuation), Request());
     call->second.state_ = state_;
     call->second.ready_ = ready_;
     driver_->attach(state_.get(), [call] { call->first(std::move(call->second)); });
   }
 
-  /// `co_await` resumes where a continuation would run, and gives what `wait` gives.
+  /// `co_await` resumes the coroutine on the callback thread or executor, unless the request has
+  /// already ended. It returns or throws as `wait` does.
   bool await_ready() const { return ended(); }
   void await_suspend(std::coroutine_handle<> coroutine) {
     const auto driver = driver_;  // The coroutine may resume, and destroy this, during the call.
@@ -167,11 +176,11 @@ class Request {
 
   std::shared_ptr<detail::Driver> driver_;
   std::shared_ptr<detail::Result<T>> state_;
-  detail::Slot<T> ready_;  // What ended inside the call needs no allocation.
+  detail::Slot<T> ready_;  // Set if the operation ended in the call, to save allocating a state.
 };
 
-/// Waits until every request has ended, so that no buffer is still borrowed, then throws the
-/// first failure.
+/// Waits until every request has ended, so that no buffer is still borrowed, and then throws the
+/// first failure, if there is one.
 template <std::ranges::range Requests>
 void wait_all(Requests&& requests) {
   for (auto& request : requests) request.wait_for(Duration::max());

@@ -12,26 +12,27 @@ namespace farpoint {
 
 /// How bytes reach a segment.
 enum class Path {
-  automatic,  ///< As an option: the fastest that is safe.
-  mapped,     ///< Plain copies into shared memory.
-  direct,     ///< UCP's put and get.
-  carried,    ///< In messages that the owner checks and applies.
+  automatic,  ///< Only as an option: choose the fastest path that is safe.
+  mapped,     ///< The initiator maps the segment's shared memory and copies.
+  direct,     ///< The initiator uses UCP's put and get.
+  carried,    ///< The bytes travel in messages, which the segment's owner checks and applies.
 };
 
 FARPOINT_API std::string_view to_string(Path path);
-/// Takes `auto`, `mapped`, `direct` and `carried`. Throws `invalid_argument`.
+/// Accepts `auto`, `mapped`, `direct` and `carried`, and throws `invalid_argument` for other text.
 FARPOINT_API Path parse_path(std::string_view text);
 
 enum class Access { read_write, read_only };
 
-/// Who performs every atomic on a segment. A CPU and a NIC are not atomic against each other.
+/// Whether a CPU or the owner's NIC performs the atomics on a segment. A segment uses only one of
+/// the two, because their atomics are not atomic with respect to each other.
 enum class AtomicAgent { cpu, nic };
 
 namespace detail {
 enum class AtomicOp : std::uint32_t { add, bit_and, bit_or, bit_xor, swap, compare_swap };
 }
 
-/// One incarnation of a node.
+/// One run of a node. A node that restarts has the same name and a new, random `incarnation`.
 struct Peer {
   std::string name;
   std::uint64_t incarnation = 0;
@@ -51,14 +52,14 @@ struct Notification {
   std::string payload;
 };
 
-/// Describes a tagged message.
+/// The sender, tag and size of a tagged message.
 struct Message {
   std::string sender;
   std::uint64_t tag = 0;
   std::size_t size = 0;
 };
 
-/// What carries the transfers between one local location and one remote segment, and why.
+/// How transfers travel between one local memory location and one remote segment, and why.
 struct Route {
   struct RailPair {
     std::string local_device;
