@@ -52,7 +52,7 @@ Blocks& Batch::edit() {
 void Batch::add_block(std::span<const std::byte> local, Access access,
                       const RemoteAddress& remote) {
   Blocks& blocks = edit();
-  const auto& handle = Handles::peek(remote);
+  const auto& handle = Handles::pointer_of(remote);
   if (blocks.error) return;
   if (!handle) {
     blocks.error = detail::empty_address();
@@ -87,7 +87,7 @@ void Batch::add(const Memory& local, const RemoteSegment& remote, std::size_t bl
     blocks.error = too_many_blocks();
   }
   if (blocks.error) return;
-  // At least doubled, so that many short calls stay linear.
+  // Grow by at least a factor of two, so that many short calls take linear time.
   if (const std::size_t wanted = blocks.blocks.size() + local_offsets.size();
       wanted > blocks.blocks.capacity()) {
     blocks.blocks.reserve(std::max(wanted, 2 * blocks.blocks.capacity()));
@@ -108,7 +108,7 @@ void Batch::clear() {
     blocks_.reset();
     return;
   }
-  // The room stays, for a batch that is filled again and again.
+  // Keep the vectors' capacity, because a batch is often filled again.
   blocks_->blocks.clear();
   blocks_->runs.clear();
   blocks_->bytes = 0;

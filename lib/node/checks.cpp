@@ -11,6 +11,22 @@ std::string describe(const Import& import) {
   return fmt::format("segment {} of {}", quote(import.segment.name), quote(import.peer));
 }
 
+std::optional<Error> check_segment(const Link& link, const Import& import, Direction direction) {
+  if (import.epoch != link.epoch()) {
+    if (import.peer != link.peer().name) {
+      return make_error(errc::invalid_argument, "{} cannot be used on an endpoint to {}",
+                        describe(import), quote(link.peer().name));
+    }
+    return make_error(errc::peer_lost,
+                      "{} was opened on another link than this endpoint's; open it again",
+                      describe(import));
+  }
+  if (direction == Direction::put && import.segment.access == Access::read_only) {
+    return make_error(errc::read_only, "{} is read-only", describe(import));
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Error empty_address() {
@@ -26,22 +42,6 @@ Error outside_region(const Region& region, std::uint64_t length) {
   return make_error(errc::out_of_bounds,
                     "a block of {} bytes leaves its registered memory at {}, which has {}", length,
                     region.location(), region.bytes().size());
-}
-
-std::optional<Error> check_segment(const Link& link, const Import& import, Direction direction) {
-  if (import.epoch != link.epoch()) {
-    if (import.peer != link.peer().name) {
-      return make_error(errc::invalid_argument, "{} cannot be used on an endpoint to {}",
-                        describe(import), quote(link.peer().name));
-    }
-    return make_error(errc::peer_lost,
-                      "{} was opened on another link than this endpoint's; open it again",
-                      describe(import));
-  }
-  if (direction == Direction::put && import.segment.access == Access::read_only) {
-    return make_error(errc::read_only, "{} is read-only", describe(import));
-  }
-  return std::nullopt;
 }
 
 std::optional<Error> check_block(const Link& link, const RemoteHandle* remote, std::uint64_t offset,

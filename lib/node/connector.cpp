@@ -8,32 +8,32 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t max_lost_records = 1024;
+constexpr std::size_t max_last_records = 1024;
 
-// A successor, or a wire that comes back, can cure these.
-bool is_curable(const Error& error) {
+// These errors can go away when the peer restarts or the network recovers.
+bool is_retryable(const Error& error) {
   return error.code() == errc::peer_lost || error.code() == errc::unreachable ||
          error.code() == errc::timed_out;
 }
 
 }  // namespace
 
-/// The search for one name.
-class Connector::Dial final : public Actor {
+/// Looks up one peer and tries links to it, on behalf of all the requests that wait for it.
+class Connector::PendingConnect final : public Actor {
  public:
-  Dial(Connector& connector, std::string name)
+  PendingConnect(Connector& connector, std::string name)
       : connector_(connector), reactor_(connector.engine_.reactor()), name_(std::move(name)) {}
 
   void begin() {
     if (name_ == connector_.engine_.self().peer.name) {
-      seen(connector_.engine_.self(), std::nullopt);
+      on_record(connector_.engine_.self(), std::nullopt);
       return;
     }
     ticket_ = connector_.directory_.find_node(
         name_, [this, &reactor = reactor_, weak = weak_from_this()](
                    std::optional<NodeInfo> record, const Directory::Failure& failure) {
           const Reactor::Change change(reactor, Reactor::Then::leave);
-          if (const auto self = weak.lock()) seen(std::move(record), failure);
+          if (const auto self = weak.lock()) on_record(std::move(record), failure);
         });
   }
 
@@ -43,15 +43,15 @@ class Connector::Dial final : public Actor {
     const std::shared_ptr<Link> link = std::move(attempt_);
     if (link->connected()) {
       connector_.links_[name_] = link;
-      connector_.lost_.erase(name_);
+      connector_.last_records_.erase(name_);
       end(link, std::nullopt);
-    } else if (!is_curable(*link->failure())) {
+    } else if (!is_retryable(*link->failure())) {
       end(nullptr, link->failure());
     } else {
       link_failure_ = link->failure();
       if (ticket_) connector_.directory_.suspect(name_, link->peer().incarnation);
       on_timer(reactor_.now());
-      retry_at_ = reactor_.now() + pause_.next();
+      retry_at_ = reactor_.now() + backoff_.next();
       reactor_.set_timer(*this, retry_at_);
     }
   }
@@ -59,13 +59,13 @@ class Connector::Dial final : public Actor {
   void end(const std::shared_ptr<Link>& link, const std::optional<Error>& error) {
     const auto self = shared_from_this();
     ended_ = true;
-    connector_.dials_.erase(name_);
+    connector_.pending_.erase(name_);
     if (ticket_) connector_.directory_.forget(*ticket_);
     give_up_attempt();
-    for (const auto& [number, reached] : std::exchange(waiters, {})) reached(link, error);
+    for (const auto& [number, callback] : std::exchange(waiters, {})) callback(link, error);
   }
 
-  Error explain(Duration timeout) const {
+  Error timeout_error(Duration timeout) const {
     const std::string time = format_duration(timeout);
     const std::string url = connector_.directory_.url();
     if (link_failure_) return *link_failure_;
@@ -86,29 +86,29 @@ class Connector::Dial final : public Actor {
                       quote(name_), url, time);
   }
 
-  std::map<std::uint64_t, Reached> waiters;
+  std::map<std::uint64_t, Callback> waiters;
 
  private:
-  void seen(std::optional<NodeInfo> record, const Directory::Failure& failure) {
+  void on_record(std::optional<NodeInfo> record, const Directory::Failure& failure) {
     if (ended_) return;
     answered_ = true;
     store_failure_ = failure;
-    if (failure && !is_curable(*failure)) {
+    if (failure && !is_retryable(*failure)) {
       end(nullptr,
           make_error(failure->code(), "cannot connect to {}: {}", quote(name_), failure->what()));
       return;
     }
-    if (const auto lost = connector_.lost_.find(name_);
-        failure && !record_ && lost != connector_.lost_.end())
-      record = lost->second;
+    if (const auto last = connector_.last_records_.find(name_);
+        failure && !record_ && last != connector_.last_records_.end())
+      record = last->second;
     if (failure && !record) return;
     const bool same = record && record_ && record->peer.incarnation == record_->peer.incarnation &&
                       record->rails == record_->rails;
     record_ = std::move(record);
-    // A lease that ran out is no death, so an attempt goes on without its record.
+    // A peer whose lease has expired may still be alive, so an attempt outlasts the peer's record.
     if (!record_ || (same && attempt_)) return;
     if (!same) link_failure_.reset();
-    pause_.reset();
+    backoff_.reset();
     try_record();
   }
 
@@ -123,8 +123,9 @@ class Connector::Dial final : public Actor {
       return;
     }
     attempt_ = connector_.engine_.initiator().make_link(*record_);
-    attempt_->connect([&connector = connector_, &link = *attempt_] { connector.changed(link); });
-    // Most attempts succeed before this, and so cost the store one read.
+    attempt_->connect(
+        [&connector = connector_, &link = *attempt_] { connector.on_link_change(link); });
+    // The timer starts watching the store. Most attempts succeed before it, and so cost one read.
     reactor_.set_timer(*this, reactor_.now() + 200ms);
   }
 
@@ -151,7 +152,7 @@ class Connector::Dial final : public Actor {
   std::shared_ptr<Link> attempt_;
   std::optional<Error> link_failure_;
   std::optional<Error> store_failure_;
-  Backoff pause_{10ms, 500ms};
+  Backoff backoff_{10ms, 500ms};
   Deadline retry_at_ = Deadline::max();
   bool answered_ = false;
   bool watching_ = false;
@@ -163,51 +164,52 @@ std::shared_ptr<Link> Connector::link_to(const std::string& name) {
   return known != links_.end() && known->second->check_alive() ? known->second : nullptr;
 }
 
-std::uint64_t Connector::reach(const std::string& name, Reached reached) {
+std::uint64_t Connector::connect(const std::string& name, Callback callback) {
   const std::uint64_t waiter = ++last_waiter_;
-  const auto [entry, is_new] = dials_.try_emplace(name);
-  if (is_new) entry->second = std::make_shared<Dial>(*this, name);
-  const std::shared_ptr<Dial> dial = entry->second;
-  dial->waiters.emplace(waiter, std::move(reached));
+  const auto [entry, is_new] = pending_.try_emplace(name);
+  if (is_new) entry->second = std::make_shared<PendingConnect>(*this, name);
+  const std::shared_ptr<PendingConnect> pending = entry->second;
+  pending->waiters.emplace(waiter, std::move(callback));
   try {
-    if (is_new) dial->begin();
+    if (is_new) pending->begin();
   } catch (const Error& error) {
-    dial->end(nullptr, error);
+    pending->end(nullptr, error);
   }
   return waiter;
 }
 
 void Connector::forget(const std::string& name, std::uint64_t waiter) {
-  const auto dial = dials_.find(name);
-  if (dial == dials_.end()) return;
-  dial->second->waiters.erase(waiter);
-  if (dial->second->waiters.empty()) dial->second->end(nullptr, std::nullopt);
+  const auto pending = pending_.find(name);
+  if (pending == pending_.end()) return;
+  pending->second->waiters.erase(waiter);
+  if (pending->second->waiters.empty()) pending->second->end(nullptr, std::nullopt);
 }
 
-Error Connector::explain(const std::string& name, Duration timeout) const {
-  return dials_.at(name)->explain(timeout);
+Error Connector::timeout_error(const std::string& name, Duration timeout) const {
+  return pending_.at(name)->timeout_error(timeout);
 }
 
 void Connector::disconnect(const std::string& name) {
   const Error why(errc::cancelled, "this node has disconnected from it");
-  if (const auto dial = dials_.find(name); dial != dials_.end()) {
-    dial->second->end(
+  if (const auto pending = pending_.find(name); pending != pending_.end()) {
+    pending->second->end(
         nullptr, make_error(errc::cancelled, "cannot connect to {}: {}", quote(name), why.what()));
   }
   if (const auto link = links_.find(name); link != links_.end()) link->second->fail(why);
 }
 
-void Connector::changed(Link& link) {
+void Connector::on_link_change(Link& link) {
   const std::string& name = link.peer().name;
-  if (const auto dial = dials_.find(name); dial != dials_.end() && dial->second->owns(link)) {
-    dial->second->attempt_ended();
+  if (const auto pending = pending_.find(name);
+      pending != pending_.end() && pending->second->owns(link)) {
+    pending->second->attempt_ended();
     return;
   }
   const auto known = links_.find(name);
   if (known == links_.end() || known->second.get() != &link) return;
   if (link.failure()->code() != errc::cancelled) directory_.suspect(name, link.peer().incarnation);
-  if (lost_.size() == max_lost_records) lost_.clear();
-  lost_[name] = link.peer_info();
+  if (last_records_.size() == max_last_records) last_records_.clear();
+  last_records_[name] = link.peer_info();
   links_.erase(known);
 }
 

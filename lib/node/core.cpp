@@ -47,7 +47,7 @@ NodeCore::NodeCore(Settings settings)
 }
 
 NodeCore::~NodeCore() {
-  // The links end while the connector and the directory still hear of it.
+  // End the links first, because their callbacks use the connector and the directory.
   engine_.shut_down();
   directory_.reset();
   if (server_) await_barrier_members(*store_);
@@ -69,12 +69,12 @@ std::shared_ptr<Region> NodeCore::make_region(std::span<std::byte> bytes,
   return region;
 }
 
-std::shared_ptr<NodeCore> living_node(const std::weak_ptr<NodeCore>& core) {
-  auto living = core.lock();
-  if (!living)
+std::shared_ptr<NodeCore> node_or_throw(const std::weak_ptr<NodeCore>& core) {
+  auto node = core.lock();
+  if (!node)
     throw Error(errc::cancelled,
                 "the node has ended; keep a handle of it until its continuations have run");
-  return living;
+  return node;
 }
 
 }  // namespace farpoint::detail

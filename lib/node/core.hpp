@@ -8,8 +8,8 @@ namespace farpoint::detail {
 
 struct Settings;
 
-/// What a Node and all its children share. Only handles and requests own it, never the engine or
-/// the directory, so it cannot end on a thread of theirs.
+/// The state behind a Node and every handle made from it. Only handles and requests own it, never
+/// the engine or the directory, so it is never destroyed on one of their threads.
 class NodeCore {
  public:
   static std::shared_ptr<NodeCore> make(const NodeOptions& options);
@@ -27,7 +27,8 @@ class NodeCore {
   DeviceRanges& device_ranges() { return device_ranges_; }
   Duration timeout(std::optional<Duration> own) const { return own.value_or(engine_.timeout()); }
 
-  /// Finds or checks the location, and registers the bytes where that is slow. Takes the lock.
+  /// Registers with the RMA rails now, since that is too slow to do under the node's lock later.
+  /// Device memory is registered with every rail. Call this and `domains` without the lock.
   std::shared_ptr<Region> make_region(std::span<std::byte> bytes, const std::string& location,
                                       Access access);
   std::vector<Domain> domains();
@@ -42,7 +43,7 @@ class NodeCore {
   Connector connector_;
 };
 
-// Each has its node first, so that the node ends last.
+// `core` is the first member of each handle, so that the node is destroyed last.
 
 struct EndpointHandle {
   std::shared_ptr<NodeCore> core;
@@ -60,7 +61,7 @@ struct MemoryHandle {
   std::shared_ptr<Region> region;
 };
 
-/// Makes the public handles, and looks into them.
+/// Converts between the public handle classes and the objects behind them.
 struct Handles {
   template <class Public, class Private>
   static Public wrap(std::shared_ptr<Private> handle) {
@@ -69,9 +70,8 @@ struct Handles {
     return wrapped;
   }
 
-  /// May be null.
   template <class Public>
-  static const auto& peek(const Public& wrapped) {
+  static const auto& pointer_of(const Public& wrapped) {
     return wrapped.handle_;
   }
 
@@ -92,20 +92,20 @@ struct Handles {
   static const std::shared_ptr<Blocks>& blocks(const Batch& batch) { return batch.blocks_; }
 };
 
-/// The request keeps `holder`, which must keep the node.
+/// The request keeps `holder` alive, which must in turn keep the node alive.
 template <class T, class Holder>
 Request<T> make_request(const std::shared_ptr<Holder>& holder, Reactor& reactor,
                         std::shared_ptr<Result<T>> state) {
   return {std::shared_ptr<Driver>(holder, &reactor), std::move(state)};
 }
 
-/// For a value that is a handle, and so is made only when the program asks for it.
-std::shared_ptr<NodeCore> living_node(const std::weak_ptr<NodeCore>& core);
+/// Throws `cancelled` if the node has ended. For request states, which must not own the node.
+std::shared_ptr<NodeCore> node_or_throw(const std::weak_ptr<NodeCore>& core);
 
-/// Wraps a directory's callback so that it ends `request`, under the lock.
+/// Returns a callback for the Directory that takes the node's lock and ends `request`.
 template <class T>
-std::function<void(Directory::Failure)> ender(Reactor& reactor,
-                                              std::shared_ptr<TimedRequest<T>> request) {
+std::function<void(Directory::Failure)> completion_callback(
+    Reactor& reactor, std::shared_ptr<TimedRequest<T>> request) {
   return [&reactor, request = std::move(request)](Directory::Failure failure) {
     const Reactor::Change change(reactor, Reactor::Then::leave);
     request->end(std::move(failure));

@@ -8,8 +8,8 @@
 
 namespace farpoint::detail {
 
-/// The device memory that a node knows, so that the CPU never touches a pointer into it. It costs
-/// one load while there is none. Thread-safe.
+/// A node's registered device memory, so that the CPU never dereferences a pointer into it. A
+/// look-up costs one atomic load until some is registered. Thread-safe.
 class DeviceRanges {
  public:
   void add(const std::shared_ptr<Region>& region) {
@@ -20,7 +20,7 @@ class DeviceRanges {
     any_.store(true, std::memory_order_release);
   }
 
-  /// The region that holds the first of `bytes`, or null. Of several, one that holds them all.
+  /// Returns a region that holds all of `bytes`, else one that holds the first byte, else null.
   std::shared_ptr<Region> find(std::span<const std::byte> bytes) const {
     if (!any_.load(std::memory_order_acquire) || bytes.empty()) return nullptr;
     const std::lock_guard lock(mutex_);

@@ -1,5 +1,5 @@
-// An Endpoint's calls. A transfer that the mapped path can finish in the call takes no lock. Any
-// other becomes an Operation, and goes to its link's Pipeline.
+// A transfer that the mapped path can finish during the call takes no lock. Any other becomes an
+// Operation, and is posted to its link's Pipeline.
 
 #include "base/format.hpp"
 #include "base/recycler.hpp"
@@ -21,7 +21,7 @@ std::shared_ptr<OperationOf<T>> make_operation(const Handle& handle, Kind kind,
                                               handle->core->timeout(timeout));
 }
 
-/// Posts the operation. While the link's queue is full this blocks, as long as the queue moves.
+/// Posts the operation. Blocks while the link's queue is full, and times out if it stops moving.
 void submit(const Handle& handle, Operation& operation, std::shared_ptr<State> state) {
   Reactor& reactor = handle->core->reactor();
   Link& link = *handle->state->link;
@@ -74,8 +74,8 @@ Request<> post_notification(const Handle& handle, std::string_view payload,
   return post(handle, std::move(operation));
 }
 
-/// Whether a transfer may be done in the call. One with a notification must not overtake an earlier
-/// operation or an unreported failure.
+/// Whether a transfer may be copied during the call. No transfer may overtake a fence, and one with
+/// a notification may not overtake any earlier operation or unreported failure.
 bool may_copy_now(const EndpointState& endpoint, std::uint64_t bytes,
                   const TransferOptions& options) {
   return bytes <= mapped_slice &&
@@ -83,7 +83,7 @@ bool may_copy_now(const EndpointState& endpoint, std::uint64_t bytes,
                          : endpoint.unfenced());
 }
 
-Request<> copied(const Handle& handle, const TransferOptions& options) {
+Request<> finish_mapped_copy(const Handle& handle, const TransferOptions& options) {
   return options.notify ? post_notification(handle, *options.notify, options.timeout)
                         : finished(handle);
 }
@@ -117,19 +117,19 @@ Request<> post_block(const Handle& handle, Direction direction, Block block,
 Request<> transfer(const Handle& handle, Direction direction, std::span<const std::byte> local,
                    const RemoteAddress& address, const TransferOptions& options) {
   const Block block{const_cast<std::byte*>(local.data()), address.offset(), local.size()};
-  const RemoteHandle* const remote = Handles::peek(address).get();
+  const RemoteHandle* const remote = Handles::pointer_of(address).get();
   const EndpointState& endpoint = *handle->state;
   std::shared_ptr<Region> region = handle->core->device_ranges().find(local);
   if (remote != nullptr && !region && remote->import->path == Path::mapped &&
       may_copy_now(endpoint, block.length, options) &&
-      permits(*endpoint.link, *remote->import, block.offset, block.length, direction) &&
+      is_valid_access(*endpoint.link, *remote->import, block.offset, block.length, direction) &&
       copy_mapped(*remote->import, direction, block)) {
-    return copied(handle, options);
+    return finish_mapped_copy(handle, options);
   }
   return post_block(handle, direction, block, remote, std::move(region), options);
 }
 
-bool copy_all(const Blocks& blocks, Direction direction) {
+bool copy_batch_mapped(const Blocks& blocks, Direction direction) {
   const auto ready = [](const Run& run) {
     return run.path() == Path::mapped && run.import->gate.is_open();
   };
@@ -147,8 +147,8 @@ Request<> transfer(const Handle& handle, Direction direction, const Batch& batch
   std::optional<Error> error =
       blocks ? check_blocks(*handle->state->link, *blocks, direction) : std::nullopt;
   if (!error && batch.size() != 0 && may_copy_now(*handle->state, blocks->bytes, options) &&
-      copy_all(*blocks, direction)) {
-    return copied(handle, options);
+      copy_batch_mapped(*blocks, direction)) {
+    return finish_mapped_copy(handle, options);
   }
   auto operation = make_transfer(handle, direction, options, std::move(error));
   if (blocks && !operation->error()) {
@@ -160,7 +160,7 @@ Request<> transfer(const Handle& handle, Direction direction, const Batch& batch
 
 const Handle& handle_of(const Endpoint& endpoint) {
   Handles::of(endpoint);
-  return Handles::peek(endpoint);
+  return Handles::pointer_of(endpoint);
 }
 
 }  // namespace
@@ -198,13 +198,13 @@ template <Word T>
 Request<T> Endpoint::atomic(detail::AtomicOp op, const RemoteAddress& at, T value, T expected,
                             const OperationOptions& options) const {
   const detail::EndpointState& endpoint = *Handles::of(*this).state;
-  const detail::RemoteHandle* const remote = Handles::peek(at).get();
+  const detail::RemoteHandle* const remote = Handles::pointer_of(at).get();
   const detail::Operands operands{value, expected, op, sizeof(T)};
   std::uint64_t previous = 0;
-  // A mapping starts on a page, so its offsets are aligned as its addresses are.
+  // A mapping starts on a page boundary, so an aligned offset is an aligned address.
   if (remote != nullptr && atomic_path(*remote->import) == Path::mapped && endpoint.unfenced() &&
       at.offset() % sizeof(T) == 0 &&
-      permits(*endpoint.link, *remote->import, at.offset(), sizeof(T), Direction::put) &&
+      is_valid_access(*endpoint.link, *remote->import, at.offset(), sizeof(T), Direction::put) &&
       atomic_mapped(*remote->import, at.offset(), operands, previous, 1)) {
     return finished<T>(handle_, static_cast<T>(previous));
   }

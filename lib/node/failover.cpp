@@ -22,14 +22,13 @@ void with_failover(const Node& node, std::string_view peer, std::string_view seg
       const RemoteSegment remote = endpoint.open(segment, each).wait();
       incarnation = endpoint.peer().incarnation;
       Request<> moved = transfer(endpoint, remote);
-      // The flush also waits for what `transfer` has posted and dropped, so no buffer stays
-      // borrowed.
+      // The flush also waits for operations whose requests `transfer` has dropped. Those may still
+      // borrow their buffers if the flush times out, or if `transfer` throws.
       Request<> flushed = endpoint.flush(each);
       wait_all(moved, flushed);
       return;
     } catch (const Error& error) {
-      // A link that lives has refused the transfer itself, and one that was cancelled is not
-      // wanted.
+      // Retry only after a link failure that this program did not ask for by disconnect or close.
       const std::error_code link = endpoint.status();
       if (attempt == options.attempts || !link || link == errc::cancelled || link == errc::closed)
         throw;

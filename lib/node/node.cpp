@@ -7,19 +7,19 @@ namespace farpoint {
 namespace detail {
 namespace {
 
-struct Connecting final : TimedRequest<Endpoint> {
-  Connecting(EventLoop& loop, const std::shared_ptr<NodeCore>& node)
+struct ConnectRequest final : TimedRequest<Endpoint> {
+  ConnectRequest(EventLoop& loop, const std::shared_ptr<NodeCore>& node)
       : TimedRequest(loop), core(node) {}
   Slot<Endpoint> get() const override {
     return Handles::wrap<Endpoint>(
-        std::make_shared<EndpointHandle>(EndpointHandle{living_node(core), endpoint}));
+        std::make_shared<EndpointHandle>(EndpointHandle{node_or_throw(core), endpoint}));
   }
 
   std::weak_ptr<NodeCore> core;
   std::shared_ptr<EndpointState> endpoint;
 };
 
-/// Starts a request under the lock. What `begin` throws becomes the request's failure.
+/// Calls `begin` with a new request under the node's lock. An Error that it throws fails it.
 template <class T, class Kind = TimedRequest<T>, class Begin, class... Args>
 Request<T> start(const std::shared_ptr<NodeCore>& core, Begin begin, const Args&... args) {
   const Reactor::Change change(core->reactor());
@@ -45,25 +45,25 @@ const Peer& Node::self() const { return Handles::of(*this).self(); }
 
 Request<Endpoint> Node::connect(std::string_view name, const OperationOptions& options) const {
   NodeCore& core = Handles::of(*this);
-  const auto begin = [&](const std::shared_ptr<detail::Connecting>& request) {
+  const auto begin = [&](const std::shared_ptr<detail::ConnectRequest>& request) {
     detail::check_name("node", name);
     const std::string peer(name);
-    const auto reached = [&core, request](const std::shared_ptr<detail::Link>& link,
-                                          const std::optional<Error>& error) {
+    const auto connected = [&core, request](const std::shared_ptr<detail::Link>& link,
+                                            const std::optional<Error>& error) {
       if (link) request->endpoint = core.engine().initiator().make_endpoint(link);
       request->end(error);
     };
     if (const auto link = core.connector().link_to(peer)) {
-      reached(link, std::nullopt);
+      connected(link, std::nullopt);
       return;
     }
     const Duration timeout = core.timeout(options.timeout);
-    request->begin(timeout,
-                   [&core, peer, timeout] { return core.connector().explain(peer, timeout); });
-    const std::uint64_t waiter = core.connector().reach(peer, reached);
+    request->begin(
+        timeout, [&core, peer, timeout] { return core.connector().timeout_error(peer, timeout); });
+    const std::uint64_t waiter = core.connector().connect(peer, connected);
     request->on_end = [&core, peer, waiter] { core.connector().forget(peer, waiter); };
   };
-  return detail::start<Endpoint, detail::Connecting>(handle_, begin, handle_);
+  return detail::start<Endpoint, detail::ConnectRequest>(handle_, begin, handle_);
 }
 
 Request<> Node::disconnect(std::string_view name, const OperationOptions& options) const {
@@ -141,10 +141,10 @@ Request<> Node::barrier(std::string_view name, std::size_t members,
   return detail::start<void>(
       handle_, [&](const std::shared_ptr<detail::TimedRequest<void>>& request) {
         detail::check_name("barrier", name);
-        // The directory keeps the deadline, since it sees the progress.
+        // The directory applies the timeout, because only it sees other members arrive.
         const auto ticket =
             core.directory().barrier(std::string(name), members, core.timeout(options.timeout),
-                                     ender(core.reactor(), request));
+                                     completion_callback(core.reactor(), request));
         request->begin(Duration::max(), {});
         request->on_end = [&core, ticket] { core.directory().forget(ticket); };
       });

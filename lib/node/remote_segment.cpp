@@ -1,4 +1,4 @@
-// Opening a peer's segment, and what its handle tells.
+// Endpoint::open and RemoteSegment.
 
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -9,12 +9,12 @@ namespace farpoint {
 namespace detail {
 namespace {
 
-struct Opening final : TimedRequest<RemoteSegment> {
-  Opening(EventLoop& loop, const std::shared_ptr<NodeCore>& node, std::shared_ptr<Link> on)
+struct OpenRequest final : TimedRequest<RemoteSegment> {
+  OpenRequest(EventLoop& loop, const std::shared_ptr<NodeCore>& node, std::shared_ptr<Link> on)
       : TimedRequest(loop), core(node), link(std::move(on)) {}
   Slot<RemoteSegment> get() const override {
     return Handles::wrap<RemoteSegment>(
-        std::make_shared<RemoteHandle>(RemoteHandle{living_node(core), link, import}));
+        std::make_shared<RemoteHandle>(RemoteHandle{node_or_throw(core), link, import}));
   }
 
   std::weak_ptr<NodeCore> core;
@@ -22,8 +22,8 @@ struct Opening final : TimedRequest<RemoteSegment> {
   std::shared_ptr<Import> import;
 };
 
-void begin_open(NodeCore& core, const std::shared_ptr<Opening>& request, const std::string& name,
-                Duration timeout) {
+void begin_open(NodeCore& core, const std::shared_ptr<OpenRequest>& request,
+                const std::string& name, Duration timeout) {
   Link& link = *request->link;
   const std::uint64_t id = link.imports().begin(
       name, [request](std::shared_ptr<Import> import, std::optional<Error> error) {
@@ -55,7 +55,7 @@ Request<RemoteSegment> Endpoint::open(std::string_view name,
   const auto& [core, state] = Handles::of(*this);
   detail::Link& link = *state->link;
   const Reactor::Change change(core->reactor());
-  const auto request = core->engine().make_request<detail::Opening>(core, state->link);
+  const auto request = core->engine().make_request<detail::OpenRequest>(core, state->link);
   try {
     detail::check_name("segment", name);
     if (state->closed()) throw detail::closed_error(link.peer().name);

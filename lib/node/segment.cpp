@@ -28,15 +28,15 @@ struct SegmentHandle {
   const std::shared_ptr<Export> segment;
   const std::string name;
   const std::span<std::byte> bytes;
-  const std::shared_ptr<Region> device;  // Stays known to the node after a withdrawal.
+  const std::shared_ptr<Region> device;  // Keeps it in DeviceRanges after a withdrawal.
 };
 
 namespace {
 
 using namespace std::chrono_literals;
 
-// A store that is slower than this gets the record later. The owner answers `open` without it.
-constexpr Duration store_patience = 1s;
+// Calls wait at most this long for the store. Peers can open a segment without its record.
+constexpr Duration max_store_wait = 1s;
 
 struct Storage {
   std::span<std::byte> bytes;
@@ -52,7 +52,7 @@ void when_released(Export& segment, std::function<void()> call) {
   }
 }
 
-Error silent_importers(const Export& segment, Duration timeout) {
+Error withdrawal_timeout_error(const Export& segment, Duration timeout) {
   std::vector<std::string> names;
   for (const auto& [link, handle] : segment.importers) names.push_back(quote(link->hello().name));
   return make_error(
@@ -61,17 +61,19 @@ Error silent_importers(const Export& segment, Duration timeout) {
       join(names), quote(segment.info.name), format_duration(timeout));
 }
 
-/// Under the lock. The request ends once the importers have let go and the store has been told.
+/// Call it with the node's lock held. The request ends once every importer has released the
+/// segment, and its record has been erased from the store or `max_store_wait` has passed.
 std::shared_ptr<TimedRequest<void>> begin_withdrawal(NodeCore& core,
                                                      const std::shared_ptr<Export>& segment,
                                                      Duration timeout) {
   auto request = core.engine().make_request<TimedRequest<void>>();
   const auto retracted = core.engine().make_request<TimedRequest<void>>();
   request->begin(timeout, [segment, timeout] {
-    return segment->released() ? std::nullopt : std::optional(silent_importers(*segment, timeout));
+    return segment->released() ? std::nullopt
+                               : std::optional(withdrawal_timeout_error(*segment, timeout));
   });
-  retracted->observed = true;  // The directory goes on trying, and warns.
-  retracted->begin(store_patience, [] { return std::nullopt; });
+  retracted->observed = true;  // The directory retries, and logs its own warning.
+  retracted->begin(max_store_wait, [] { return std::nullopt; });
   retracted->on_end = [segment, weak = std::weak_ptr(request)] {
     when_released(*segment, [weak] {
       if (const auto waiting = weak.lock()) waiting->end();
@@ -80,15 +82,15 @@ std::shared_ptr<TimedRequest<void>> begin_withdrawal(NodeCore& core,
   const bool listed = segment->listed();
   core.engine().exports().withdraw(*segment);
   if (listed) {
-    core.directory().retract(segment->info.name, ender(core.reactor(), retracted));
+    core.directory().retract(segment->info.name, completion_callback(core.reactor(), retracted));
   } else {
     retracted->end();
   }
   return request;
 }
 
-/// Blocks until no peer can touch memory that the program is about to take back.
-void reclaim(NodeCore& core, const std::shared_ptr<Export>& segment) {
+/// Blocks until no peer can access borrowed memory, which the program may free next.
+void wait_for_importers(NodeCore& core, const std::shared_ptr<Export>& segment) {
   Reactor& reactor = core.reactor();
   const auto released = std::make_shared<State>();
   {
@@ -97,10 +99,10 @@ void reclaim(NodeCore& core, const std::shared_ptr<Export>& segment) {
   }
   if (reactor.wait(*released, deadline_after(core.timeout({})))) return;
   {
-    // Borrowed memory is never mapped, so ending their links is enough.
+    // Peers never map borrowed memory, so ending their links is enough to stop their access.
     const Reactor::Change change(reactor);
     if (!segment->released())
-      log::warn("ending links: {}", silent_importers(*segment, core.timeout({})).what());
+      log::warn("ending links: {}", withdrawal_timeout_error(*segment, core.timeout({})).what());
     for (const auto& [link, handle] : segment->importers)
       link->end("this node did not let go of a withdrawn segment", {});
   }
@@ -134,9 +136,9 @@ Segment make_segment(const std::shared_ptr<NodeCore>& core, std::string_view nam
     core->engine().exports().add(segment);
     handle = std::make_shared<SegmentHandle>(core, segment);
     if (!segment->listed()) return Handles::wrap<Segment>(std::move(handle));
-    core->directory().publish(info, ender(reactor, stored));
+    core->directory().publish(info, completion_callback(reactor, stored));
   }
-  if (reactor.wait(*stored, deadline_after(store_patience)) && stored->error) {
+  if (reactor.wait(*stored, deadline_after(max_store_wait)) && stored->error) {
     log::info("segment {} is not in the store yet: {}", quote(name), stored->error->what());
   }
   return Handles::wrap<Segment>(std::move(handle));
@@ -145,7 +147,7 @@ Segment make_segment(const std::shared_ptr<NodeCore>& core, std::string_view nam
 Storage map_file(const std::filesystem::path& path, Access access) {
   const std::string what = "cannot expose the file " + quote(path.native());
   const bool writable = access == Access::read_write;
-  // Opening a pipe would wait for its other end.
+  // Without O_NONBLOCK, opening a FIFO would wait for its other end.
   const Fd file =
       checked_fd(open(path.c_str(), (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK), what);
   struct stat status {};
@@ -161,7 +163,7 @@ Storage map_file(const std::filesystem::path& path, Access access) {
 
 SegmentHandle::~SegmentHandle() {
   if (core->reactor().forked()) {
-    std::ignore = new std::shared_ptr(segment);  // Its end would free the parent's pages.
+    std::ignore = new std::shared_ptr(segment);  // Leak it: freeing would drop the parent's pages.
     return;
   }
   std::shared_ptr<void> backing;
@@ -179,7 +181,7 @@ SegmentHandle::~SegmentHandle() {
   }
   try {
     if (borrowed) {
-      reclaim(*core, segment);
+      wait_for_importers(*core, segment);
     } else {
       core->reactor().callbacks().start();
     }
@@ -249,7 +251,7 @@ Request<> Segment::publish(const OperationOptions& options) const {
       return make_error(errc::timed_out, "the store at {} did not list segment {} within {}", url,
                         what, format_duration(timeout));
     });
-    core.directory().publish(segment.info, ender(core.reactor(), request));
+    core.directory().publish(segment.info, completion_callback(core.reactor(), request));
   }
   return detail::make_request<void>(handle_->core, core.reactor(), request);
 }

@@ -5,16 +5,16 @@
 
 namespace farpoint::detail {
 
-/// What is unset comes from the environment, and `timeout` and `lease` else from their defaults.
+/// Fills unset options from the environment, and then gives `timeout` and `lease` their defaults.
 NodeOptions with_defaults(NodeOptions options);
 
-/// All that a node is built from: its options, the environment and this machine, read in one place.
+/// Everything that a node is built from: its options, the environment and this machine's devices.
 struct Settings {
-  /// Throws for a bad option or variable, and names it.
+  /// Throws an Error that names the bad option or variable.
   explicit Settings(NodeOptions given);
 
   NodeOptions options;  // With `timeout` and `lease` set.
-  NodeInfo self;        // Without its rails.
+  NodeInfo self;        // The Engine adds the rails.
   Engine::Settings engine;
   std::vector<std::string> interfaces;
 };

@@ -4,7 +4,7 @@
 
 namespace farpoint::detail {
 
-/// The statistics of the node at the other end, for `farpoint stat`.
+/// Asks the Endpoint's peer for its statistics. `farpoint stat` uses this.
 Request<Stats> peer_stats(const Endpoint& endpoint);
 
 }  // namespace farpoint::detail
