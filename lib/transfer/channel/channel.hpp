@@ -14,11 +14,11 @@ struct ZeroCopyRecord {
   Bytes data;
 };
 
-/// The most in one frame. Each takes two of the 16 iovecs that UCX gathers in one call.
+/// The limit for one frame: each record takes two of the 16 iovecs that UCX sends in one call.
 inline constexpr std::size_t max_zero_copy_records = 7;
 
-/// Carries the frames of one lane, in order. It accepts every frame, because the window and the
-/// credit already bound what is sent.
+/// One connection, which carries frames in order. Sending never blocks or refuses a frame, because
+/// the link's window and the receiver's credit already bound what is sent.
 class Channel {
  public:
   struct Limits {
@@ -60,10 +60,10 @@ class Channel {
   const std::optional<Error>& failure() const { return failure_; }
   /// Starts to close. Never call it from a transport's callback.
   virtual void close() = 0;
-  /// Whether it has stopped reading zero-copy data, and may be destroyed.
+  /// Whether the channel has stopped reading zero-copy data, and so may be destroyed.
   virtual bool closed() const = 0;
 
-  /// Gets the frames that arrive. The lanes of a rail share a worker, so Rail delivers theirs.
+  /// Called for each frame from shared memory. Frames from UCP go to the Rail's receiver instead.
   std::function<void(const Frame&)> on_frame;
 
  protected:

@@ -14,10 +14,10 @@ inline void count_error(Traffic& meter, const Error& error) {
   meter.last_error = error.what();
 }
 
-/// A node's counters. They outlive the links that feed them. Guarded by the node's lock.
+/// A node's traffic counters, which outlive the links that update them. Guarded by the node's lock.
 class Meters {
  public:
-  /// Finds or makes the counters with the labels of `blank`, and gives them its `reason`.
+  /// Returns the counters with the same peer, direction, transport, devices and path as `blank`.
   std::shared_ptr<Traffic> find(Traffic blank);
   /// Zeroes `in_flight`, which the links then count again.
   void reset_in_flight();

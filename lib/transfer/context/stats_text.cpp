@@ -8,8 +8,8 @@
 namespace farpoint {
 namespace {
 
-/// The format has no escape for most control characters, so a value is the name as messages show
-/// it, which keeps different names apart.
+/// Prometheus has no escape for most control characters. A label therefore holds the name as
+/// `quote` escapes it, which keeps different names distinct.
 std::string label(std::string_view key, std::string_view value) {
   const std::string shown = quote(value);
   std::string text = fmt::format("{}=\"", key);
@@ -79,7 +79,7 @@ std::string to_json(const Stats& stats) {
                               {"errors", each.errors},
                               {"last_error", each.last_error}});
   }
-  // In ASCII, so that no name holds a character that a terminal would obey.
+  // Escape everything but ASCII, so that a name cannot send control characters to a terminal.
   return all.dump(-1, ' ', true, Object::error_handler_t::replace);
 }
 

@@ -8,20 +8,20 @@ namespace farpoint::detail {
 
 enum class Direction { put, get };
 
-/// Counts the threads that are in a mapping, so that it can be closed although they take no lock.
-///
-/// A thread adds to one word as it enters and to another as it leaves. The top 16 bits of each word
-/// count the threads. The other bits count operations and bytes, so statistics cost no extra write.
+/// Counts the threads that are accessing a mapping, so that it can be unmapped safely although they
+/// take no lock. A thread adds to one word as it enters and to another as it leaves. The top 16
+/// bits of each word count these passes. The other bits count operations and bytes, so statistics
+/// cost no extra write.
 class Gate {
  public:
-  struct Tally {
+  struct Counts {
     std::uint64_t operations = 0;
     std::array<std::uint64_t, 2> bytes{};  // By Direction.
   };
 
   class Pass {
    public:
-    /// `operations` is 1 if the pass begins an operation that nobody else counts, and else 0.
+    /// `operations` is added to the statistics. It is 0 if the operation is counted elsewhere.
     Pass(Gate& gate, Direction direction, unsigned operations) {
       // Check before entering too, so that a stream of late threads cannot delay `drained`.
       if (!gate.open_.load(std::memory_order_relaxed)) return;
@@ -46,10 +46,10 @@ class Gate {
 
   bool is_open() const { return open_.load(std::memory_order_relaxed); }
   void close() { open_ = false; }
-  /// After `close`, whether every thread has left for good.
+  /// After `close`, returns whether every thread has left, so that the memory can be unmapped.
   bool drained() const {
     for (const Stripe& stripe : stripes_) {
-      // Read first, so that whoever is counted as having left is counted as having entered.
+      // Read `left` first, so that a thread that is counted as leaving is also counted as entering.
       const std::uint64_t left =
           (stripe.left[0].load() & passes) + (stripe.left[1].load() & passes);
       if ((stripe.entered.load() & passes) != left) return false;
@@ -58,25 +58,25 @@ class Gate {
   }
 
   /// Returns the counts since the last call, which must come before a thread has moved 256 TiB.
-  Tally take_tally() {
+  Counts take_counts() {
     const auto take = [](std::atomic<std::uint64_t>& word) -> std::uint64_t {
       if ((word.load(std::memory_order_relaxed) & ~passes) == 0) return 0;
       return word.fetch_and(passes) & ~passes;
     };
-    Tally tally;
+    Counts counts;
     for (Stripe& stripe : stripes_) {
-      tally.operations += take(stripe.entered);
-      tally.bytes[0] += take(stripe.left[0]);
-      tally.bytes[1] += take(stripe.left[1]);
+      counts.operations += take(stripe.entered);
+      counts.bytes[0] += take(stripe.left[0]);
+      counts.bytes[1] += take(stripe.left[1]);
     }
-    return tally;
+    return counts;
   }
 
  private:
   static constexpr std::uint64_t one_pass = std::uint64_t{1} << 48U;
   static constexpr std::uint64_t passes = ~(one_pass - 1);
 
-  // Threads count on cache lines of their own.
+  // Threads are spread over several cache lines, so that they seldom contend.
   struct alignas(64) Stripe {
     std::atomic<std::uint64_t> entered = 0;
     std::array<std::atomic<std::uint64_t>, 2> left{};

@@ -20,7 +20,7 @@ struct Import {
   std::uint32_t handle = 0;
   Path path = Path::carried;
   std::string peer;
-  SegmentInfo segment;  // Its keys are below, since they can change.
+  SegmentInfo segment;  // Its remote keys can change, so they are in `keys` instead.
   std::byte* mapped = nullptr;
   std::shared_ptr<const PeerArena> arena;
   Gate gate;
@@ -51,12 +51,12 @@ struct Run {
   Path path() const { return region && region->on_device() ? Path::direct : import->path; }
 };
 
-/// A flag that any thread may set. A copy of it starts unset.
-class Mark {
+/// An atomic flag. A copy of it starts unset.
+class Flag {
  public:
-  Mark() = default;
-  Mark(const Mark& /*other*/) {}
-  Mark& operator=(const Mark&) = delete;
+  Flag() = default;
+  Flag(const Flag& /*other*/) {}
+  Flag& operator=(const Flag&) = delete;
 
   void set() { set_.store(true, std::memory_order_relaxed); }
   bool is_set() const { return set_.load(std::memory_order_relaxed); }
@@ -65,17 +65,17 @@ class Mark {
   std::atomic<bool> set_ = false;
 };
 
-/// What a Batch holds. Operations share it, and a Batch copies it before it changes a shared one.
+/// A Batch's contents. Operations share them, so a Batch copies them before changing them.
 struct Blocks {
   std::vector<Block> blocks;
   std::vector<Run> runs;
   std::uint64_t bytes = 0;
   Access local_access = Access::read_write;
   std::optional<Error> error;  // Why the first bad block was refused.
-  Mark posted;
+  Flag posted;
 };
 
-/// A place in a list of blocks.
+/// A position in a list of blocks.
 class Cursor {
  public:
   Cursor() = default;

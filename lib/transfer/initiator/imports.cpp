@@ -64,7 +64,7 @@ void Imports::opened(std::uint64_t id, std::uint32_t handle, std::string_view re
   Open open = std::move(opens_.extract(found).mapped());
   std::shared_ptr<Import> import;
   try {
-    import = admit(
+    import = add_import(
         handle, record.empty() && open.stored ? std::move(*open.stored) : decode_segment(record));
   } catch (const Error& error) {
     open.opened(nullptr, make_error(error.code(), "cannot open segment {} of {}: {}",
@@ -74,7 +74,7 @@ void Imports::opened(std::uint64_t id, std::uint32_t handle, std::string_view re
   open.opened(std::move(import), std::nullopt);
 }
 
-std::shared_ptr<Import> Imports::admit(std::uint32_t handle, SegmentInfo segment) {
+std::shared_ptr<Import> Imports::add_import(std::uint32_t handle, SegmentInfo segment) {
   if (const auto known = imports_.find(handle); known != imports_.end()) {
     rekey(handle, std::move(segment.keys));
     return known->second;
@@ -120,7 +120,7 @@ void Imports::rekey(std::uint32_t handle, std::vector<RailKey> keys) {
   const auto known = imports_.find(handle);
   if (known == imports_.end()) return;
   known->second->keys = std::move(keys);
-  lanes_.reconsider();
+  lanes_.clear_choices();
 }
 
 void Imports::revoke(std::uint32_t handle) {

@@ -4,7 +4,7 @@
 
 namespace farpoint::detail {
 
-/// The segments that a link has opened, and those it is asking for.
+/// The segments that a link has opened, and the opens that are still pending.
 class Imports {
  public:
   using Opened = std::function<void(std::shared_ptr<Import>, std::optional<Error>)>;
@@ -20,15 +20,15 @@ class Imports {
   Error expire(std::uint64_t id, Duration timeout);
   bool awaits_answer() const { return unanswered_ != 0; }
 
-  // These take the owner's frames.
+  // These handle the owner's `opened`, `published`, `keys` and `revoke` frames.
   void opened(std::uint64_t id, std::uint32_t handle, std::string_view record);
   void ask_again();
   void rekey(std::uint32_t handle, std::vector<RailKey> keys);
   void revoke(std::uint32_t handle);
 
-  /// Adds what went through the mappings to the link's meters.
+  /// Adds the traffic through the mappings to the link's counters.
   void collect();
-  /// Answers the revocations whose segments nothing touches any more.
+  /// Sends `revoked` for each withdrawn segment that this node no longer accesses.
   void confirm_revocations();
   void fail(const Error& error);
   /// After `fail`, whether every thread has left the mappings.
@@ -50,7 +50,7 @@ class Imports {
   };
 
   void send(std::uint64_t id, Open& open);
-  std::shared_ptr<Import> admit(std::uint32_t handle, SegmentInfo segment);
+  std::shared_ptr<Import> add_import(std::uint32_t handle, SegmentInfo segment);
 
   LinkBase& link_;
   Lanes& lanes_;

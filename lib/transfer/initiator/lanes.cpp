@@ -7,13 +7,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// How long one transport is tried alone, and how long a lane may take to join a link that is up.
+// How long a transport is tried before the next one, and how long an added lane may take to answer.
 constexpr Duration join_time = 4s;
 constexpr Duration first_rejoin_pause = 500ms;
 constexpr Duration last_rejoin_pause = 8s;
-// When a busy lane is silent, all lanes are pinged. If the owner answers on another and this one
-// stays silent, it counts as cut. With a single lane a cut wire looks like a stopped owner, so the
-// operations' timeouts pick_control_lane.
+// When a busy lane is silent, all lanes are pinged. If the peer answers on another and this one
+// stays silent, the link fails. With a single lane a cut cable looks like a stopped peer, so the
+// operations' timeouts decide.
 constexpr Duration silence_before_ping = 400ms;
 constexpr Duration silence_before_cut = 1s;
 
@@ -41,7 +41,7 @@ void Lanes::connect() {
       connect_rings();
       return;
     } catch (const Error& error) {
-      // A dead peer's ports may be someone else's by now.
+      // Do not try the network for a dead peer: another process may have its ports by now.
       if (error.code() == errc::peer_lost) throw;
       last_error_ = error;
       plan_.why_not_local = error.what();
@@ -62,7 +62,7 @@ void Lanes::connect_rings() {
   lane->channel = link_.node().connect_local(link_.peer().incarnation);
   lane->channel->on_frame = [this](const Frame& frame) { link_.receive(frame); };
   untried_ = plan_.pairs.size();
-  greet(*lanes_.emplace_back(std::move(lane)), {});
+  send_hello(*lanes_.emplace_back(std::move(lane)), {});
 }
 
 bool Lanes::join_next_family() {
@@ -90,7 +90,7 @@ void Lanes::join(const RailPair& pair, bool demanded) {
     lane.demanded = demanded;
     lane.ucx = channel.get();
     lane.channel = std::move(channel);
-    greet(lane, lane.ucx->rail().info());
+    send_hello(lane, lane.ucx->rail().info());
   } catch (const Error& error) {
     last_error_ =
         make_error(error.code() == errc::resource_limit ? errc::resource_limit : errc::unreachable,
@@ -98,7 +98,7 @@ void Lanes::join(const RailPair& pair, bool demanded) {
   }
 }
 
-void Lanes::greet(Lane& lane, const RailInfo& rail) {
+void Lanes::send_hello(Lane& lane, const RailInfo& rail) {
   lane.id = ++last_id_;
   lane.silent_since = link_.now();
   lane.channel->bind(link_, link_.epoch(), lane.id);
@@ -263,7 +263,7 @@ void Lanes::on_timer(Deadline now, bool awaits_answer) {
     return;
   }
   for (const auto& lane : lanes_) {
-    // A transfer waits for a demanded lane, so its own timeout applies.
+    // A transfer is waiting for a `demanded` lane, so that transfer's timeout applies instead.
     if (lane->state != Lane::State::joining || lane->demanded) continue;
     if (now >= lane->silent_since + join_time) {
       drop(*lane, Error(errc::unreachable, "no answer"));
@@ -318,7 +318,7 @@ std::vector<Lane*> Lanes::candidates(Use use, const Import& import) {
     if (use != Use::frames && !has_key(import, pair.remote)) continue;
     if (family.empty()) family = pair.local.transport;
     if (pair.local.transport != family) continue;
-    // Of a transport that the link does not otherwise use, open only one pair.
+    // Open only one pair of rails on a transport that the link does not otherwise use.
     if ((rings || family != transport_) && ready.empty() && !joining && lane_of(pair) == nullptr)
       join(pair, true);
     Lane* const lane = lane_of(pair);

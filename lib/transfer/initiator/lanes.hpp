@@ -6,11 +6,10 @@
 
 namespace farpoint::detail {
 
-/// Finds the lanes of a link that work, watches them, and chooses among them.
+/// Opens a link's lanes (its connections), watches them, and chooses which ones a transfer uses.
 ///
-/// It tries shared memory first, and then each transport in turn. All of a transport's pairs of
-/// rails say hello at once, so pairs that cannot reach each other cost no time. They are retried
-/// later.
+/// It tries shared memory first, and then each transport in turn. It connects all of a transport's
+/// rail pairs at once, so one that cannot connect holds up no other. Such pairs are retried later.
 class Lanes {
  public:
   /// `serial` tells the owner which of this node's links is the newest.
@@ -23,7 +22,7 @@ class Lanes {
   const std::string& transport() const { return transport_; }
   /// The lane for every frame that must stay in order.
   Lane& control() const { return *control_; }
-  /// Why the link uses that lane.
+  /// Explains why the link uses that lane, for `Route` and `Traffic`.
   std::string reason(const Lane& lane) const;
   Lane* find(std::uint16_t id) const;
   const std::vector<std::unique_ptr<Lane>>& all() const { return lanes_; }
@@ -48,16 +47,16 @@ class Lanes {
   /// Returns the lanes to stripe over, or none while they are joining. Throws if none can join.
   const std::vector<Lane*>& choose(Use use, const Import& import,
                                    const std::string& local_location);
-  /// Drops what was derived from the import's keys.
+  /// Drops the import's unpacked remote keys, and the cached choices of lanes.
   void forget(const Import& import);
-  void reconsider() { choices_.clear(); }
+  void clear_choices() { choices_.clear(); }
   bool several() const { return lanes_.size() > 1; }
 
  private:
   void connect_rings();
   bool join_next_family();
   void join(const RailPair& pair, bool demanded);
-  void greet(Lane& lane, const RailInfo& rail);
+  void send_hello(Lane& lane, const RailInfo& rail);
   void drop(Lane& lane, const Error& why);
   void report_failure(const RailInfo& rail, bool peer_lives);
   void pick_control_lane();

@@ -10,12 +10,12 @@ Traffic* LinkMeters::make(const Lane& lane, Path path, const Import* import) {
   blank.local_device = on_rails ? lane.pair->local.device : "";
   blank.remote_device = on_rails ? lane.pair->remote.device : "";
   blank.path = path;
-  blank.reason = fmt::format("{}; {}", lanes_.reason(lane),
-                             import != nullptr && import->path == path ? import->reason
-                             : path == Path::direct ? "a NIC's atomics and device memory go direct"
-                                                    : "mail and a CPU's atomics are carried");
+  std::string why = path == Path::direct ? "NIC atomics and device memory take this path"
+                                         : "notifications, messages and CPU atomics take this path";
+  if (import != nullptr && import->path == path) why = import->reason;
+  blank.reason = fmt::format("{}; {}", lanes_.reason(lane), why);
   const auto meter = link_.node().meters.find(std::move(blank));
-  // A lane that joins again finds the same one.
+  // A lane that reconnects gets the counters that it had before.
   if (std::ranges::count(held_, meter) == 0) held_.push_back(meter);
   return meter.get();
 }
@@ -31,10 +31,10 @@ void LinkMeters::opened(const Import& import) {
 
 void LinkMeters::collect(Import& import) {
   if (import.path != Path::mapped) return;
-  const Gate::Tally tally = import.gate.take_tally();
-  mapped_->operations += tally.operations;
-  mapped_->bytes_sent += tally.bytes[static_cast<std::size_t>(Direction::put)];
-  mapped_->bytes_received += tally.bytes[static_cast<std::size_t>(Direction::get)];
+  const Gate::Counts counts = import.gate.take_counts();
+  mapped_->operations += counts.operations;
+  mapped_->bytes_sent += counts.bytes[static_cast<std::size_t>(Direction::put)];
+  mapped_->bytes_received += counts.bytes[static_cast<std::size_t>(Direction::get)];
 }
 
 /// An operation that has not reached a lane is counted where it would go.

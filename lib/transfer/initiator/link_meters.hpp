@@ -9,7 +9,7 @@ class LinkMeters {
  public:
   LinkMeters(LinkBase& link, Lanes& lanes) : link_(link), lanes_(lanes) {}
 
-  /// `import`, if there is one, tells why the path was chosen.
+  /// `import` may be null. It supplies the reason why the path was chosen.
   Traffic& of(Lane& lane, Path path, const Import* import) {
     Traffic*& meter = lane.meters[static_cast<std::size_t>(path)];
     if (meter == nullptr) meter = make(lane, path, import);
@@ -17,7 +17,7 @@ class LinkMeters {
   }
   /// Makes the counters for a segment that has just been opened.
   void opened(const Import& import);
-  /// Takes over what the threads in a mapping have counted. Call it every few seconds.
+  /// Moves the counts of the import's Gate into the node's counters. Call it every few seconds.
   void collect(Import& import);
 
   void ended(const Operation& operation);

@@ -53,7 +53,7 @@ Region::Region(std::span<std::byte> bytes, std::string location, Access access,
     type_ = registration(*detector).type();
   }
   if (on_device()) {
-    // UCX tells the kind of device, and not which one.
+    // UCX reports the kind of device, but not its index.
     location_ = type_ == ucp::MemoryType::cuda || type_ == ucp::MemoryType::cuda_managed ? "cuda:*"
                                                                                          : "rocm:*";
   } else {
@@ -88,7 +88,7 @@ ucp::Memory allocate_on_device(std::size_t size, ucp::MemoryType type) {
       type == ucp::MemoryType::cuda ? "self,cuda_copy" : "self,rocm_copy";
   const ucp::Context context({.features = {.rma = true}, .overrides = {{"TLS", transports}}});
   ucp::Memory memory = ucp::Memory::allocate(context, size, {.type = type});
-  // Only UCX may touch it, so it is zeroed by puts from this process to itself.
+  // The CPU cannot write device memory, so this process zeroes it with UCP puts to itself.
   const ucp::Worker worker(context);
   const ucp::Endpoint self(worker, worker.address(), {.error_handling = ucp::ErrorHandling::none});
   const ucp::RemoteKey key = self.unpack(memory.pack());

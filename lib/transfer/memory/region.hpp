@@ -10,7 +10,7 @@
 
 namespace farpoint::detail {
 
-/// What registering needs of a rail. It may be used without the node's lock.
+/// A rail's UCP context, for registering memory. It may be used without the node's lock.
 struct Domain {
   std::uint32_t rail = 0;
   std::uint32_t generation = 0;
@@ -18,10 +18,10 @@ struct Domain {
   ucp::Context context;
 };
 
-/// Local memory, and its registration with each rail. Guarded by the node's lock once it is shared.
+/// A local buffer and its registration with each rail. Once shared, it needs the node's lock.
 class Region {
  public:
-  /// Finds the location from the address when it is empty, and checks it otherwise.
+  /// An empty `location` is detected from the address, and any other is validated.
   Region(std::span<std::byte> bytes, std::string location, Access access,
          std::span<const Domain> domains);
 
@@ -32,14 +32,14 @@ class Region {
                       reinterpret_cast<std::uintptr_t>(bytes_.data()),
                   part.size(), bytes_.size());
   }
-  /// The CPU must not touch it.
+  /// Whether this is device memory, which the CPU must not dereference.
   bool on_device() const { return type_ != ucp::MemoryType::host; }
   ucp::MemoryType type() const { return type_; }
 
-  /// Registers at the first call, and again once the rail has been rebuilt. It is empty for
-  /// pages that are mapped read-only, which UCX cannot register with a NIC.
+  /// Registers the memory on the first call, and again after the rail has been rebuilt. The result
+  /// is empty for pages that are mapped read-only, which UCX cannot register with a NIC.
   const ucp::Memory& registration(const Domain& domain);
-  /// The two halves of that, for a change that can be rolled back between them.
+  /// The two steps of `registration`, for a caller that must be able to back out after the first.
   ucp::Memory register_with(const Domain& domain) const;
   const ucp::Memory& adopt(const Domain& domain, ucp::Memory memory);
 
@@ -60,7 +60,7 @@ class Region {
 /// this UCX cannot reach. An empty location is host memory.
 ucp::MemoryType memory_type_at(std::string_view location, std::span<const Domain> domains);
 
-/// Zeroed device memory, on the calling thread's current device.
+/// Allocates zeroed memory on the calling thread's current device.
 ucp::Memory allocate_on_device(std::size_t size, ucp::MemoryType type);
 
 }  // namespace farpoint::detail

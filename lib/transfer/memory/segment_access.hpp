@@ -1,6 +1,6 @@
 #pragma once
 
-// How a CPU touches a segment, at the owner and through a mapping alike.
+// The CPU's reads, writes and atomics on a segment, used by its owner and by peers that map it.
 
 #include <atomic>
 #include <cstring>
@@ -37,8 +37,8 @@ void load_word(std::byte* into, const std::byte* segment) {
   std::memcpy(into, &value, sizeof value);
 }
 
-// memcpy may tear a word, or store it twice, so aligned words move as atomics. The rest is a
-// memmove because a node may put from its own segment into itself.
+// memcpy may tear a word or store it twice, so an aligned word is copied atomically. Anything else
+// uses memmove, because a node may put from its own segment into the same segment.
 inline void write_segment(std::byte* segment, const std::byte* from, std::size_t length) {
   if (is_word<std::uint64_t>(segment, length)) {
     store_word<std::uint64_t>(segment, from);
@@ -87,8 +87,8 @@ inline std::uint64_t apply_atomic(std::byte* address, const Operands& operands) 
                                                  : apply_atomic<std::uint64_t>(address, operands);
 }
 
-/// How much of a block to move when there is room for `room` bytes. A cut falls on a cache line of
-/// the segment and a short block is not cut at all, so no word is torn. Zero means not now.
+/// Returns how many of a block's `left` bytes to move into `room`, or 0 to wait for more room. A
+/// block is split only at a cache line of the segment, so no word is torn.
 constexpr std::uint64_t piece_size(std::uint64_t address, std::uint64_t left, std::uint64_t room) {
   constexpr std::uint64_t line = 64;
   if (left <= room) return left;

@@ -41,7 +41,7 @@ void CallbackThread::start() {
 }
 
 void CallbackThread::post(Task task) {
-  // The task may end the node, and this object, as soon as the lock is free.
+  // Notify under the lock: once it is released, the task may destroy the node and this object.
   const std::lock_guard lock(queue_->mutex);
   queue_->tasks.push_back(std::move(task));
   queue_->filled.notify_one();

@@ -11,7 +11,7 @@
 
 namespace farpoint::detail {
 
-/// Logs a failure that the program can learn of in no other way.
+/// Logs the failure of a request that the program dropped and that no flush has reported.
 void log_unreported(const Error& error);
 /// Does the work of Request::cancel. Call it with the node's lock held.
 void cancel_request(State& state);
@@ -60,12 +60,12 @@ class EventLoop {
   Deadline now() const { return now_; }
   void set_now(Deadline now) { now_ = now; }
 
-  /// Has the actor run before the thread that holds the lock returns to the program.
+  /// Runs the actor before the thread that holds the node's lock returns to the program.
   void schedule(Actor& actor) {
     defer(actor);
     urgent_ = true;
   }
-  /// Has the actor run at the next progress, so that more work can gather for it until then.
+  /// Runs the actor at the next progress call, so that its work can be batched until then.
   void defer(Actor& actor);
   void set_timer(Actor& actor, Deadline when);
   void add_copy(UnlockedCopy& copy) {

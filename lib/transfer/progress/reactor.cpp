@@ -18,7 +18,7 @@ using namespace std::chrono_literals;
 
 // This covers several loopback round trips, so that a busy exchange never sleeps.
 constexpr Duration spin_time = 100us;
-// Work that a program's thread leaves behind waits for the service thread at most twice this long.
+// The service thread takes over at most twice this long after the program stops driving progress.
 constexpr Duration stand_back_time = 500us;
 // Polling the descriptors costs a system call, so a spinning thread does it only this often.
 constexpr Duration descriptor_interval = 200us;
@@ -38,7 +38,7 @@ void relax() {
 Reactor::Lock::Lock(Reactor& reactor) : reactor_(reactor) {
   if (reactor.mutex_.try_lock()) return;
   ++reactor.contenders_;
-  // A driver holds the lock for one pass, which is shorter than a sleep.
+  // Spin first: a thread that drives progress holds the lock for less time than a sleep takes.
   bool locked = false;
   for (int i = 0; i < 100 && !locked; ++i) {
     relax();
@@ -95,7 +95,7 @@ bool Reactor::wait(State& state, Deadline deadline) {
 }
 
 bool Reactor::park(State& state, Deadline deadline) {
-  // A receive may wait for hours, and other waiters should not wake the service thread for it.
+  // A receive may wait for hours, so it is not counted: each `wait` would wake the service thread.
   const unsigned weight = state.consumes ? 0 : 1;
   parked_ += weight;
   hand_over();

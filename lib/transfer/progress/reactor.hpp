@@ -27,8 +27,8 @@ class EventSource {
 };
 
 /// Adds a node's lock, clock and threads to its EventLoop. A thread that waits for a request drives
-/// progress, spins briefly and then parks. The service thread stands back while other threads
-/// drive, takes over when they stop, and sleeps when the node is idle.
+/// progress, spins briefly and then sleeps on a futex. The service thread pauses while other
+/// threads drive progress, takes over when they stop, and sleeps when the node is idle.
 ///
 /// The Driver's calls take the lock themselves, and the EventLoop's calls need it held. Event
 /// sources are added and removed with the lock held, and never from their own `poll`.
@@ -46,8 +46,8 @@ class Reactor final : public EventLoop, public Driver {
     Reactor& reactor_;
   };
 
-  /// Whether the thread that makes a change may wait for its outcome, or leaves it to the service
-  /// thread.
+  /// What the thread does after a Change: it may `wait` and so drive progress itself, or it will
+  /// `leave`, and the service thread must be woken to do that.
   enum class Then { wait, leave };
 
   /// Holds the lock, and on its release runs the work that was scheduled meanwhile.
@@ -111,7 +111,7 @@ class Reactor final : public EventLoop, public Driver {
   std::mutex mutex_;
   std::atomic<unsigned> contenders_ = 0;   // Threads that wait for the lock.
   std::atomic<unsigned> drivers_ = 0;      // Threads that spin in `wait`.
-  std::atomic<unsigned> parked_ = 0;       // Threads parked on something with a deadline.
+  std::atomic<unsigned> parked_ = 0;       // Threads asleep in `wait`, except on receives.
   std::atomic<std::uint64_t> drives_ = 0;  // Rises whenever a program's thread drives or posts.
   std::atomic<std::uint64_t> drives_seen_ = 0;
   std::atomic<std::uint32_t> service_ = running;

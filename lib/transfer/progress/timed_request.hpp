@@ -15,7 +15,7 @@ class TimedRequest : public Result<T>, public Actor {
       log_unreported(*this->error);
   }
 
-  /// `expired` gives the outcome at the deadline.
+  /// Starts the timeout. At the deadline, the request ends with what `expired` returns.
   void begin(Duration timeout, std::function<std::optional<Error>()> expired) {
     self_ = shared_from_this();
     expired_ = std::move(expired);

@@ -11,8 +11,7 @@ using namespace std::chrono_literals;
 
 constexpr unsigned frame_message_id = 1;
 constexpr std::size_t max_spare_frames = 16;
-// Other peers may keep a rail busy for ever. This many polls read more than a socket's buffers
-// hold.
+// Bounds a drain, since other peers may keep the worker busy. It is enough to empty a socket.
 constexpr unsigned max_draining_polls = 4096;
 constexpr unsigned descriptors_per_lane = 6;
 
@@ -25,8 +24,7 @@ constexpr Channel::Limits tcp_limits{.frame = max_frame_body,
 constexpr Channel::Limits packet_limits{.frame = std::size_t{64} << 10U,
                                         .window = std::size_t{1} << 20U};
 
-// The frame that ends a link can be lost behind its data, so any later frame gets it again in
-// reply.
+// The frame that ends a link can be lost, so it is repeated in reply to any later frame.
 void reply_link_ended(ucp::ActiveMessage& message, const FrameHeader& header) {
   const FrameType type = header.type;
   if (type == FrameType::hang_up || type == FrameType::dismiss || type == FrameType::refuse) return;
@@ -125,10 +123,10 @@ bool Rail::arm() {
   next_idle_poll_ = {};
   if (!draining_.empty()) return false;
   try {
-    // Verbs tell only of completions that come after the arming.
+    // Verbs signal only completions that come after arming, so poll once more.
     return worker_.arm() && !poll();
   } catch (const Error& error) {
-    // A worker that cannot wake anyone cannot serve.
+    // Without wake-ups, the rail's frames would go unread while the service thread sleeps.
     if (!down_) shut_down(error);
     return channels_.empty();
   }
@@ -140,10 +138,10 @@ RailChannel::RailChannel(std::shared_ptr<Rail> rail, const RailInfo& remote)
   require_descriptors(descriptors_per_lane, "cannot open a link");
   const ucp::detail::SeparateSockets separate;
   const Bytes address = bytes_of_text(remote.address);
-  endpoint_ =
-      ucp::Endpoint(rail_->worker_,
-                    rail_->unpaired_endpoints() ? Bytes(ucp::compat::unpaired_address(address)) : address,
-                    {.on_error = [this](std::error_code code) { report(code); }});
+  endpoint_ = ucp::Endpoint(
+      rail_->worker_,
+      rail_->unpaired_endpoints() ? Bytes(ucp::compat::unpaired_address(address)) : address,
+      {.on_error = [this](std::error_code code) { report(code); }});
   rail_->channels_.insert(this);
 }
 
@@ -208,8 +206,8 @@ void RailChannel::close() {
   };
   if (endpoint_.close(ucp::CloseMode::force, closer_).pending()) ++unfinished_;
   if (rail_->domain_.does_rma) return;
-  // UCX applies emulated puts that have arrived, closed or not. They must land before their segment
-  // is released.
+  // UCX applies emulated puts that have arrived even after the endpoint is closed. Drain the
+  // worker, so that they land before their segment is released.
   ++unfinished_;
   rail_->draining_.push_back(this);
 }

@@ -25,7 +25,7 @@ class Rail final : private EventSource {
   /// Delivers a frame, and returns false if its link is not known.
   using Receiver = std::function<bool(Rail&, const Frame&)>;
 
-  /// `gid` is Farpoint's choice, and `pinned` the user's index.
+  /// `gid` is the GID that Farpoint chose, and `pinned` is the GID index that the user set.
   Rail(RailPlan plan, std::uint32_t id, std::uint32_t generation, std::optional<Gid> gid,
        std::optional<int> pinned);
   Rail(const Rail&) = delete;
@@ -93,7 +93,7 @@ class RailChannel final : public Channel {
 
   Rail& rail() const { return *rail_; }
   const ucp::Endpoint& endpoint() const { return endpoint_; }
-  /// Turns a failure of UCX on this endpoint into the channel's.
+  /// Fails the channel because UCX has reported an error on its endpoint.
   void report(std::error_code code);
 
   void send_zero_copy(const FrameHeader& header, std::span<const ZeroCopyRecord> records) override;

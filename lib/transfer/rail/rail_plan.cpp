@@ -169,8 +169,7 @@ RailPlans plan_rails(const Transports& transports, const Topology& topology, Rai
     }
     for (const std::string& name : interfaces) rails.push_back({"tcp", name, "tcp", 0, name});
   }
-  // Only the direct path needs UCX's shared memory. It is slow to open, so it is left out if
-  // unused.
+  // Only the direct path needs UCX's shared memory, which is slow to open, so it is often left out.
   const bool devices = offered(resources, "cuda_ipc") || offered(resources, "rocm_ipc");
   if ((transports.self || transports.shm) && (rails.empty() || devices || wishes.direct))
     rails.push_back({"shm", "memory", "posix", 0, ""});
@@ -209,8 +208,7 @@ ucp::ContextOptions context_options(const RailPlan& plan, std::optional<int> gid
   }
   if (plan.transport == "shm") options.defaults["MM_ERROR_HANDLING"] = "y";
   if (plan.transport == "rc" || plan.transport == "dc") {
-    // Detect a dead link in about a second instead of a minute. To Soft-RoCE, 7 retries mean
-    // forever.
+    // Detect a dead link in about a second, not a minute. Soft-RoCE takes 7 retries as unlimited.
     options.defaults.insert({{"RC_TIMEOUT", "100ms"}, {"RC_RETRY_COUNT", "6"}});
   }
   ucp::compat::add_workaround_settings(options.defaults, plan.transport, plan.device,

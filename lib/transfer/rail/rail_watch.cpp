@@ -15,10 +15,10 @@ using namespace std::chrono_literals;
 
 // InfiniBand ports send no netlink event, so their state is read this often.
 constexpr auto port_interval = 500ms;
-// A GID table follows its interface with a delay.
+// The kernel updates a GID table some time after its interface has changed.
 constexpr auto settling_interval = 100ms;
 constexpr Duration settling_time = 1500ms;
-// A failed connection is acted on this late, so that the other lanes of its link can answer first.
+// A failed connection is handled after this delay, so that its link's other lanes can answer first.
 constexpr Duration report_delay = 1s;
 
 bool can_change(const RailPlan& plan) { return plan.port != 0 || !plan.interface.empty(); }

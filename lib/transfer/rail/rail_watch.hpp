@@ -33,7 +33,7 @@ class RailWatch {
   /// Call it without the node's lock, which the thread may be waiting for.
   ~RailWatch();
 
-  /// With `peer_lives` the peer has answered on another rail, so this rail's GID may be at fault.
+  /// `peer_lives` means that the peer answered on another rail, so this one's GID may be wrong.
   void connection_failed(const RailInfo& rail, bool peer_lives);
 
  private:

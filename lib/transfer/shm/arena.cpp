@@ -33,7 +33,7 @@ void grow(const Fd& file, std::uint64_t size, std::string_view what) {
   if (ftruncate(file.get(), static_cast<off_t>(size)) != 0) throw system_error(what);
 }
 
-// Pages come on first touch, so the kernel would agree to any size and kill the process later.
+// Pages are allocated on first touch, so the kernel would accept any size and OOM-kill later.
 void require_memory(std::size_t size, std::string_view what) {
   struct sysinfo machine {};
   sysinfo(&machine);
@@ -111,8 +111,8 @@ PeerArena::PeerArena(Fd file)
           reinterpret_cast<const std::atomic<std::uint32_t>*>(liveness_.bytes().data())) {}
 
 void PeerArena::detach() {
-  // Even one mapped page would keep all of a dead owner's memory. Threads may be reading this one,
-  // so it is replaced in place.
+  // Even one mapped page would keep a dead owner's whole file allocated. Other threads may be
+  // reading this page, so it is replaced with zeroes instead of being unmapped.
   (void)mmap(liveness_.bytes().data(), liveness_.bytes().size(), PROT_READ,
              MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
   file_ = {};

@@ -14,7 +14,7 @@
 
 namespace farpoint::detail {
 
-/// A range that is unmapped at the end.
+/// A shared mapping of a file, which the destructor unmaps.
 class Mapping {
  public:
   Mapping() = default;
@@ -34,15 +34,15 @@ class Mapping {
   std::span<std::byte> bytes_;
 };
 
-/// Nameless shared memory, which the kernel frees with its last user. It can grow and never shrink.
+/// Makes a memfd that can grow but never shrink. The kernel frees it when its last user is gone.
 Fd make_shared_file(const char* name, std::uint64_t size);
 
-/// The one file of shared memory from which a node allocates its segments. Offsets are never used
-/// twice, so a stale mapping can never reach a later segment. Thread-safe.
+/// The memfd from which a node allocates all its segments. Offsets are never reused, so a peer's
+/// stale mapping can never reach a later segment. Thread-safe.
 class Arena {
  public:
   struct Allocation {
-    std::shared_ptr<void> memory;  // Gives the pages back at its end.
+    std::shared_ptr<void> memory;  // Frees the pages when it is destroyed.
     std::span<std::byte> bytes;
     std::uint64_t offset = 0;
   };
@@ -51,7 +51,7 @@ class Arena {
 
   const Fd& file() const { return file_; }
   Allocation allocate(std::size_t size, std::string_view what);
-  /// Peers see the owner alive for as long as this thread is in `body`.
+  /// Runs `body` while holding the robust mutex that `PeerArena::owner_lives` reads.
   void live_during(const std::function<void()>& body);
 
  private:
@@ -61,12 +61,12 @@ class Arena {
   std::uint64_t end_;
 };
 
-/// An importer's view of an owner's arena.
+/// Another node's Arena, from which this node maps segments.
 class PeerArena {
  public:
   explicit PeerArena(Fd file);
 
-  /// Lets go of the memory. The owner counts as dead from now on.
+  /// Releases the owner's file. `owner_lives` returns false from then on.
   void detach();
   Mapping map(std::uint64_t offset, std::size_t size, int protection) const;
   /// The owner's service thread holds a robust mutex, whose first word is the holder's thread id.

@@ -6,11 +6,10 @@
 
 namespace farpoint::detail {
 
-/// A queue of frames in shared memory, from one writer to one reader. Zeroed memory is an empty
-/// one.
+/// A single-producer, single-consumer queue of frames in shared memory. Zeroed memory is empty.
 ///
-/// An entry is a length word and a frame. The word is written last, so a writer that dies leaves no
-/// half frame, and the reader polls the very line that brings a short frame.
+/// An entry is a length word followed by a frame. The word is written last, so a writer that dies
+/// leaves no partial frame. A short frame arrives in the same cache line that the reader polls.
 struct Ring {
   static constexpr std::size_t line = 64;
   static constexpr std::size_t capacity = std::size_t{512} << 10U;
@@ -30,9 +29,9 @@ class RingWriter {
  public:
   explicit RingWriter(Ring& ring) : ring_(ring) {}
 
-  /// Room for `size` bytes, or null while the ring is too full.
+  /// Returns room for `size` bytes, or null while the ring is too full.
   std::byte* reserve(std::size_t size) {
-    // One more line, for the word that ends the queue.
+    // The extra cache line holds the zero length word that marks the end of the queue.
     const std::size_t needed = Ring::footprint(size) + Ring::line;
     const std::size_t to_end = Ring::capacity - position_ % Ring::capacity;
     if (needed > to_end) {
@@ -44,7 +43,7 @@ class RingWriter {
 
   void publish(std::size_t size) { advance(size, Ring::footprint(size)); }
 
-  /// True once for each time that the reader falls asleep.
+  /// Returns true once for each time that the reader has gone to sleep.
   bool must_wake_reader() {
     return ring_.reader_asleep.load() != 0 && ring_.reader_asleep.exchange(0) != 0;
   }
@@ -60,7 +59,7 @@ class RingWriter {
 
   void advance(std::uint64_t length, std::size_t footprint) {
     word_at<std::uint64_t>(at(position_ + footprint)).store(0, std::memory_order_relaxed);
-    // Sequentially consistent, against the reader's "asleep, then look once more".
+    // Sequentially consistent, so that the reader sees this entry or the writer sees it asleep.
     word_at<std::uint64_t>(at(position_)).store(length);
     position_ += footprint;
   }
@@ -76,7 +75,7 @@ class RingReader {
 
   bool empty() const { return length() == 0; }
 
-  /// The next entry: empty if there is none, and nothing if the ring is damaged.
+  /// Returns the next entry, an empty span if there is none, or nullopt if the ring is corrupt.
   std::optional<Bytes> front() {
     std::uint64_t size = length();
     if (size == Ring::wrap) {

@@ -37,7 +37,7 @@ Fd make_socket(std::string_view what) {
   return checked_fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), what);
 }
 
-// An abstract socket has no permissions of its own.
+// An abstract socket has no file permissions, so any user could connect to it or bind its name.
 bool same_user(const Fd& socket) {
   ucred peer{};
   socklen_t size = sizeof peer;

@@ -10,18 +10,18 @@
 
 namespace farpoint::detail {
 
-/// A lane within one host. It has two rings of its own, so that a sender that dies blocks no other.
-/// A Unix socket passes the descriptors, wakes a sleeping reader and shows when the peer is gone.
+/// A connection within one host. It has its own two rings, so a sender that dies blocks no other. A
+/// Unix socket passes the memfds, wakes a sleeping reader and shows when the peer is gone.
 class ShmChannel final : public Channel, private EventSource {
  public:
   /// Throws `peer_lost` when nobody listens, and `unauthorized` when another user does.
   static std::unique_ptr<Channel> connect(Reactor& reactor, std::uint64_t incarnation);
 
-  /// The owner's end is given the `arena`, and passes it to the initiator's end.
+  /// The accepting end passes `arena` to its peer. The connecting end gives null.
   ShmChannel(Reactor& reactor, Fd socket, const Arena* arena);
   ~ShmChannel() override { close(); }
 
-  /// The owner calls this after accepting, which saves a trip through epoll.
+  /// The accepting end calls this at once, which saves a trip through epoll.
   void readable() override;
   Fd take_shared_memory() override;
   void close() override;

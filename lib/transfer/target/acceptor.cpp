@@ -9,10 +9,10 @@ namespace farpoint::detail {
 using Medium = IncomingLink::Medium;
 
 void Acceptor::adopt(std::unique_ptr<Channel> channel) {
-  const Origin origin{Medium::rings, ++last_caller_};
+  const Origin origin{Medium::rings, ++last_connection_};
   channel->on_frame = [this, origin](const Frame& frame) { receive(frame, origin); };
   channel->bind(*this, 0, 0);
-  callers_.emplace(origin.id, std::move(channel));
+  connections_.emplace(origin.id, std::move(channel));
 }
 
 bool Acceptor::receive(const Frame& frame, Origin origin) {
@@ -23,37 +23,37 @@ bool Acceptor::receive(const Frame& frame, Origin origin) {
   }
   Bytes body = frame.body;
   if (const auto fields = take<Control>(body)) {
-    calls_.push_back({frame.header, *fields, std::string(text_of(body)), origin});
+    hellos_.push_back({frame.header, *fields, std::string(text_of(body)), origin});
     target_.node.loop.schedule(*this);
   }
   return true;
 }
 
 void Acceptor::run() {
-  for (const Call& call : std::exchange(calls_, {})) {
+  for (const PendingHello& pending : std::exchange(hellos_, {})) {
     try {
-      answer(call);
+      answer(pending);
     } catch (const Error& error) {
-      if (call.origin.medium == Medium::rings) callers_.erase(call.origin.id);
+      if (pending.origin.medium == Medium::rings) connections_.erase(pending.origin.id);
       target_.node.log_once(error.code() == errc::unreachable ? LogLevel::info : LogLevel::warn,
                             "cannot accept a link", error.what());
     }
   }
-  std::erase_if(callers_, [&](const auto& caller) {
-    const auto& failure = caller.second->failure();
+  std::erase_if(connections_, [&](const auto& connection) {
+    const auto& failure = connection.second->failure();
     if (failure && failure->code() != errc::peer_lost)
       target_.node.log_once(LogLevel::warn, "cannot accept a link", failure->what());
     return failure.has_value();
   });
 }
 
-std::unique_ptr<Channel> Acceptor::channel_for(const Call& call, const Hello& hello) {
-  if (call.origin.medium == Medium::rings) {
-    auto caller = callers_.extract(call.origin.id);
-    if (!caller) throw Error(errc::incompatible_peer, "a peer said hello twice");
-    return std::move(caller.mapped());
+std::unique_ptr<Channel> Acceptor::channel_for(const PendingHello& pending, const Hello& hello) {
+  if (pending.origin.medium == Medium::rings) {
+    auto connection = connections_.extract(pending.origin.id);
+    if (!connection) throw Error(errc::incompatible_peer, "a peer said hello twice");
+    return std::move(connection.mapped());
   }
-  std::shared_ptr<Rail> rail = target_.node.rails.at(call.origin.id);
+  std::shared_ptr<Rail> rail = target_.node.rails.at(pending.origin.id);
   if (hello.rail.transport != rail->info().transport ||
       !same_tcp_segments(hello.rail, rail->info())) {
     throw make_error(errc::incompatible_peer, "{} has another transport or other TCP segment sizes",
@@ -62,20 +62,21 @@ std::unique_ptr<Channel> Acceptor::channel_for(const Call& call, const Hello& he
   return std::make_unique<RailChannel>(std::move(rail), hello.rail);
 }
 
-std::optional<Error> Acceptor::objection(const Call& call, const Hello& hello) const {
-  if (call.control.value != wire_version) {
+std::optional<Error> Acceptor::reason_to_refuse(const PendingHello& pending,
+                                                const Hello& hello) const {
+  if (pending.control.value != wire_version) {
     return make_error(errc::incompatible_peer, "{} speaks wire version {} and {} speaks {}",
                       quote(target_.node.self.peer.name), wire_version, quote(hello.name),
-                      call.control.value);
+                      pending.control.value);
   }
   if (hello.target != target_.node.self.peer.incarnation)
     return Error(errc::peer_lost, "another node has its address now");
   if (closed_) return Error(errc::peer_lost, "its node is ending");
-  const auto known = by_epoch_.find(call.header.epoch);
+  const auto known = by_epoch_.find(pending.header.epoch);
   const auto newer = [&](const auto& link) {
     return link->hello().incarnation == hello.incarnation && link->hello().serial > hello.serial;
   };
-  const bool joins = call.control.id != 0;
+  const bool joins = pending.control.id != 0;
   if (known == by_epoch_.end() ? joins || std::ranges::any_of(links(hello.name), newer)
                                : known->second->ending()) {
     return Error(errc::peer_lost, "that link has ended");
@@ -83,17 +84,17 @@ std::optional<Error> Acceptor::objection(const Call& call, const Hello& hello) c
   return std::nullopt;
 }
 
-void Acceptor::answer(const Call& call) {
-  const Hello hello = decode_hello(call.text);
-  const std::uint64_t epoch = call.header.epoch;
-  std::unique_ptr<Channel> channel = channel_for(call, hello);
+void Acceptor::answer(const PendingHello& pending) {
+  const Hello hello = decode_hello(pending.text);
+  const std::uint64_t epoch = pending.header.epoch;
+  std::unique_ptr<Channel> channel = channel_for(pending, hello);
   const auto make_link = [&]() -> IncomingLink& {
     const auto link = std::make_shared<IncomingLink>(target_, epoch, hello);
     link->when_gone([this, &link = *link] { forget(link); });
     return *by_name_.emplace(hello.name, link)->second;
   };
-  if (const auto why = objection(call, hello)) {
-    make_link().refuse(call.header.lane, std::move(channel), *why);
+  if (const auto why = reason_to_refuse(pending, hello)) {
+    make_link().refuse(pending.header.lane, std::move(channel), *why);
     return;
   }
   if (!by_epoch_.contains(epoch)) {
@@ -105,10 +106,10 @@ void Acceptor::answer(const Call& call) {
     }
     by_epoch_[epoch] = &make_link();
   }
-  const RailInfo local = call.origin.medium == Medium::rings
+  const RailInfo local = pending.origin.medium == Medium::rings
                              ? RailInfo()
-                             : target_.node.rails.at(call.origin.id)->info();
-  by_epoch_[epoch]->welcome(call.header.lane, std::move(channel), call.origin.medium, local,
+                             : target_.node.rails.at(pending.origin.id)->info();
+  by_epoch_[epoch]->welcome(pending.header.lane, std::move(channel), pending.origin.medium, local,
                             hello.rail);
 }
 
@@ -138,9 +139,9 @@ std::vector<std::shared_ptr<IncomingLink>> Acceptor::links(const std::string& na
 
 void Acceptor::close() {
   closed_ = true;
-
-  callers_.clear();
-  std::erase_if(calls_, [](const Call& call) { return call.origin.medium == Medium::rings; });
+  connections_.clear();
+  std::erase_if(hellos_,
+                [](const PendingHello& pending) { return pending.origin.medium == Medium::rings; });
 }
 
 }  // namespace farpoint::detail

@@ -7,8 +7,8 @@
 
 namespace farpoint::detail {
 
-/// Answers hellos, and routes what follows to the link that its epoch names. Frames of a link that
-/// has ended are dropped. Guarded by the node's lock.
+/// Accepts incoming links by answering their `hello`, and routes every other frame to the link
+/// whose epoch it carries. Frames of a link that has ended are dropped. Guarded by the node's lock.
 class Acceptor final : public Actor {
  public:
   /// Where a frame came from: the id of a rail, or of a connection given to `adopt`.
@@ -27,11 +27,11 @@ class Acceptor final : public Actor {
   /// The links that have not closed yet: all of them, or those from the node `name`.
   std::vector<std::shared_ptr<IncomingLink>> links() const;
   std::vector<std::shared_ptr<IncomingLink>> links(const std::string& name) const;
-  /// Takes no more links.
+  /// Refuses all later links.
   void close();
 
  private:
-  struct Call {
+  struct PendingHello {
     FrameHeader header;
     Control control;
     std::string text;
@@ -40,14 +40,14 @@ class Acceptor final : public Actor {
 
   void run() override;
   void forget(IncomingLink& link);
-  void answer(const Call& call);
-  std::unique_ptr<Channel> channel_for(const Call& call, const Hello& hello);
-  std::optional<Error> objection(const Call& call, const Hello& hello) const;
+  void answer(const PendingHello& pending);
+  std::unique_ptr<Channel> channel_for(const PendingHello& pending, const Hello& hello);
+  std::optional<Error> reason_to_refuse(const PendingHello& pending, const Hello& hello) const;
 
   Target& target_;
-  std::uint64_t last_caller_ = 0;
-  std::map<std::uint64_t, std::unique_ptr<Channel>> callers_;  // Awaiting their hello.
-  std::vector<Call> calls_;
+  std::uint64_t last_connection_ = 0;
+  std::map<std::uint64_t, std::unique_ptr<Channel>> connections_;  // Awaiting their hello.
+  std::vector<PendingHello> hellos_;
   std::unordered_map<std::uint64_t, IncomingLink*> by_epoch_;
   std::multimap<std::string, std::shared_ptr<IncomingLink>> by_name_;
   bool closed_ = false;

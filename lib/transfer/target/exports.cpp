@@ -60,7 +60,7 @@ std::shared_ptr<Export> Exports::find(std::string_view name, Importer& link) {
   return nullptr;
 }
 
-void Exports::let_go(Export& segment, Importer& link) {
+void Exports::remove_importer(Export& segment, Importer& link) {
   segment.importers.erase(&link);
   if (segment.released()) release(segment);
 }

@@ -9,16 +9,16 @@
 
 namespace farpoint::detail {
 
-/// An incoming link, as the segments that it has opened see it.
+/// What Exports needs of an incoming link that has opened segments.
 class Importer {
  public:
   virtual const Hello& hello() const = 0;
-  /// Asks the initiator to stop using a segment. It answers through `Exports::let_go`.
+  /// Asks the initiator to stop using a segment. It answers through `Exports::remove_importer`.
   virtual void revoke(std::uint32_t handle) = 0;
   /// Tells the initiator that a segment has been published, so that it asks for it again.
   virtual void tell_published() = 0;
-  /// Applies no more frames. The lanes stay open for up to `linger`, so that the initiator gets its
-  /// last acknowledgements. Segments that it may have mapped are held until it has let go of them.
+  /// Stops applying frames. The lanes stay open for up to `linger`, so that the initiator gets its
+  /// last acknowledgements. Segments that it may have mapped are held until its socket closes.
   virtual void end(std::string why, Duration linger) = 0;
 
  protected:
@@ -40,25 +40,24 @@ struct Export {
   bool unlisted = false;
   bool withdrawn = false;
   bool orphaned = false;                         // The program has dropped its Segment.
-  std::map<Importer*, std::uint32_t> importers;  // With the handle that each knows it by.
+  std::map<Importer*, std::uint32_t> importers;  // Each link's handle for this segment.
   std::vector<std::function<void()>> when_released;
 };
 
-/// The segments that peers can open, and the links that have opened each. Guarded by the node's
-/// lock.
+/// The segments that peers can open, and the links that opened each. Guarded by the node's lock.
 class Exports {
  public:
   explicit Exports(NodeContext& node) : node_(node) {}
 
-  /// Registers it with every rail. Throws `name_taken`.
+  /// Registers the segment with every rail. Throws `name_taken`.
   void add(const std::shared_ptr<Export>& segment);
   void reveal(Export& segment);
-  /// Frees the name and asks the importers to let go.
+  /// Frees the name, and asks every importer to release the segment.
   void withdraw(Export& segment);
 
   /// Returns null if there is no such segment, and tells `link` when the next one is published.
   std::shared_ptr<Export> find(std::string_view name, Importer& link);
-  void let_go(Export& segment, Importer& link);
+  void remove_importer(Export& segment, Importer& link);
   void forget(Importer& link) { awaiting_publication_.erase(&link); }
 
   /// Gives every segment a key on a rebuilt rail, and returns them. If it throws, none has changed.

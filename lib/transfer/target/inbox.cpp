@@ -98,7 +98,7 @@ bool Receive::take(InboxEntry& entry) {
 
 void Receive::filled() {
   value = describe(*entry_);
-  // A long message exists only in the buffer now, which is the program's again.
+  // A long message exists only in the program's buffer, so `abandon` cannot queue it again.
   if (entry_->announced()) entry_.reset();
   inbox_.loop_.finish(*this);
 }

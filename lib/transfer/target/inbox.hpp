@@ -12,7 +12,7 @@ namespace farpoint::detail {
 class Inbox;
 class Receive;
 
-/// The link that has announced a long message, as a receive sees it.
+/// What a Receive needs of the link that has announced a long message.
 class MessageSource {
  public:
   /// Asks the sender for the message. Returns false if the link has ended.
@@ -23,8 +23,7 @@ class MessageSource {
   ~MessageSource() = default;
 };
 
-/// The cost of one sender's unread entries. It is kept by name, so reconnecting earns no new
-/// credit.
+/// The credit that one sender's unread entries use. It is kept by name, so it survives a reconnect.
 struct SenderUsage {
   std::string name;
   std::array<std::int64_t, message_classes> held{};
@@ -44,7 +43,7 @@ struct InboxEntry {
   std::weak_ptr<MessageSource> link;
 };
 
-/// A tagged receive. A long message's link fills its buffer, and then tells it the outcome.
+/// A tagged receive. For a long message, the link fills the buffer and then reports the outcome.
 class Receive final : public Result<Message>,
                       public MatchQueue<InboxEntry>::Receiver,
                       public std::enable_shared_from_this<Receive> {
@@ -58,7 +57,7 @@ class Receive final : public Result<Message>,
   void filled();
   /// Fails, because the sender's link ended before the whole message arrived.
   void lost();
-  /// The sender has taken the message back, so this waits for another.
+  /// Waits for another message, because the sender has given up the matched one.
   void retracted();
   /// Fails, and leaves the message for the next receive.
   void give_up(const Error& why);
@@ -77,7 +76,7 @@ class Receive final : public Result<Message>,
   std::optional<InboxEntry> entry_;
 };
 
-/// What has arrived for the program, and its receives that wait. Guarded by the node's lock.
+/// Unread notifications, messages and peer events, and their receives. Guarded by the node's lock.
 class Inbox {
  public:
   explicit Inbox(EventLoop& loop) : loop_(loop) {}

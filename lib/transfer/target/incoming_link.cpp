@@ -1,4 +1,4 @@
-// An incoming link's life: its lanes, the segments that it opens, its credit and its end.
+// An incoming link's lanes, opened segments, credit and shutdown. incoming_work.cpp has its data.
 
 #include "transfer/target/incoming_link.hpp"
 
@@ -11,7 +11,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration short_linger = 200ms;
-// Lanes that the initiator gave up without notice must not pile up. A link needs at most half this.
+// The initiator may abandon a lane silently, so idle ones are capped. A link needs half this many.
 constexpr std::size_t max_lanes = 128;
 
 }  // namespace
@@ -97,7 +97,7 @@ void IncomingLink::control(FrameType type, Control control, std::string_view tex
   } else if (type == FrameType::revoked) {
     recent_handle_ = 0;
     if (const auto held = segments_.extract(static_cast<std::uint32_t>(control.id)))
-      target_.exports.let_go(*held.mapped(), *this);
+      target_.exports.remove_importer(*held.mapped(), *this);
   }
 }
 
@@ -286,7 +286,7 @@ void IncomingLink::tear_down() {
     return;
   }
 
-  // Only the end of its socket shows that the initiator has left its mappings.
+  // The initiator may still use its mappings until it has closed its socket.
   const auto mappable = [](const auto& entry) { return entry.second->info.arena_offset != 0; };
   bool mapped = false;
   bool closed = true;
@@ -304,14 +304,13 @@ void IncomingLink::tear_down() {
     if (mapped && mappable(entry)) {
       segments_.insert(std::move(entry));
     } else {
-      target_.exports.let_go(*entry.second, *this);
+      target_.exports.remove_importer(*entry.second, *this);
     }
   }
   if (mapped) return;
   control_ = nullptr;
   lanes_.clear();
   target_.exports.forget(*this);
-
   for (const auto& call : std::exchange(when_gone_, {})) call();
 }
 

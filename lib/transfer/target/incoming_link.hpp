@@ -18,8 +18,8 @@ struct Target {
   Exports exports{node};
 };
 
-/// The owner's side of a link: it checks and applies what the initiator sends, and keeps the
-/// segments that it has opened until it can touch them no more. Guarded by the node's lock.
+/// The target's side of a link. It checks and applies what the initiator sends, and holds each
+/// opened segment until the initiator can no longer access it. Guarded by the node's lock.
 class IncomingLink final : public Actor, public Importer, public MessageSource {
  public:
   enum class Medium { rings, rail };
@@ -45,7 +45,7 @@ class IncomingLink final : public Actor, public Importer, public MessageSource {
 
   void revoke(std::uint32_t handle) override;
   void tell_published() override;
-  /// Passes on a rebuilt rail, and the segments' keys on it.
+  /// Sends the initiator a rebuilt rail's address, and the opened segments' new keys.
   void tell_rail(const RailInfo& rail);
 
   bool pull(std::shared_ptr<Receive> receive) override;
@@ -107,7 +107,7 @@ class IncomingLink final : public Actor, public Importer, public MessageSource {
   std::uint32_t last_handle_ = 0;
   std::unordered_map<std::uint32_t, std::shared_ptr<Export>> segments_;
   std::unordered_map<std::uint32_t, Pull> pulls_;
-  Export* recent_ = nullptr;  // Spares a look-up for each block of a batch.
+  Export* recent_ = nullptr;  // Saves a look-up for each block of a batch.
   std::uint32_t recent_handle_ = 0;
   std::shared_ptr<SenderUsage> usage_;
   std::array<Credit, message_classes> credit_;

@@ -8,9 +8,8 @@
 
 namespace farpoint::detail {
 
-/// Matches items that have arrived with the receivers that wait, both first come, first served. An
-/// item or receiver that is put back keeps its number, and so its place. Guarded by the node's
-/// lock.
+/// Matches items that have arrived with waiting receivers, both in FIFO order. An item or receiver
+/// that is put back keeps its number, and so its place. Guarded by the node's lock.
 template <class Item>
 class MatchQueue {
  public:
@@ -22,8 +21,7 @@ class MatchQueue {
     virtual ~Receiver() = default;
 
     virtual bool wants(const Item& /*item*/) const { return true; }
-    /// Called after the receiver has left the queue. Returns false to remove_receiver the item
-    /// there.
+    /// Called once the receiver has left the queue. Returns false to leave the item queued.
     virtual bool take(Item& item) = 0;
     virtual void cancel() = 0;
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// What peers must know about each other's rails and segments. Replaced whole, never edited.
+// What a node publishes about itself, its rails and its segments. An update replaces a whole value.
 
 #include <cstdint>
 #include <map>
@@ -23,7 +23,7 @@ struct RailInfo {
   bool operator==(const RailInfo&) const = default;
 };
 
-/// Tells whether two nodes share a kernel, a loopback and process ids.
+/// Where a process runs. It shows whether two nodes share a kernel, a loopback and process ids.
 struct Place {
   std::string boot_id;
   std::uint64_t network_namespace = 0;
@@ -57,14 +57,14 @@ struct RailKey {
 
 struct SegmentInfo {
   std::string name;
-  std::uint64_t incarnation = 0;  // Its owner's.
+  std::uint64_t incarnation = 0;  // The incarnation of the node that owns it.
   std::uint64_t generation = 0;   // Unique in that incarnation; rises when the keys change.
   std::uint64_t address = 0;
   std::uint64_t length = 0;
   std::string location;
   Access access = Access::read_write;
   AtomicAgent atomics = AtomicAgent::cpu;
-  std::uint32_t atomic_rail = 0;   // The NIC agent's rail.
+  std::uint32_t atomic_rail = 0;   // The rail whose NIC does the atomics, for AtomicAgent::nic.
   std::uint64_t arena_offset = 0;  // In the owner's shared memory; zero when it cannot be mapped.
   std::vector<RailKey> keys;
 };

@@ -1,7 +1,7 @@
 #pragma once
 
 // The wire format. A lane carries frames, each a FrameHeader and a body. Numbers are little-endian.
-// The header, `hello` and `refuse` keep their layout in every version, so a mismatch can be told.
+// The header, `hello` and `refuse` keep their layout in every version, so a mismatch is detected.
 
 #include <bit>
 #include <cstddef>
@@ -173,12 +173,12 @@ class FrameReader {
 /// Notifications and messages have separate credit, so that neither holds up the other.
 enum MessageClass : std::size_t { notifications, messages, message_classes };
 
-/// How much of one sender's unread data of one class a receiver holds, give or take one entry.
+/// The most unread data of one class that a receiver holds for one sender, plus at most one entry.
 inline constexpr std::int64_t inbox_budget = std::int64_t{8} << 20U;
-/// Longer messages are announced, and move once a receive has matched them.
+/// Longer messages use a rendezvous: they are announced, and sent once a receive has matched them.
 inline constexpr std::size_t eager_message_size = std::size_t{64} << 10U;
 
-/// What an entry of that size costs in credit. An empty one takes memory too.
+/// Returns the credit that an inbox entry uses. The constant covers the entry's own memory.
 constexpr std::int64_t inbox_cost(std::size_t size) {
   return static_cast<std::int64_t>(size) + 128;
 }
