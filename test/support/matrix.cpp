@@ -108,7 +108,7 @@ void for_each_row(const Feature& feature, const std::function<void(const Row&)>&
     if (listed(feature.except, each.name)) continue;
     if (!chosen.empty() && !listed(chosen, each.name) && !listed(required, each.name)) continue;
     SECTION(each.name) {
-      harness::begin_row(feature.floor == Floor::thin ? "thin" : "node", feature.feature,
+      harness::begin_row(feature.layer == Layer::thin ? "thin" : "node", feature.feature,
                          each.name);
       const Row current = row(each.name);
       if (!current.absent.empty()) {

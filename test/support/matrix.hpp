@@ -1,7 +1,7 @@
 // One test body, run once for each transport. The rows are listed in matrix.cpp.
 //
 //   MATRIX_TEST("a tag receive honours its mask", "[threads]",
-//               .floor = test::Floor::thin, .feature = "tag") {      // has `const Row& row`
+//               .layer = test::Layer::thin, .feature = "tag") {      // has `const Row& row`
 //     test::Peer peer("echo", {.args = {row.name}});                 // there: test::row(args[0])
 //     ... configure TLS = row.ucx_tls and NET_DEVICES = row.ucx_devices ...
 //     REQUIRE(row.expects(the_transport_in_use));
@@ -39,10 +39,10 @@ struct Row {
 
 Row row(std::string_view name);
 
-enum class Floor { thin, node };
+enum class Layer { thin, node };
 
 struct Feature {
-  Floor floor = Floor::node;
+  Layer layer = Layer::node;
   /// A line of the final table: `tag`, `rma`, `atomics`, `am`, `stream`, ...
   std::string feature{};
   /// The rows that it applies to, comma-separated; all when empty.

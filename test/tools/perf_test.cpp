@@ -87,7 +87,7 @@ TEST_CASE("perf runs a node's tests on the transport and path that it reports", 
   }
 }
 
-MATRIX_TEST("perf runs all of ucx_perftest's tests", "[perf]", .floor = Floor::thin,
+MATRIX_TEST("perf runs all of ucx_perftest's tests", "[perf]", .layer = Layer::thin,
             .feature = "perf", .except = "cuda_copy,cuda_ipc,rocm") {
   const Job job;
   const std::size_t count = write_batch(job);

@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 using ucp::CloseMode;
 using ucp::ErrorHandling;
 
-MATRIX_TEST("a killed peer fails its endpoint once, and what was pending", "", .floor = Floor::thin,
+MATRIX_TEST("a killed peer fails its endpoint once, and what was pending", "", .layer = Layer::thin,
             .feature = "failure", .except = self_and_gpu_rows) {
   std::vector<std::error_code> errors;
   const ScopedEnv prompt("UCX_UD_TIMEOUT", row.name.starts_with("ud")
@@ -68,7 +68,7 @@ void post_backlog(Session& s, Counter& counter, Bytes& bytes, std::uint64_t* pre
 }
 
 MATRIX_TEST("a forced close or a drop ends every pending operation on a stopped peer", "",
-            .floor = Floor::thin, .feature = "failure", .except = self_and_gpu_rows) {
+            .layer = Layer::thin, .feature = "failure", .except = self_and_gpu_rows) {
   Counter counter;
   Bytes bytes(30'000);
   std::uint64_t previous = 0;
@@ -96,7 +96,7 @@ MATRIX_TEST("a forced close or a drop ends every pending operation on a stopped 
   REQUIRE_FALSE(reported);
 }
 
-MATRIX_TEST("a forced close ends atomics that wait for the connection", "", .floor = Floor::thin,
+MATRIX_TEST("a forced close ends atomics that wait for the connection", "", .layer = Layer::thin,
             .feature = "failure", .rows = "shm,tcp") {
   Counter counter;
   std::uint64_t previous = 0;
@@ -117,7 +117,7 @@ MATRIX_TEST("a forced close ends atomics that wait for the connection", "", .flo
 }
 
 MATRIX_TEST("without error handling there is no forced close, and the worker's end cancels", "",
-            .floor = Floor::thin, .feature = "failure", .except = self_and_gpu_rows) {
+            .layer = Layer::thin, .feature = "failure", .except = self_and_gpu_rows) {
   Counter counter;
   Bytes bytes(30'000);
   std::uint64_t previous = 0;
@@ -139,7 +139,7 @@ MATRIX_TEST("without error handling there is no forced close, and the worker's e
   s.peer().kill();  // Without error handling, UCX may abort when it answers a worker that is gone.
 }
 
-MATRIX_TEST("a graceful close delivers what was posted", "", .floor = Floor::thin,
+MATRIX_TEST("a graceful close delivers what was posted", "", .layer = Layer::thin,
             .feature = "close", .except = gpu_rows) {
   Session s(row, {.errors = GENERATE(ErrorHandling::peer, ErrorHandling::none)});
   const Bytes sent = pattern(region_size);
@@ -150,7 +150,7 @@ MATRIX_TEST("a graceful close delivers what was posted", "", .floor = Floor::thi
 }
 
 MATRIX_TEST("the self transport refuses error handling and sleeping, and says which", "",
-            .floor = Floor::thin, .feature = "failure", .rows = "self") {
+            .layer = Layer::thin, .feature = "failure", .rows = "self") {
   auto options = context_options(row);
   const auto refusal = [&](ErrorHandling errors) {
     const ucp::Worker worker{ucp::Context(options)};
@@ -215,7 +215,7 @@ TEST_ROLE("ucp.client") {
 }
 
 MATRIX_TEST("a listener accepts and rejects, and its port is free again at once", "",
-            .floor = Floor::thin, .feature = "listener", .rows = "tcp") {
+            .layer = Layer::thin, .feature = "listener", .rows = "tcp") {
   const std::string host = "127.0.0.1";
   const ucp::Worker worker{ucp::Context(context_options(row))};
   std::optional<ucp::ConnectionRequest> waiting;
@@ -257,7 +257,7 @@ MATRIX_TEST("a listener accepts and rejects, and its port is free again at once"
 }
 
 MATRIX_TEST("a client connects from the address that it names, if an interface has it", "",
-            .floor = Floor::thin, .feature = "listener", .rows = "tcp") {
+            .layer = Layer::thin, .feature = "listener", .rows = "tcp") {
   const ucp::Worker worker(ucp::Context(context_options(row)), {.client_id = 42});
   std::optional<ucp::ConnectionRequest> waiting;
   const ucp::Listener listener(worker, {"127.0.0.1", 0}, [&](ucp::ConnectionRequest request) {
@@ -299,7 +299,7 @@ TEST_ROLE("ucp.both-ends") {
 }
 
 MATRIX_TEST("a listener serves IPv6 once tcp is told to, and says so before", "",
-            .floor = Floor::thin, .feature = "listener", .rows = "tcp") {
+            .layer = Layer::thin, .feature = "listener", .rows = "tcp") {
   const ucp::Worker worker{ucp::Context(context_options(row))};
   const ucp::SocketAddress address{"::1", 0};
   const auto listen = [&] { ucp::Listener(worker, address, [](ucp::ConnectionRequest) {}); };

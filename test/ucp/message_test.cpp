@@ -19,7 +19,7 @@ std::array<iovec, 3> in_pieces(Bytes& bytes) {
   return {{{bytes.data(), cut}, {bytes.data() + cut, 0}, {bytes.data() + cut, bytes.size() - cut}}};
 }
 
-MATRIX_TEST("tagged messages of every size arrive whole, expected or not", "", .floor = Floor::thin,
+MATRIX_TEST("tagged messages of every size arrive whole, expected or not", "", .layer = Layer::thin,
             .feature = "tag", .except = gpu_rows) {
   Session s(row, {.errors = GENERATE(ErrorHandling::peer, ErrorHandling::none)});
   for (const std::size_t size : sizes) {
@@ -45,7 +45,7 @@ MATRIX_TEST("tagged messages of every size arrive whole, expected or not", "", .
 }
 
 MATRIX_TEST("tag matching: masks, probes, claims, cancel, truncation, iov and synchronous sends",
-            "", .floor = Floor::thin, .feature = "tag", .except = gpu_rows) {
+            "", .layer = Layer::thin, .feature = "tag", .except = gpu_rows) {
   Session s(row);
   const auto arrive = [&](const Bytes& bytes, ucp::Tag tag) {
     auto send = s.endpoint.send(bytes, reflect | tag);
@@ -108,7 +108,7 @@ MATRIX_TEST("tag matching: masks, probes, claims, cancel, truncation, iov and sy
   REQUIRE(status_of(synchronous).ok());
 }
 
-MATRIX_TEST("a stream keeps its bytes in order, however they are cut", "", .floor = Floor::thin,
+MATRIX_TEST("a stream keeps its bytes in order, however they are cut", "", .layer = Layer::thin,
             .feature = "stream", .except = gpu_rows) {
   Session s(row, {.errors = GENERATE(ErrorHandling::peer, ErrorHandling::none)});
   Bytes sent = pattern(100'000);
@@ -130,7 +130,7 @@ MATRIX_TEST("a stream keeps its bytes in order, however they are cut", "", .floo
 }
 
 MATRIX_TEST("an active message that is kept can be received or dropped later", "",
-            .floor = Floor::thin, .feature = "am", .except = gpu_rows) {
+            .layer = Layer::thin, .feature = "am", .except = gpu_rows) {
   Session s(row);
   std::unique_ptr<ucp::ActiveMessage> kept;
   int seen = 0;
@@ -160,7 +160,7 @@ MATRIX_TEST("an active message that is kept can be received or dropped later", "
 }
 
 MATRIX_TEST("active messages travel eagerly or by rendezvous, and a handler may send", "",
-            .floor = Floor::thin, .feature = "am", .except = gpu_rows) {
+            .layer = Layer::thin, .feature = "am", .except = gpu_rows) {
   Session s(row, {.errors = GENERATE(ErrorHandling::peer, ErrorHandling::none)});
   struct Answer {
     Bytes header;
@@ -206,7 +206,7 @@ MATRIX_TEST("active messages travel eagerly or by rendezvous, and a handler may 
 }
 
 MATRIX_TEST("a handler may remove itself, throw, and close its endpoint, but not wait", "",
-            .floor = Floor::thin, .feature = "am", .except = gpu_rows) {
+            .layer = Layer::thin, .feature = "am", .except = gpu_rows) {
   Session s(row);
   int calls = 0;
   std::error_code waited;
@@ -227,7 +227,7 @@ MATRIX_TEST("a handler may remove itself, throw, and close its endpoint, but not
   REQUIRE(s.endpoint.status() == errc::closed);
 }
 
-MATRIX_TEST("the peer may be a plain C program", "", .floor = Floor::thin,
+MATRIX_TEST("the peer may be a plain C program", "", .layer = Layer::thin,
             .feature = "plain C peer", .except = self_and_gpu_rows) {
   const ucp::ContextOptions options = context_options(row);
   const ucp::Worker worker{ucp::Context(options)};

@@ -19,7 +19,7 @@ using ucp::AtomicOp;
 using ucp::ErrorHandling;
 
 MATRIX_TEST("puts and gets move every byte, with a request, a completion or neither", "",
-            .floor = Floor::thin, .feature = "rma", .except = gpu_rows) {
+            .layer = Layer::thin, .feature = "rma", .except = gpu_rows) {
   Session s(row, {.errors = GENERATE(ErrorHandling::peer, ErrorHandling::none)});
   unsigned seed = 0;
   for (const std::size_t size : {0, 1, 8, 5000, 200'000}) {
@@ -63,7 +63,7 @@ MATRIX_TEST("puts and gets move every byte, with a request, a completion or neit
 }
 
 MATRIX_TEST("a key refuses an access outside its range, and no byte changes", "",
-            .floor = Floor::thin, .feature = "rma", .except = gpu_rows) {
+            .layer = Layer::thin, .feature = "rma", .except = gpu_rows) {
   Session s(row);
   const auto key = s.endpoint.unpack(s.packed_key, {.address = s.base + 64, .size = 64});
   Bytes bytes = pattern(16);
@@ -105,7 +105,7 @@ std::uint64_t model(const Atomic& atomic, std::uint64_t value) {
   }
 }
 
-MATRIX_TEST("every atomic works in 32 and 64 bits, fetching or not", "", .floor = Floor::thin,
+MATRIX_TEST("every atomic works in 32 and 64 bits, fetching or not", "", .layer = Layer::thin,
             .feature = "atomics", .except = gpu_rows) {
   const ErrorHandling errors = GENERATE(ErrorHandling::none, ErrorHandling::peer);
   SessionOptions options{.errors = errors};
@@ -146,7 +146,7 @@ MATRIX_TEST("every atomic works in 32 and 64 bits, fetching or not", "", .floor 
 }
 
 MATRIX_TEST("with error handling an atomic works, except that UCX 1.22 refuses it harmlessly", "",
-            .floor = Floor::thin, .feature = "atomics + error handling",
+            .layer = Layer::thin, .feature = "atomics + error handling",
             .except = self_and_gpu_rows) {
   Session s(row);
   const auto add = [&] { finish(s.endpoint.fetch({.operand = 7}, s.base, s.key)); };
@@ -172,7 +172,7 @@ TEST_CASE("with PROTO_ENABLE=n puts and gets work, except that UCX 1.22 refuses 
 }
 
 MATRIX_TEST("a put lands, and a get returns, while the target makes no progress", "",
-            .floor = Floor::thin, .feature = "one-sided", .rows = "shm,rc_v,rc_x,dc_x") {
+            .layer = Layer::thin, .feature = "one-sided", .rows = "shm,rc_v,rc_x,dc_x") {
   // With error handling, UCX 1.22 sends a get over shared memory as a message.
   Session s(row, {.errors = row.name == "shm" ? ErrorHandling::none : ErrorHandling::peer});
   s.stall();
@@ -185,7 +185,7 @@ MATRIX_TEST("a put lands, and a get returns, while the target makes no progress"
   REQUIRE((got == sent));
 }
 
-MATRIX_TEST("rc carries the data when tcp wires it up", "", .floor = Floor::thin,
+MATRIX_TEST("rc carries the data when tcp wires it up", "", .layer = Layer::thin,
             .feature = "one-sided", .rows = "rc_v") {
   // A keep-alive would go over tcp, and the next flush would then wait for the stalled peer.
   Session s(row, {.overrides = {{"TLS", "\\rc_verbs,tcp:aux"},
@@ -205,7 +205,7 @@ MATRIX_TEST("rc carries the data when tcp wires it up", "", .floor = Floor::thin
 }
 
 MATRIX_TEST("a key gives a local pointer only to memory that is mapped here", "",
-            .floor = Floor::thin, .feature = "rma", .rows = "shm,tcp") {
+            .layer = Layer::thin, .feature = "rma", .rows = "shm,tcp") {
   Session s(row);
   std::byte* const local = s.key.local_pointer(s.base + 8);
   REQUIRE((local != nullptr) == (row.name == "shm"));
@@ -216,7 +216,7 @@ MATRIX_TEST("a key gives a local pointer only to memory that is mapped here", ""
 }
 
 MATRIX_TEST("a key may be dropped with puts pending, and a callback may close everything", "",
-            .floor = Floor::thin, .feature = "rma", .except = gpu_rows) {
+            .layer = Layer::thin, .feature = "rma", .except = gpu_rows) {
   Session s(row);
   Bytes sent = pattern(region_size);
   ucp::Memory memory(s.context, sent);
@@ -239,7 +239,7 @@ MATRIX_TEST("a key may be dropped with puts pending, and a callback may close ev
   REQUIRE((s.region(0, sent.size()) == sent));
 }
 
-MATRIX_TEST("operations without a callback allocate nothing", "", .floor = Floor::thin,
+MATRIX_TEST("operations without a callback allocate nothing", "", .layer = Layer::thin,
             .feature = "no allocation", .rows = "self,shm,tcp,rc_v") {
   Session s(row, {.errors = ErrorHandling::none});
   Bytes bytes = pattern(20'000);
@@ -273,7 +273,7 @@ MATRIX_TEST("operations without a callback allocate nothing", "", .floor = Floor
   REQUIRE(counter.failed == 0);
 }
 
-MATRIX_TEST("memory may be empty, or a read-only mapping of a file", "", .floor = Floor::thin,
+MATRIX_TEST("memory may be empty, or a read-only mapping of a file", "", .layer = Layer::thin,
             .feature = "read-only memory", .except = gpu_rows) {
   Session s(row);
   const auto empty = ucp::Memory::allocate(s.context, 0);
@@ -318,7 +318,7 @@ TEST_ROLE("ucp.little-locked-memory") {
 }
 
 MATRIX_TEST("too little locked memory names the limit, its value and how to raise it", "",
-            .floor = Floor::thin, .feature = "rma", .rows = "rc_v,rc_x") {
+            .layer = Layer::thin, .feature = "rma", .rows = "rc_v,rc_x") {
   Peer peer("ucp.little-locked-memory", {.args = {row.name}});
   CHECK(peer.receive_value<int>() == static_cast<int>(errc::resource_limit));
   REQUIRE_THAT(peer.receive(),
@@ -326,7 +326,7 @@ MATRIX_TEST("too little locked memory names the limit, its value and how to rais
 }
 
 MATRIX_TEST("device memory is put, got, sent and received without the CPU touching it", "",
-            .floor = Floor::thin, .feature = "device memory", .rows = gpu_rows) {
+            .layer = Layer::thin, .feature = "device memory", .rows = gpu_rows) {
   Session s(row);
   const ucp::MemoryType type = memory_type(row);
   const auto first = ucp::Memory::allocate(s.context, region_size, {.type = type});

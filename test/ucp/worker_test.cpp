@@ -22,7 +22,7 @@ using ucp::ThreadMode;
 enum class Sharing { context, serialized_worker, multi_worker, progress_thread };
 
 MATRIX_TEST("threads that share a context or a worker lose no operation", "[threads]",
-            .floor = Floor::thin, .feature = "threads", .except = gpu_rows) {
+            .layer = Layer::thin, .feature = "threads", .except = gpu_rows) {
   const Sharing sharing = GENERATE(Sharing::context, Sharing::serialized_worker,
                                    Sharing::multi_worker, Sharing::progress_thread);
   CAPTURE(sharing);
@@ -65,7 +65,7 @@ MATRIX_TEST("threads that share a context or a worker lose no operation", "[thre
 }
 
 MATRIX_TEST("a progress thread runs callbacks on its CPU with nobody waiting", "[threads]",
-            .floor = Floor::thin, .feature = "threads", .except = self_and_gpu_rows) {
+            .layer = Layer::thin, .feature = "threads", .except = self_and_gpu_rows) {
   const int cpu = sched_getcpu();
   const Bytes sent = pattern(100'000);
   Bytes got(sent.size());
@@ -104,7 +104,7 @@ TEST_CASE("a callback may drop the last handle of its own worker", "[threads]") 
 }
 
 MATRIX_TEST("an armed worker wakes the caller's epoll loop when a message comes", "",
-            .floor = Floor::thin, .feature = "wakeup", .except = self_and_gpu_rows) {
+            .layer = Layer::thin, .feature = "wakeup", .except = self_and_gpu_rows) {
   const bool edge = GENERATE(false, true);
   Session s(row, {.errors = ErrorHandling::none,
                   .worker = {.events = {.tx = true, .rx = true, .edge_triggered = edge}}});
