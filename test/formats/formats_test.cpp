@@ -109,13 +109,13 @@ TEST_CASE("an owner applies a work frame of wire version 1") {
   const Segment segment = node.expose("kv", memory);
   const Endpoint ep = node.connect("owner").wait();
   ep.open("kv").wait();
-  Link& link = Handles::of(ep).scope->link();
+  const auto& [core, endpoint] = Handles::of(ep);
   const std::vector<std::byte> bytes = frame_bytes("work");
   Frame frame = frame_in(bytes);
-  frame.header.epoch = link.epoch();
+  frame.header.epoch = endpoint->link().epoch();
   {
-    const Reactor::Change change(link.reactor());
-    link.engine().acceptor().receive(frame, {IncomingLink::Medium::rings, 0});
+    const Reactor::Change change(core->reactor());
+    core->engine().acceptor().receive(frame, {IncomingLink::Medium::rings, 0});
   }
   CHECK(text_of(std::span(memory).subspan(3, 2)) == "hi");
   CHECK(memory[16] == std::byte{5});
