@@ -4,6 +4,26 @@
 #include "base/text.hpp"
 
 namespace farpoint {
+namespace {
+
+/// Calls `transfer`, and waits for all that it has posted, even if it throws or drops a request.
+/// The caller may free the buffers as soon as this returns or throws.
+void transfer_and_flush(const Endpoint& endpoint, const std::function<Request<>()>& transfer,
+                        const OperationOptions& options) {
+  try {
+    Request<> moved = transfer();
+    Request<> flushed = endpoint.flush(options);
+    wait_all(moved, flushed);
+  } catch (...) {
+    // This flush needs no limit, because each operation before it has its own.
+    Request<> drained = endpoint.flush({.timeout = Duration::max()});
+    drained.wait_for(Duration::max());
+    drained.status();  // The first failure is being thrown, so do not log this one.
+    throw;
+  }
+}
+
+}  // namespace
 
 void with_failover(const Node& node, std::string_view peer, std::string_view segment,
                    const std::function<Request<>(const Endpoint&, const RemoteSegment&)>& transfer,
@@ -21,11 +41,8 @@ void with_failover(const Node& node, std::string_view peer, std::string_view seg
     try {
       const RemoteSegment remote = endpoint.open(segment, each).wait();
       incarnation = endpoint.peer().incarnation;
-      Request<> moved = transfer(endpoint, remote);
-      // The flush also waits for operations whose requests `transfer` has dropped. Those may still
-      // borrow their buffers if the flush times out, or if `transfer` throws.
-      Request<> flushed = endpoint.flush(each);
-      wait_all(moved, flushed);
+      transfer_and_flush(
+          endpoint, [&] { return transfer(endpoint, remote); }, each);
       return;
     } catch (const Error& error) {
       // Retry only after a link failure that this program did not ask for by disconnect or close.

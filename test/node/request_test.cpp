@@ -283,6 +283,34 @@ VARIANT_TEST("close reports a dropped failure and ends only that endpoint", "[no
   CHECK(result(pair.ep.fetch_add(pair.data.at(8), word)) == 0);
 }
 
+TEST_CASE("with_failover borrows no buffer once it has thrown", "[node]") {
+  Pair pair(tcp_carried(), 32 * MiB);
+  Bytes into(32 * MiB);
+  Request<> posted;
+
+  SECTION("the transfer throws") {
+    const auto transfer = [&](const Endpoint& ep, const RemoteSegment& data) -> Request<> {
+      posted = ep.get(into, data.at(0));
+      throw std::out_of_range("the program's own failure");
+    };
+    CHECK_THROWS_AS(with_failover(pair.node, "owner", "data", transfer), std::out_of_range);
+    REQUIRE(posted.done());
+    CHECK(posted.status() == ok);
+  }
+  SECTION("the flush times out before a message that nobody receives") {
+    const auto transfer = [&](const Endpoint& ep, const RemoteSegment& /*data*/) {
+      Request<> notified = ep.notify("first");
+      posted = ep.send(7, into, {.timeout = scaled(1500ms)});
+      return notified;
+    };
+    const Error error = thrown(
+        [&] { with_failover(pair.node, "owner", "data", transfer, {.timeout = scaled(500ms)}); });
+    CHECK(error.code() == errc::timed_out);
+    REQUIRE(posted.done());
+    CHECK(posted.status() == errc::timed_out);
+  }
+}
+
 TEST_CASE("a failure that no flush reports is logged", "[node]") {
   const LogLines log(LogLevel::warn);
   Pair pair(shm_mapped(), 64);

@@ -19,7 +19,8 @@ struct FailoverOptions {
 ///
 /// The transfer must be idempotent: it must use no atomics, and its notification may arrive twice.
 /// Throws the last attempt's error, or `peer_lost` if the peer has restarted, because its memory is
-/// then new. A failure to connect is not retried.
+/// then new. A failure to connect is not retried. When it returns or throws, every operation that
+/// `transfer` posted on the Endpoint has ended.
 FARPOINT_API void with_failover(
     const Node& node, std::string_view peer, std::string_view segment,
     const std::function<Request<>(const Endpoint&, const RemoteSegment&)>& transfer,
