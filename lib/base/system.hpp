@@ -56,6 +56,11 @@ void require_descriptors(unsigned count, std::string_view what);
 /// Returns the variable's value, or "" if it is not set.
 std::string environment(const char* name);
 
+inline timespec to_timespec(Duration duration) {
+  constexpr std::chrono::seconds second(1);
+  return {.tv_sec = duration / second, .tv_nsec = (duration % second).count()};
+}
+
 /// Returns a random number from the kernel, never zero.
 std::uint64_t random_id();
 

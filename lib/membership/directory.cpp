@@ -103,8 +103,6 @@ std::vector<Peer> Directory::peers() { return services_->membership.peers(); }
 
 void Directory::watch_peers() { services_->membership.start_events(); }
 
-void Directory::suspect(std::string /*name*/, std::uint64_t incarnation) {
-  services_->membership.suspect(incarnation);
-}
+void Directory::suspect(std::uint64_t incarnation) { services_->membership.suspect(incarnation); }
 
 }  // namespace farpoint::detail

@@ -78,7 +78,7 @@ class Directory {
   /// Starts the calls of `on_peer_event`.
   void watch_peers();
   /// Probes a peer now, because a link to it has broken.
-  void suspect(std::string name, std::uint64_t incarnation);
+  void suspect(std::uint64_t incarnation);
 
  private:
   struct Services;

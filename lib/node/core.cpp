@@ -40,9 +40,7 @@ NodeCore::NodeCore(Settings settings)
       if (segment->listed()) directory_->publish(segment->info, nullptr);
     }
   };
-  const auto suspect = [this](const Hello& peer) {
-    directory_->suspect(peer.name, peer.incarnation);
-  };
+  const auto suspect = [this](const Hello& peer) { directory_->suspect(peer.incarnation); };
   engine_.observe({.rebuilt = republish, .vanished = suspect});
 }
 

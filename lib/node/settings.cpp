@@ -56,7 +56,10 @@ void fill_from_environment(NodeOptions& options) {
   }
   if (!options.gid_index) {
     read_variable("UCX_IB_GID_INDEX", [&](const std::string& value) {
-      if (value != "auto") options.gid_index = static_cast<int>(parse_size(value));
+      if (value == "auto") return;
+      const std::uint64_t index = parse_size(value);
+      if (!std::in_range<int>(index)) throw Error(errc::invalid_argument, "the index is too large");
+      options.gid_index = static_cast<int>(index);
     });
   }
 }

@@ -70,8 +70,7 @@ bool sleep(WorkerState& worker, Duration timeout) {
   const bool busy = worker.progress() != 0;
   // `stopping` is read after arming, because arming consumes the signal that announces a stop.
   if (busy || worker.stopping) timeout = Duration::zero();
-  const auto parts = std::lldiv(std::max(timeout, Duration::zero()).count(), std::nano::den);
-  const timespec limit{.tv_sec = parts.quot, .tv_nsec = parts.rem};
+  const timespec limit = to_timespec(std::max(timeout, Duration::zero()));
   pollfd events{.fd = worker.event_fd, .events = POLLIN, .revents = 0};
   const int result = ppoll(&events, 1, timeout == Duration::max() ? nullptr : &limit, nullptr);
   const Lock lock(worker);

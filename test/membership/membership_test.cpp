@@ -26,10 +26,10 @@ TEST_CASE("a watcher hears once of each node that joins, leaves or is lost") {
 
   Remote suspected(dir.url(), "suspected");
   CHECK(watcher.next_event() == "joined suspected");
-  watcher->suspect("suspected", suspected.incarnation());
+  watcher->suspect(suspected.incarnation());
   CHECK(watcher.peers() == Strings{"suspected"});
   suspected.kill();
-  watcher->suspect("suspected", suspected.incarnation());
+  watcher->suspect(suspected.incarnation());
   CHECK(watcher.next_event() == "lost suspected");
 
   Remote expiring(dir.url(), "expiring", {.lease = 300ms});

@@ -202,6 +202,7 @@ TEST_CASE("a bad environment variable is refused with an error that names it", "
   for (const auto& [variable, value] : {std::pair{"FARPOINT_PATH", "fastest"},
                                         {"FARPOINT_TIMEOUT", "soon"},
                                         {"FARPOINT_TIMEOUT", "-2s"},
+                                        {"UCX_IB_GID_INDEX", "4294967296"},
                                         {"FARPOINT_TRANSPORTS", "warp"}}) {
     const ScopedEnv set(variable, value);
     const Error error = thrown([&] { Node({.rendezvous = job.directory.url(), .devices = "lo"}); });

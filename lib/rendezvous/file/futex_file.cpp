@@ -67,8 +67,7 @@ std::uint32_t FutexFile::counter(std::string_view prefix) const {
 
 void FutexFile::sleep(std::string_view prefix, std::uint32_t counter, Duration longest) const {
   if (longest <= Duration::zero()) return;
-  const auto seconds = std::chrono::floor<std::chrono::seconds>(longest);
-  const timespec timeout{seconds.count(), (longest - seconds).count()};
+  const timespec timeout = to_timespec(longest);
   if (words_ != nullptr &&
       (syscall(SYS_futex, words_ + word_of(prefix), FUTEX_WAIT, counter, &timeout) == 0 ||
        errno == EAGAIN || errno == EINTR || errno == ETIMEDOUT)) {

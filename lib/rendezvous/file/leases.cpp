@@ -20,9 +20,7 @@ std::uint64_t parse_id(std::string_view name) {
 }
 
 bool extend(const std::string& term, Duration ttl) {
-  const Duration end = WallClock::now().time_since_epoch() + ttl;
-  const auto seconds = std::chrono::floor<std::chrono::seconds>(end);
-  const timespec time{seconds.count(), (end - seconds).count()};
+  const timespec time = to_timespec(WallClock::now().time_since_epoch() + ttl);
   const std::array times{time, time};
   return files::succeeded(utimensat(AT_FDCWD, term.c_str(), times.data(), 0), "renew", term);
 }

@@ -9,14 +9,9 @@
 #include <atomic>
 #include <climits>
 
-#include "farpoint/base/time.hpp"
+#include "base/system.hpp"
 
 namespace farpoint::detail {
-
-inline timespec to_timespec(Duration duration) {
-  constexpr std::chrono::seconds second(1);
-  return {.tv_sec = duration / second, .tv_nsec = (duration % second).count()};
-}
 
 inline void futex_wait(std::atomic<std::uint32_t>& word, std::uint32_t expected, Duration timeout) {
   const timespec time = to_timespec(timeout);
