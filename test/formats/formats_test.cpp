@@ -112,7 +112,7 @@ TEST_CASE("an owner applies a work frame of wire version 1") {
   const auto& [core, endpoint] = Handles::of(ep);
   const std::vector<std::byte> bytes = frame_bytes("work");
   Frame frame = frame_in(bytes);
-  frame.header.epoch = endpoint->link().epoch();
+  frame.header.epoch = endpoint->link->epoch();
   {
     const Reactor::Change change(core->reactor());
     core->engine().acceptor().receive(frame, {IncomingLink::Medium::rings, 0});
