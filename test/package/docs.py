@@ -59,7 +59,7 @@ def broken_links(page: Path) -> Iterator[str]:
 
 def main() -> int:
     source, prefix = map(Path, sys.argv[1:])
-    pages = [source / "README.md", *sorted((source / "docs").glob("*.md"))]
+    pages = [source / "README.md", source / "CHANGELOG.md", *sorted((source / "docs").glob("*.md"))]
     broken = [message for page in pages for message in broken_links(page)]
     print(*broken, sep="\n", end="\n" if broken else "")
     Path("docs.cpp").write_text(cpp_unit(pages))
