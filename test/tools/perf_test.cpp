@@ -237,6 +237,15 @@ TEST_CASE("perf needs no rendezvous, and leaves nothing behind", "[perf]") {
   REQUIRE(std::filesystem::is_empty(scratch.path()));
 }
 
+TEST_CASE("perf gives its peer's error even if the peer has already exited", "[perf]") {
+  const Job job;
+  // On one CPU and without preemption at a wake-up, the peer exits before the client runs again.
+  Strings command{"chrt", "--batch", "0", "taskset", "-c", std::to_string(sched_getcpu())};
+  std::ranges::copy(job.command(words_of("perf --pair -t put --transports pigeon")),
+                    std::back_inserter(command));
+  for (int attempt = 0; attempt < 5; ++attempt) CHECK_THAT(run(command).err, contains("pigeon"));
+}
+
 TEST_CASE("perf refuses what it cannot measure", "[perf]") {
   const Job job;
   write_file(job.files / "batch", "a -t put\nb -t put -n many\n");

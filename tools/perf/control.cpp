@@ -101,11 +101,12 @@ Fd open_socket(const IpAddress& address) {
 Json Control::receive() const {
   std::string text;
   try {
-    text = receive_text();
+    if (!failure_) text = receive_text();
   } catch (const Error& error) {
     // The text comes from the peer, so it may contain control characters.
-    throw Error(error.code(), without_controls(error.what()));
+    failure_.emplace(error.code(), without_controls(error.what()));
   }
+  if (failure_) throw Error(*failure_);
   Json message = Json::parse(text, nullptr, false);
   if (!message.is_object()) throw Error(errc::incompatible_peer, "the peer is no farpoint perf");
   return message;

@@ -17,7 +17,8 @@ class Control {
   virtual ~Control() = default;
 
   void send(const Json& message) const { send_text(message.dump(), {}); }
-  /// Throws the error that the peer sent, or `peer_lost`.
+  /// Throws the error that the peer sent, or `peer_lost`. Later calls throw the same error, so that
+  /// the exit of a peer that has failed does not hide its reason.
   Json receive() const;
   /// Sends the peer the error that ends this side.
   void fail(const std::exception& why) const;
@@ -31,6 +32,8 @@ class Control {
  private:
   virtual void send_text(std::string_view message, errc failure) const = 0;
   virtual std::string receive_text() const = 0;
+
+  mutable std::optional<Error> failure_;
 };
 
 struct ServerAddress {

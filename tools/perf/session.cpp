@@ -184,9 +184,8 @@ template <class Body>
 auto with_peer_error(const Participant& self, Body body) {
   try {
     return body();
-  } catch (const Error& error) {
-    const bool told = std::string_view(error.what()).starts_with("the peer has failed");
-    for (int i = 0; i < 3 && !told && self.control != nullptr && self.control->ready(); ++i)
+  } catch (const Error&) {
+    for (int i = 0; i < 3 && self.control != nullptr && self.control->ready(); ++i)
       self.control->receive();
     throw;
   }
