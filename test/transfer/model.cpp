@@ -401,6 +401,8 @@ bool Model::Schedule::failure_is_explained(const Posted& operation) {
 void Model::Schedule::ended(Posted& operation) {
   note("ended", operation.id);
   expect(std::exchange(operation.ended_at, ++time_) == never, "it ends once", &operation);
+  // A cancel that takes effect late also counts as seen.
+  if (operation.observed) operation.seen_at = std::min(operation.seen_at, time_);
   operation.waited_for_all = true;
   for_earlier(operation, [&](const Posted& earlier) {
     operation.waited_for_all &= earlier.ended_at != never;

@@ -135,6 +135,7 @@ TEST_CASE_METHOD(
   REQUIRE(send->done());
   CHECK(send->error()->code() == errc::cancelled);
   CHECK_FALSE(sim.owner.target.inbox.probe(7, ~0ULL));
+  CHECK_FALSE(sim.initiator.links.flush(Simulation::timeout)->error);
 }
 
 TEST_CASE_METHOD(SimulatedEndpoint, "a flush of the node does not lift a fence that has failed") {

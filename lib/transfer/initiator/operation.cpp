@@ -129,15 +129,16 @@ bool Operation::request_cancel() {
   return stage_ != Stage::transferring || queue_ != nullptr || holds_ == 0 || notifies();
 }
 
-void Operation::finish(EventLoop& loop) {
+std::shared_ptr<EndpointOrder> Operation::finish(EventLoop& loop) {
   enter(Stage::done);
   const auto self = std::move(self_);
-  order_.reset();
+  auto order = std::move(order_);
   batch_.reset();
   run_ = {};
   notification_.reset();
   on_finish();
   loop.finish(state_);
+  return order;
 }
 
 bool Operation::copy() noexcept {

@@ -83,8 +83,9 @@ class Operation : public UnlockedCopy {
   void pull_into(std::uint32_t handle);
   /// Keeps the first error that it is given, and returns whether this is the first.
   bool fail(const Error& error);
-  /// Completes the request, which gives the buffers back to the program. It may destroy `this`.
-  void finish(EventLoop& loop);
+  /// Completes the request, which gives the buffers back to the program. It may destroy `this`, so
+  /// it returns the order that the operation had kept alive.
+  std::shared_ptr<EndpointOrder> finish(EventLoop& loop);
 
   Stage stage() const { return stage_; }
   const std::optional<Error>& error() const { return state_.error; }

@@ -166,7 +166,9 @@ void Pipeline::advance(Operation& operation) {
   } else if (operation.error() || transferred || !operation.is_long_message()) {
     end(operation);
   } else if (operation.cancel_requested()) {
-    // It had been sent whole when it was cancelled, but then its receive was dropped.
+    // It had been sent whole when it was cancelled, but then its receive was dropped. As with any
+    // cancel, the program knows of it, so no later flush reports it.
+    operation.self()->observed = true;
     cancel(operation);
   } else {
     if (operation.stage() == Stage::sending) operation.enter(Stage::awaiting_receive);
@@ -180,8 +182,7 @@ void Pipeline::advance(Operation& operation) {
 
 /// The one place where an operation ends, and so where its buffers return to the program.
 void Pipeline::end(Operation& operation) {
-  const std::shared_ptr<EndpointOrder> order = operation.order();
-  order->remove(operation);
+  operation.order()->remove(operation);
   operations_.remove(operation);
   meters_.ended(operation);
   if (operation.is_long_message() && outbox_.forget(operation) && operation.error() &&
@@ -191,7 +192,7 @@ void Pipeline::end(Operation& operation) {
   // Wait until well below the limit, so that a posting thread does not wake for each operation.
   if (room_ && queued_cost_ < max_queued_cost / 8 * 7)
     link_.node().loop.finish(*std::exchange(room_, nullptr));
-  operation.finish(link_.node().loop);
+  const std::shared_ptr<EndpointOrder> order = operation.finish(link_.node().loop);
   resume_ready(*order);
 }
 

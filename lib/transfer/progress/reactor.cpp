@@ -228,6 +228,7 @@ void Reactor::serve() {
     if (drive_once()) {
       last_event = now();
       nap_.reset();
+      refused_ = false;
     } else if (now() - last_event > spin_time) {
       sleep();
     }
@@ -257,10 +258,12 @@ void Reactor::stand_back() {
 }
 
 void Reactor::sleep() {
-  // A source refuses to be armed when it has events, but UCX's shared memory also refuses while a
-  // peer's queue is full. Spinning then would take the core that the peer needs to empty it.
-  const bool armed = std::ranges::all_of(sources_, &EventSource::arm);
-  const Duration timeout = std::min(armed ? 1h : nap_.next(), next_timer() - now());
+  // A source refuses to be armed when it has events, so poll again at once. But UCX's shared memory
+  // keeps refusing while a peer's queue is full, and spinning would take that peer's core.
+  Duration timeout = 1h;
+  if (!std::ranges::all_of(sources_, &EventSource::arm))
+    timeout = std::exchange(refused_, true) ? nap_.next() : 0s;
+  timeout = std::min(timeout, next_timer() - now());
   if (timeout > 0s) {
     service_ = asleep;
     mutex_.unlock();

@@ -119,7 +119,8 @@ class Reactor final : public EventLoop, public Driver {
 
   Deadline last_progress_;
   Deadline last_descriptor_check_;
-  Backoff nap_;  // How long to sleep while an event source refuses to be armed.
+  bool refused_ = false;  // An event source has refused to be armed since the last event.
+  Backoff nap_;           // How long to sleep while it keeps refusing.
   std::vector<EventSource*> sources_;
   Fd epoll_;
   Fd doorbell_;

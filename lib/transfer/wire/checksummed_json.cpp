@@ -3,7 +3,7 @@
 #include <zlib.h>
 
 #include "base/text.hpp"
-#include "transfer/wire/descriptor_json.hpp"
+#include "transfer/wire/json_field.hpp"
 
 namespace farpoint::detail {
 namespace {
