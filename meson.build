@@ -14,6 +14,12 @@ if cpp.get_id() == 'gcc'
     '-Wno-maybe-uninitialized', '-Wno-restrict', '-Wno-subobject-linkage', language: 'cpp',
   )
 endif
+if meson.is_unity()
+  # Keeps the build folder out of __FILE__, so that the compiler cache serves other build folders.
+  add_project_arguments(
+    '-fmacro-prefix-map=@0@/../='.format(meson.project_build_root()), language: 'cpp',
+  )
+endif
 
 threads_dep = dependency('threads')
 ucx_dep = dependency('ucx', version: '>=1.13', include_type: 'system')

@@ -111,10 +111,13 @@ class Table {
     const auto run = [=](const std::vector<std::string>& program) -> Maker {
       return [=] { return make_perftest(program, flags, {{"TLS", transport}}); };
     };
+    // It must be the program of the UCX that this process has loaded.
+    std::string theirs = environment("FARPOINT_UCX_PERFTEST");
+    if (theirs.empty()) theirs = FARPOINT_UCX_PERFTEST;
     rows.push_back({fmt::format("perf {} {}", transport, flags[1]),
                     {},
                     run({built("tools/farpoint"), "perf", "--listen", "127.0.0.1"}),
-                    {{"ucx_perftest", run({FARPOINT_UCX_PERFTEST})}}});
+                    {{"ucx_perftest", run({theirs})}}});
   }
 
   std::vector<Row> rows;

@@ -1,4 +1,4 @@
-// Peers that are built against different versions of UCX.
+// Peers that load different versions of UCX.
 
 #include <array>
 #include <set>
@@ -10,7 +10,6 @@
 namespace farpoint::test {
 namespace {
 
-// This is a role because a NodeProcess must run the same executable as its test.
 TEST_ROLE("faults.other-version") {
   constexpr std::size_t size = 3 * MiB;
   const Pages pages(size + 8);
@@ -50,7 +49,8 @@ TEST_ROLE("faults.other-version") {
   parent.expect("end");
 }
 
-std::string other_build() { return environment("FARPOINT_TEST_OTHER_BUILD"); }
+/// The folder that holds the libraries of another version of UCX.
+std::string other_ucx() { return environment("FARPOINT_TEST_OTHER_UCX"); }
 
 /// Lets a node on each version of UCX use the other. Returns the versions, as `MAJOR.MINOR`, of the
 /// nodes that got `incompatible_peer`.
@@ -69,8 +69,8 @@ std::set<std::string> refusals(const Variant& variant, const std::string& device
   std::array peers{
       Peer("faults.other-version", {.args = arguments("a", "b"), .prefix = prefixes[0]}),
       Peer("faults.other-version", {.args = arguments("b", "a"),
-                                    .prefix = prefixes[1],
-                                    .executable = other_build() + "/test/test_faults"})};
+                                    .env = {"LD_LIBRARY_PATH=" + other_ucx()},
+                                    .prefix = prefixes[1]})};
   const std::array versions{peers[0].receive(), peers[1].receive()};
   REQUIRE(versions[0] != versions[1]);
   std::set<std::string> refused;
@@ -91,8 +91,7 @@ std::set<std::string> refusals(const Variant& variant, const std::string& device
 
 VARIANT_TEST("peers on different versions of UCX work together, or are told both versions",
              "[faults]", .feature = "failure", .rows = "shm,tcp") {
-  if (other_build().empty())
-    not_applicable("FARPOINT_TEST_OTHER_BUILD names no build against another UCX");
+  if (other_ucx().empty()) not_applicable("FARPOINT_TEST_OTHER_UCX names no other UCX");
   const bool passes_through_ucx = variant.family == "tcp" || variant.path == Path::direct;
   CHECK(refusals(variant, "lo", {}).size() == (passes_through_ucx ? 2 : 0));
   if (variant.family != "tcp") return;

@@ -51,11 +51,15 @@ TEST_CASE("every field of every record refuses a value of the wrong type, sign, 
   const std::string long_text = '"' + std::string(180'000, 'A') + '"';
   const Strings values{"null", "true",   "-1",       "1.5", "1e3",    "18446744073709551616",
                        "{}",   "[null]", "\"\xff\"", deep,  long_text};
+  // Parsing the two long values takes a second under a sanitizer, which therefore gets a sample.
+  const std::size_t sample = time_scale() > 1 ? 7 : 1;
+  std::size_t long_values = 0;
   for (const Store::Entry& entry : released_records()) {
     const std::string members = entry.value.substr(entry.value.find(',') + 1);
     for (std::size_t end = 0; (end = members.find("\":", end)) != std::string::npos;) {
       end += 2;
       for (const std::string& value : values) {
+        if (value.size() > 100 && long_values++ % sample != 0) continue;
         INFO(members.substr(0, end) << value.substr(0, 24));
         const std::string text = std::string(members).insert(end, value + R"(,"replaced":)");
         REQUIRE(error_of([&] { rewritten({entry.key, with_checksum(text)}); }) == errc::bad_record);

@@ -26,8 +26,7 @@ declare -A packages=(
   [peers]="iproute2:ip util-linux:unshare python3-venv: libcurl4: libibverbs1: libnuma1:"
   [package]="dpkg-dev:dpkg-shlibdeps git:git"
   [consumers]="cmake:cmake maven:mvn man-db:man util-linux:setpriv clang$llvm:clang++$llvm"
-  [lint]="clang-format$llvm:clang-format$llvm clang-tidy$llvm:clang-tidy$llvm shellcheck:shellcheck
-    flake8: mypy:"
+  [lint]="clang-format$llvm:clang-format$llvm shellcheck:shellcheck flake8: mypy:"
   [sanitizers]="clang$llvm:clang++$llvm libclang-rt$llvm-dev: llvm$llvm:llvm-symbolizer$llvm"
   [guest]="qemu-system-x86:qemu-system-x86_64 busybox-static: cpio:cpio kmod:modprobe xz-utils:xz
     iproute2:rdma"

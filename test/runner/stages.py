@@ -55,11 +55,13 @@ SANITIZER_ENV = {
 class Pipeline:
     """The jobs of the chosen stages. Stages that use the same build share one job for it."""
 
-    def __init__(self, stages: list[str], folders: list[str], output: Path, work: Path) -> None:
+    def __init__(self, stages: list[str], folders: list[str], output: Path, work: Path,
+                 other_ucx: Path) -> None:
         self.stages = sorted(set(stages), key=ORDER.index)
         self.folders = folders
         self.output = output
         self.work = work
+        self.other_ucx = other_ucx
         self.found: dict[str, list[Result]] = {stage: [] for stage in self.stages}
         self.steps: dict[str, Job] = {}
         self.gates: list[Job] = []
@@ -84,7 +86,7 @@ class Pipeline:
             self.add_tests(stage, "build", [install, self.build(stage, "host", [])])
         elif stage in ("ucx-1.22", "guest-1.22"):
             needs = [self.build(stage, "host", []), self.step(stage, ["download-ucx"], [])]
-            self.add_tests(stage, "build-ucx-1.22", [install, self.build(stage, "ucx-1.22", needs)])
+            self.add_tests(stage, "build", [install, *needs])
         else:
             name = "tsan" if stage == "tsan" else "asan"
             self.add_tests(stage, f"build-{name}", [self.build(stage, name, [install])])
@@ -133,12 +135,11 @@ class Pipeline:
 
     def add_tests(self, stage: str, folder: str, needs: list[Job]) -> None:
         make_jobs = self.guest_jobs if stage.startswith("guest") else self.host_jobs
-        self.after(stage, needs, lambda: make_jobs(stage, Build(Path(folder))))
+        ucx = self.other_ucx if stage.endswith("1.22") else None
+        self.after(stage, needs, lambda: make_jobs(stage, Build(Path(folder), ucx)))
 
     def host_jobs(self, stage: str, build: Build) -> list[Job]:
         env = SANITIZER_ENV if stage in ("asan", "fuzz", "tsan") else {}
-        if stage == "ucx-1.22":
-            env = {"FARPOINT_TEST_OTHER_BUILD": str(Path("build").resolve())}
         if stage == "fuzz":
             runs = [suite.plain_run(test, env) for test in build.tests("fuzz", [])]
         elif stage == "tsan":
@@ -147,7 +148,8 @@ class Pipeline:
         else:
             runs = [suite.plain_run(test, env) for test in build.tests("java", self.folders)]
             runs += build.host_runs(self.folders, "~[.]", env)
-        return [self.host_job(stage, run) for run in runs]
+        return [*(self.host_job(stage, run) for run in runs),
+                *(self.host_job(stage, run, background=True) for run in build.header_checks())]
 
     def guest_jobs(self, stage: str, build: Build) -> list[Job]:
         folders = self.folders or (GUEST_FOLDERS_WITH_UCX_1_22 if stage == "guest-1.22" else [])
@@ -273,12 +275,14 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, required=True, help="the number of cores to use")
     parser.add_argument("--stages", nargs="+", choices=ORDER, required=True)
     parser.add_argument("--folders", nargs="*", default=[], help="only these folders of test/")
+    parser.add_argument("--other-ucx", type=Path, required=True, help="the prefix of UCX 1.22")
     options = parser.parse_args()
     # Every process that a test starts checks the library's invariants: see lib/base/assert.hpp.
     os.environ["FARPOINT_TEST_ASSERTS"] = "1"
 
     with tempfile.TemporaryDirectory() as work:
-        pipeline = Pipeline(options.stages, options.folders, options.results, Path(work))
+        pipeline = Pipeline(options.stages, options.folders, options.results, Path(work),
+                            options.other_ucx)
         jobs = list(scheduler.run([*pipeline.steps.values(), *pipeline.gates], options.jobs))
     pipeline.write_results()
     print_times(pipeline, [job for job in jobs if job.status is not None])

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import shlex
 import subprocess
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -35,18 +36,47 @@ class Run:
 
 
 class Build:
-    def __init__(self, folder: Path) -> None:
+    """A build folder. With `ucx`, its programs load the UCX in that prefix, not their own."""
+
+    def __init__(self, folder: Path, ucx: Path | None) -> None:
         self.folder = folder
+        self.ucx = ucx
         self.versions = {each["name"]: each["version"] for each in self.introspect("dependencies")}
+        self.env: dict[str, str] = {}
+        if ucx:
+            self.versions["ucx"] = pkg_config("--modversion", str(ucx / "lib/pkgconfig/ucx.pc"))
+            self.env = {
+                "LD_LIBRARY_PATH": str(ucx / "lib"),
+                "FARPOINT_UCX_PERFTEST": str(ucx / "bin/ucx_perftest"),
+                "FARPOINT_TEST_UCX_VERSION": self.versions["ucx"],
+                "FARPOINT_TEST_OTHER_UCX": pkg_config("--variable=libdir", "ucx"),
+            }
 
     def introspect(self, what: str) -> list[dict[str, Any]]:
         return list(json.loads((self.folder / "meson-info" / f"intro-{what}.json").read_text()))
 
     def tests(self, suite: str, folders: list[str]) -> list[MesonTest]:
         """`suite` is `catch`, `java` or `fuzz`. No folders means all of them."""
-        return [test for test in self.introspect("tests")
+        return [test | {"env": test["env"] | self.env} for test in self.introspect("tests")
                 if f"farpoint:{suite}" in test["suite"]
                 and (not folders or test["name"] in folders)]
+
+    def header_checks(self) -> list[Run]:
+        """Compiles each unit that includes UCX's headers against those of the other UCX."""
+        if not self.ucx:
+            return []
+        listing = subprocess.check_output(["ninja", "-C", self.folder, "-t", "deps"], text=True)
+        objects = {unit.partition(":")[0] for unit in listing.split("\n\n")
+                   if re.search(r"/uc[mpst]/.*\.h$", unit, re.MULTILINE)}
+        runs = []
+        for entry in json.loads((self.folder / "compile_commands.json").read_text()):
+            if entry["output"] in objects:
+                # Leave out the options that name the object and its dependency file.
+                flags = shlex.split(entry["command"].partition(" -MD ")[0])
+                runs.append(Run(f"compile {Path(entry['file']).stem}", [
+                    "env", "--chdir", entry["directory"], *flags, "-fsyntax-only",
+                    f"-isystem{self.ucx}/include", entry["file"]]))
+        return runs
 
     def catch_run(self, test: MesonTest, selection: str, env: dict[str, str]) -> Run:
         command = [*test["cmd"], selection]
@@ -92,8 +122,12 @@ class Build:
     def java_guest_runs(self, folders: list[str]) -> list[Run]:
         env = GUEST_QUEUES | {"FARPOINT_TEST_ROWS": "rc_v", "FARPOINT_TEST_REQUIRE": "rc_v",
                               "FARPOINT_TEST_TIME_SCALE": "2"}
-        return [Run("java [matrix]", [*test["cmd"], "matrix"], env)
+        return [Run("java [matrix]", [*test["cmd"], "matrix"], test["env"] | env)
                 for test in self.tests("java", folders)]
+
+
+def pkg_config(*arguments: str) -> str:
+    return subprocess.check_output(["pkg-config", *arguments], text=True).strip()
 
 
 def plain_run(test: MesonTest, env: dict[str, str]) -> Run:

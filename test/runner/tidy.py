@@ -1,6 +1,6 @@
 """Runs clang-tidy on the given files, those of one target as one translation unit.
 
-Nearly all of clang-tidy's time goes into the system headers, and so it reads them once a target.
+Most of clang-tidy's time goes into parsing the system headers, and so it reads them once a target.
 That also finds the file-local names that would collide in a unity build.
 """
 

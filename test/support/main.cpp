@@ -15,6 +15,7 @@
 
 #include "base/assert.hpp"
 #include "base/system.hpp"
+#include "farpoint/ucp/context.hpp"
 #include "support/harness.hpp"
 #include "support/test.hpp"
 
@@ -92,6 +93,9 @@ int main(int argc, char** argv) try {
        {"NAME", "RENDEZVOUS", "TRANSPORTS", "DEVICES", "PATH", "TOPOLOGY", "TIMEOUT", "TOKEN"}) {
     unsetenv((std::string("FARPOINT_") + name).c_str());
   }
+  const std::string wanted = farpoint::environment("FARPOINT_TEST_UCX_VERSION");
+  if (const std::string loaded(farpoint::ucp::version()); !loaded.starts_with(wanted))
+    throw std::runtime_error("this run is meant for UCX " + wanted + ", but has loaded " + loaded);
   farpoint::asserts_enabled = true;
   setenv("FARPOINT_TEST_ASSERTS", "1", 1);
   harness::start_cleanup_process();

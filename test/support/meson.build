@@ -2,14 +2,9 @@ catch_args = ['-DCATCH_CONFIG_FAST_COMPILE']
 if catch_dep.version().version_compare('>=3')
   catch_args = ['-DFARPOINT_CATCH3']
 endif
-if meson.is_unity()
-  # Keeps the build folder out of __FILE__, so that the compiler cache serves every UCX's build.
-  catch_args += '-fmacro-prefix-map=@0@/../='.format(meson.project_build_root())
-endif
 catch_dep = declare_dependency(compile_args: catch_args, dependencies: catch_dep)
 
-# This file's flags differ between build folders. It is a library of its own, so that the compiler
-# cache serves the other files.
+# A library of its own, because only this file is given UCX's headers.
 support_probe = static_library(
   'support_probe', 'probe.cpp',
   cpp_args: '-DFARPOINT_SOURCE_DIR="@0@"'.format(meson.project_source_root()),

@@ -34,9 +34,7 @@ std::pair<Fd, Fd> socket_pair() {
 
 Strings role_command(const std::string& role, const PeerOptions& options) {
   Strings command = options.prefix;
-  command.push_back(options.executable.empty()
-                        ? std::filesystem::read_symlink("/proc/self/exe").string()
-                        : options.executable);
+  command.push_back(std::filesystem::read_symlink("/proc/self/exe").string());
   command.insert(command.end(), {"--role", role});
   command.insert(command.end(), options.args.begin(), options.args.end());
   return command;

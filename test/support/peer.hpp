@@ -27,8 +27,6 @@ struct PeerOptions {
   Strings env{};
   /// A command that runs the peer, such as `{"prlimit", "--nofile=32"}` or `Netns::prefix()`.
   Strings prefix{};
-  /// Another test executable that has the role; by default this one.
-  std::string executable{};
   /// Keeps stdout and stderr for `out()` and `err()`.
   bool capture = false;
 };

@@ -123,12 +123,14 @@ TEST_CASE("perf takes ucx_perftest's flags", "[perf]") {
 }
 
 TEST_CASE("perf prints ucx_perftest's columns and CSV header", "[perf]") {
-  if (!have_program("ucx_perftest")) skip("ucx_perftest is not installed");
+  std::string program = environment("FARPOINT_UCX_PERFTEST");
+  if (program.empty() && !have_program(program = "ucx_perftest"))
+    skip("ucx_perftest is not installed");
   const Job job;
   write_file(job.files / "batch", "# a comment\r\n\r\nfirst -s 64\r\n");
   for (const std::string flags : {"-t tag_lat -R 99", "-t tag_bw -f", "-t ucp_get -v -b batch"}) {
     Strings arguments = words_of("-l -n 100 " + flags);
-    arguments.insert(arguments.begin(), "ucx_perftest");
+    arguments.insert(arguments.begin(), program);
     Strings theirs =
         lines_of(run(arguments, {.env = {"UCX_TLS=self"}, .directory = job.files.path()}).out);
     arguments.front() = "perf";
