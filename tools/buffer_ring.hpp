@@ -27,7 +27,7 @@ class BufferRing {
     for (Request<>& request : requests_) {
       if (!request.valid()) continue;
       request.wait_for(Duration::max());
-      request.status();  // Reading the status keeps a second failure out of the log.
+      (void)request.status();  // Reading the status keeps a second failure out of the log.
     }
   }
 

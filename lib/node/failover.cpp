@@ -18,7 +18,7 @@ void transfer_and_flush(const Endpoint& endpoint, const std::function<Request<>(
     // This flush needs no limit, because each operation before it has its own.
     Request<> drained = endpoint.flush({.timeout = Duration::max()});
     drained.wait_for(Duration::max());
-    drained.status();  // The first failure is being thrown, so do not log this one.
+    (void)drained.status();  // The first failure is being thrown, so do not log this one.
     throw;
   }
 }

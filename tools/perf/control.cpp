@@ -58,7 +58,7 @@ class NodeControl final : public Control {
     Request<> sent =
         endpoint_.send(static_cast<std::uint64_t>(failure), as_bytes(std::span(message)));
     sent.wait_for(Duration::max());
-    sent.status();
+    (void)sent.status();
   }
 
   std::string receive_text() const override {
