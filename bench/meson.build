@@ -18,7 +18,6 @@ bench_exe = executable(
     '-DFARPOINT_UCX_PERFTEST="@0@"'.format(ucx_dep.get_variable('prefix') / 'bin/ucx_perftest'),
   ],
   dependencies: compare_dep,
-  override_options: ['optimization=0'],
 )
 demo_exe = executable('demo', 'demo.cpp', dependencies: [compare_dep, dependency('dl')])
 
