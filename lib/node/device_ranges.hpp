@@ -22,7 +22,11 @@ class DeviceRanges {
 
   /// Returns a region that holds all of `bytes`, else one that holds the first byte, else null.
   std::shared_ptr<Region> find(std::span<const std::byte> bytes) const {
-    if (!any_.load(std::memory_order_acquire) || bytes.empty()) return nullptr;
+    return any_.load(std::memory_order_acquire) && !bytes.empty() ? search(bytes) : nullptr;
+  }
+
+ private:
+  [[gnu::noinline]] std::shared_ptr<Region> search(std::span<const std::byte> bytes) const {
     const std::lock_guard lock(mutex_);
     std::shared_ptr<Region> found;
     for (auto entry = std::make_reverse_iterator(regions_.upper_bound(bytes.data()));
@@ -34,7 +38,6 @@ class DeviceRanges {
     return found;
   }
 
- private:
   mutable std::mutex mutex_;
   std::atomic<bool> any_ = false;
   std::multimap<const std::byte*, std::weak_ptr<Region>> regions_;

@@ -102,9 +102,10 @@ std::shared_ptr<OperationOf<void>> make_transfer(const Handle& handle, Direction
   return operation;
 }
 
-Request<> post_block(const Handle& handle, Direction direction, Block block,
-                     const RemoteHandle* remote, std::shared_ptr<Region> region,
-                     const TransferOptions& options) {
+// Kept out of `transfer`, whose copy through a mapping takes only tens of nanoseconds.
+[[gnu::noinline]] Request<> post_block(const Handle& handle, Direction direction, Block block,
+                                       const RemoteHandle* remote, std::shared_ptr<Region> region,
+                                       const TransferOptions& options) {
   std::optional<Error> error =
       check_block(*handle->state->link, remote, block.offset, block.length, direction);
   if (region && !region->holds({block.local, block.length}))

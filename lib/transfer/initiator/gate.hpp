@@ -85,7 +85,9 @@ class Gate {
 
   static unsigned stripe() {
     static std::atomic<unsigned> next = 0;
-    static thread_local const unsigned mine = next++ % stripe_count;
+    // A constant initialiser needs no guard, which would be a second thread-local look-up.
+    static thread_local unsigned mine = stripe_count;
+    if (mine == stripe_count) mine = next++ % stripe_count;
     return mine;
   }
 
