@@ -132,9 +132,7 @@ VARIANT_TEST("senders that are killed mid-message end their receives and leak no
   // The next sender starts while this one is sending.
   const auto start_sender = [&](std::size_t round) {
     return std::async(std::launch::async, [&job, round] {
-      // With its default memory hooks, UCX 1.22 spins for 0.4 s in each new process.
-      return std::make_unique<NodeProcess>(job.options("sender-" + std::to_string(round % 2)),
-                                           PeerOptions{.env = {"UCX_MEM_MMAP_HOOK_MODE=reloc"}});
+      return std::make_unique<NodeProcess>(job.options("sender-" + std::to_string(round % 2)));
     });
   };
   auto next = start_sender(0);

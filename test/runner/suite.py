@@ -19,9 +19,6 @@ GUEST_ROWS = ["rc_v", "ud_v"]
 GUEST_QUEUES = {
     "UCX_IB_RX_QUEUE_LEN": "256", "UCX_IB_RX_BUFS_GROW": "128", "UCX_IB_TX_BUFS_GROW": "64",
 }
-# With its default memory hooks, UCX 1.22 spins for 0.4 s in each new process. Only the folders that
-# test registration and the host process pay for that.
-FOLDERS_WITH_DEFAULT_HOOKS = ["ucp", "node", "faults"]
 
 MesonTest = dict[str, Any]
 
@@ -84,8 +81,6 @@ class Build:
     def catch_run(self, test: MesonTest, selection: str, env: dict[str, str]) -> Run:
         command = [*test["cmd"], selection]
         env = test["env"] | env
-        if self.ucx and test["name"] not in FOLDERS_WITH_DEFAULT_HOOKS:
-            env["UCX_MEM_MMAP_HOOK_MODE"] = "reloc"
         options = (["--list-test-names-only"] if self.versions["catch2"].startswith("2.")
                    else ["--list-tests", "--verbosity", "quiet"])
         # The exit status tells nothing: Catch2 2 returns the number of tests.

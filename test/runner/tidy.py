@@ -49,7 +49,9 @@ def main() -> int:
     parser.add_argument("files", type=Path, nargs="+")
     options = parser.parse_args()
     build = options.build.resolve()
+    # Clang finds deprecated calls inside libstdc++. GCC's build reports those in our own code.
     command = [options.program, "-p", str(build / "units"), "--quiet",
+               "--extra-arg=-Wno-deprecated-declarations",
                "--extra-arg=-Wno-unknown-warning-option", "--extra-arg=-fno-caret-diagnostics"]
 
     def passes(unit: Path) -> bool:
