@@ -82,11 +82,11 @@ class Pipeline:
             needs = [install, *filter(None, [self.steps.get("build host")])]
             installed = self.step(stage, ["package", str(self.work)], needs)
             self.after(stage, [installed], self.package_jobs)
-        elif stage in ("host", "guest"):
-            self.add_tests(stage, "build", [install, self.build(stage, "host", [])])
-        elif stage in ("ucx-1.22", "guest-1.22"):
-            needs = [self.build(stage, "host", []), self.step(stage, ["download-ucx"], [])]
-            self.add_tests(stage, "build", [install, *needs])
+        elif stage in ("host", "guest", "ucx-1.22", "guest-1.22"):
+            needs = [install, self.build(stage, "host", [])]
+            if stage.endswith("1.22"):
+                needs.append(self.step(stage, ["download-ucx"], []))
+            self.add_tests(stage, "build", needs)
         else:
             name = "tsan" if stage == "tsan" else "asan"
             self.add_tests(stage, f"build-{name}", [self.build(stage, name, [install])])

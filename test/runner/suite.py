@@ -76,6 +76,8 @@ class Build:
                 runs.append(Run(f"compile {Path(entry['file']).stem}", [
                     "env", "--chdir", entry["directory"], *flags, "-fsyntax-only",
                     f"-isystem{self.ucx}/include", entry["file"]]))
+        if not runs:
+            raise RuntimeError("ninja lists no unit that includes UCX's headers")
         return runs
 
     def catch_run(self, test: MesonTest, selection: str, env: dict[str, str]) -> Run:
