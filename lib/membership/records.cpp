@@ -42,31 +42,10 @@ auto decode(const Store::Entry& entry, std::string_view kind, Read read) try {
                    error.what());
 }
 
-struct MatrixRow {
-  std::string location;
-  NicChoice nics;
-};
-
-void from_json(const Json& json, MatrixRow& row) {
-  row = {get_field<std::string>(json, "location"),
-         {get_field<std::vector<std::string>>(json, "preferred"),
-          get_field<std::vector<std::string>>(json, "others")}};
-}
-
 Json peer_fields(const Peer& peer) {
-  return {{"name", peer.name},
-          {"incarnation", Hex{peer.incarnation}},
-          {"host", peer.host},
-          {"pid", peer.pid},
-          {"metadata", Base64{peer.metadata}}};
-}
-
-Peer read_peer(const Json& json) {
-  return {.name = get_name(json, "name"),
-          .incarnation = get_field<Hex>(json, "incarnation").value,
-          .host = get_field<std::string>(json, "host"),
-          .pid = get_field<std::int32_t>(json, "pid"),
-          .metadata = get_field<Base64>(json, "metadata", limits::metadata_size).bytes};
+  Json json;
+  detail::to_json(json, peer);
+  return json;
 }
 
 Json with_presence(Json json, const Presence& presence) {
@@ -97,18 +76,8 @@ std::uint64_t read_round(const Json& json) { return get_field<Hex>(json, "round"
 }  // namespace
 
 std::string encode_node(const NodeRecord& node) {
-  const NodeInfo& info = node.info;
-  Json json = with_presence(peer_fields(info.peer), node.presence);
+  Json json = with_presence(node.info, node.presence);
   json["lease_ms"] = std::min(std::chrono::ceil<milliseconds>(node.lease), max_lease).count();
-  json["wire_version"] = info.wire_version;
-  json["ucx_version"] = info.ucx_version;
-  json["local_transports"] = info.local_transports;
-  json["rails"] = info.rails;
-  Json& rows = json["matrix"] = Json::array();
-  for (const auto& [location, nics] : info.matrix) {
-    rows.push_back(
-        {{"location", location}, {"preferred", nics.preferred}, {"others", nics.others}});
-  }
   return dump_record(std::move(json), "node");
 }
 
@@ -117,17 +86,8 @@ NodeRecord decode_node(const Store::Entry& entry) {
     NodeRecord node;
     node.presence = read_presence(json);
     node.lease = milliseconds(get_field<std::uint64_t>(json, "lease_ms", max_lease.count()));
-    NodeInfo& info = node.info;
-    info.peer = read_peer(json);
-    info.place = node.presence.place;
-    info.wire_version = get_field<std::uint32_t>(json, "wire_version");
-    info.ucx_version = get_field<std::string>(json, "ucx_version");
-    info.local_transports = get_field<std::vector<std::string>>(json, "local_transports");
-    for (MatrixRow& row : get_field<std::vector<MatrixRow>>(json, "matrix")) {
-      info.matrix[row.location] = std::move(row.nics);
-    }
-    info.rails = get_field<std::vector<RailInfo>>(json, "rails", max_recorded_rails);
-    return std::pair(node, keys::node(info.peer.name));
+    json.get_to(node.info);
+    return std::pair(node, keys::node(node.info.peer.name));
   });
 }
 
@@ -150,7 +110,8 @@ std::string encode_tombstone(const Peer& peer) {
 
 Peer decode_tombstone(const Store::Entry& entry) {
   return decode(entry, "tombstone", [](const Json& json) {
-    const Peer peer = read_peer(json);
+    Peer peer;
+    detail::from_json(json, peer);
     return std::pair(peer, keys::tombstone(peer.incarnation));
   });
 }

@@ -93,6 +93,10 @@ Request<> Node::disconnect(std::string_view name, const OperationOptions& option
       });
 }
 
+std::string Node::card() const { throw Error(errc::unsupported, "not yet"); }
+Peer Node::introduce(std::string_view) const { throw Error(errc::unsupported, "not yet"); }
+Request<> Node::disconnect(const Peer& peer, const OperationOptions& options) const { return disconnect(peer.name, options); }
+
 Request<> Node::flush(const OperationOptions& options) const {
   NodeCore& core = Handles::of(*this);
   const Reactor::Change change(core.reactor());

@@ -19,7 +19,7 @@ declare -A packages=(
     libssl-dev:libcrypto.pc libibverbs-dev:libibverbs.pc
     default-jdk-headless:javac junit5:
     valgrind:valgrind.pc libhwloc-plugins: ibverbs-providers: ccache: mold:"
-  [tests]="iproute2:ip util-linux:unshare ucx-utils:ucx_perftest redis-tools: etcd-server:etcd
+  [tests]="iproute2:ip nftables:nft util-linux:unshare ucx-utils:ucx_perftest redis-tools: etcd-server:etcd
     etcd-client:etcdctl redis-server:redis-server curl:curl openssl:openssl
     prometheus:promtool"
   [bench]="ucx-utils:ucx_perftest"

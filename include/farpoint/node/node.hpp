@@ -46,13 +46,24 @@ class FARPOINT_API Node {
   /// must be registered or exposed before a transfer uses it.
   Memory register_memory(std::span<std::byte> bytes, const MemoryOptions& options = {}) const;
 
+  /// Returns one line of text with which another node can reach this one, with or without a store.
+  /// It holds this node's key, so whoever has it can reach the node's segments.
+  std::string card() const;
+  /// Takes another node's `card`, so that `connect` finds that node by its name. Throws
+  /// `bad_record` if the card is damaged.
+  Peer introduce(std::string_view card) const;
+
   /// Yields a new Endpoint to the node `name`, and reuses the link to it if that still works. The
   /// request waits for the peer to join the job, and fails with `not_found` if it has not done so
-  /// by the timeout.
+  /// by the timeout. `name` may also be `HOST:PORT`, if both nodes have the same `token`.
   Request<Endpoint> connect(std::string_view name, const OperationOptions& options = {}) const;
   /// Ends the links to and from the node `name`, and fails the operations that are pending on them.
-  /// Once the request has succeeded, nothing that the peer posted earlier can still arrive here.
+  /// Once the request has succeeded, nothing that the peer posted earlier can still arrive here. If
+  /// the peer has just restarted, and this node has not connected to its successor, the successor's
+  /// link is spared.
   Request<> disconnect(std::string_view name, const OperationOptions& options = {}) const;
+  /// The same for exactly one incarnation, as `Endpoint::peer` or a `PeerEvent` gives it.
+  Request<> disconnect(const Peer& peer, const OperationOptions& options = {}) const;
   /// Flushes every Endpoint that has pending operations or an unreported failure. A failure that
   /// this reports is also reported by that Endpoint's own next flush.
   Request<> flush(const OperationOptions& options = {}) const;

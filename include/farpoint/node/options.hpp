@@ -18,8 +18,16 @@ struct NodeOptions {
   /// The node's name: 1 to 255 bytes of UTF-8, unique in the job. The default is a random name.
   std::string name{};
   /// The URL of the store through which nodes find each other. The default is a private per-user
-  /// directory on this host.
+  /// directory on this host. With `none` there is no store: see `Node::card` and `Node::connect`.
   std::string rendezvous{};
+  /// Where the node accepts links: `HOST`, `HOST:PORT`, `:PORT` or `:PORT-PORT`. The default is a
+  /// free port on the NICs that the node uses, or on loopback alone with the default store.
+  std::string listen{};
+  /// The addresses that peers dial, as a comma-separated list of `HOST` or `HOST:PORT`. Set it
+  /// where a NAT or a port mapping stands before the node. The default is the node's own addresses.
+  std::string advertise{};
+  /// Encrypts all that the node sends over a network with TLS 1.3, which rules out RDMA.
+  std::optional<bool> encrypt{};
   /// A comma-separated list of `self`, `shm`, `tcp`, `rc`, `dc`, `ud` and `ugni`, or of UCX's exact
   /// variants `rc_v`, `rc_x`, `ud_v`, `ud_x` and `dc_x`. The default is the best ones that work.
   std::string transports{};
@@ -33,7 +41,7 @@ struct NodeOptions {
   std::optional<Duration> timeout{};
   /// How long the store keeps the records of a node that stops renewing them. The default is 10 s.
   std::optional<Duration> lease{};
-  /// The access token of an `http://` store.
+  /// The access token of an `http://` store. Nodes that share it can also connect by address.
   std::string token{};
   /// Opaque bytes that peers read as `Peer::metadata`.
   std::string metadata{};

@@ -61,7 +61,7 @@ Rail::Rail(RailPlan plan, std::uint32_t id, std::uint32_t generation, std::optio
            plan_.device,
            segments.tx,
            segments.rx,
-           std::string(text_of(worker_.address()))};
+           std::string(text_of(worker_.address())), {}, 0};
 }
 
 Rail::~Rail() {

@@ -53,7 +53,9 @@ void to_json(Json& json, const RailInfo& rail) {
           {"device", rail.device},
           {"tcp_tx_segment", rail.tcp_tx_segment},
           {"tcp_rx_segment", rail.tcp_rx_segment},
-          {"address", Base64{rail.address}}};
+          {"address", Base64{rail.address}},
+          {"listener_host", rail.listener_host},
+          {"listener_port", rail.listener_port}};
 }
 
 void from_json(const Json& json, RailInfo& rail) {
@@ -64,6 +66,90 @@ void from_json(const Json& json, RailInfo& rail) {
   rail.tcp_tx_segment = get_field<std::uint64_t>(json, "tcp_tx_segment");
   rail.tcp_rx_segment = get_field<std::uint64_t>(json, "tcp_rx_segment");
   rail.address = get_field<Base64>(json, "address", max_packed_size).bytes;
+  if (!json.contains("listener_host")) return;
+  rail.listener_host = get_field<std::string>(json, "listener_host");
+  rail.listener_port = get_field<std::uint16_t>(json, "listener_port");
+}
+
+void to_json(Json& json, const NodeAddress& address) {
+  json = {{"address", address.host}, {"port", address.port}, {"device", address.device}};
+}
+
+void from_json(const Json& json, NodeAddress& address) {
+  address = {get_field<std::string>(json, "address"), get_field<std::uint16_t>(json, "port")};
+  if (json.contains("device")) address.device = get_field<std::string>(json, "device");
+}
+
+void to_json(Json& json, const Peer& peer) {
+  json = {{"name", peer.name},
+          {"incarnation", Hex{peer.incarnation}},
+          {"host", peer.host},
+          {"pid", peer.pid},
+          {"metadata", Base64{peer.metadata}}};
+}
+
+void from_json(const Json& json, Peer& peer) {
+  peer = {.name = get_name(json, "name"),
+          .incarnation = get_field<Hex>(json, "incarnation").value,
+          .host = get_field<std::string>(json, "host"),
+          .pid = get_field<std::int32_t>(json, "pid"),
+          .metadata = get_field<Base64>(json, "metadata", limits::metadata_size).bytes};
+}
+
+void to_json(Json& json, const Place& place) {
+  json = {{"boot_id", place.boot_id},
+          {"network_namespace", place.network_namespace},
+          {"pid_namespace", place.pid_namespace}};
+}
+
+void from_json(const Json& json, Place& place) {
+  place = {.boot_id = get_field<std::string>(json, "boot_id"),
+           .network_namespace = get_field<std::uint64_t>(json, "network_namespace"),
+           .pid_namespace = get_field<std::uint64_t>(json, "pid_namespace")};
+}
+
+struct MatrixRow {
+  std::string location;
+  NicChoice nics;
+};
+
+static void from_json(const Json& json, MatrixRow& row) {
+  row = {get_field<std::string>(json, "location"),
+         {get_field<std::vector<std::string>>(json, "preferred"),
+          get_field<std::vector<std::string>>(json, "others")}};
+}
+
+void to_json(Json& json, const NodeInfo& node) {
+  detail::to_json(json, node.peer);
+  json.update(Json(node.place));
+  json.update({{"wire_version", node.wire_version},
+               {"ucx_version", node.ucx_version},
+               {"local_transports", node.local_transports},
+               {"rails", node.rails},
+               {"addresses", node.addresses},
+               {"tcp", node.tcp},
+               {"key", Base64{node.key}}});
+  Json& rows = json["matrix"] = Json::array();
+  for (const auto& [location, nics] : node.matrix) {
+    rows.push_back(
+        {{"location", location}, {"preferred", nics.preferred}, {"others", nics.others}});
+  }
+}
+
+void from_json(const Json& json, NodeInfo& node) {
+  detail::from_json(json, node.peer);
+  json.get_to(node.place);
+  node.wire_version = get_field<std::uint32_t>(json, "wire_version");
+  node.ucx_version = get_field<std::string>(json, "ucx_version");
+  node.local_transports = get_field<std::vector<std::string>>(json, "local_transports");
+  for (MatrixRow& row : get_field<std::vector<MatrixRow>>(json, "matrix"))
+    node.matrix[row.location] = std::move(row.nics);
+  node.rails = get_field<std::vector<RailInfo>>(json, "rails", max_recorded_rails);
+  // The records of release 0.1.0 end here.
+  if (!json.contains("addresses")) return;
+  node.addresses = get_field<std::vector<NodeAddress>>(json, "addresses", max_node_addresses);
+  node.tcp = get_field<bool>(json, "tcp");
+  node.key = get_field<Base64>(json, "key").bytes;
 }
 
 void to_json(Json& json, const RailKey& key) {

@@ -28,6 +28,14 @@ void from_json(const Json& json, Base64& data);
 
 void to_json(Json& json, const RailInfo& rail);
 void from_json(const Json& json, RailInfo& rail);
+void to_json(Json& json, const NodeAddress& address);
+void from_json(const Json& json, NodeAddress& address);
+void to_json(Json& json, const Peer& peer);
+void from_json(const Json& json, Peer& peer);
+void to_json(Json& json, const Place& place);
+void from_json(const Json& json, Place& place);
+void to_json(Json& json, const NodeInfo& node);
+void from_json(const Json& json, NodeInfo& node);
 void to_json(Json& json, const SegmentInfo& segment);
 void from_json(const Json& json, SegmentInfo& segment);
 

@@ -18,7 +18,9 @@ struct RailInfo {
   std::string device;
   std::uint64_t tcp_tx_segment = 0;  // Zero when the rail has no tcp.
   std::uint64_t tcp_rx_segment = 0;
-  std::string address;  // The packed worker address.
+  std::string address;  // The packed worker address, or empty if the rail has a listener.
+  std::string listener_host;
+  std::uint16_t listener_port = 0;
 
   bool operator==(const RailInfo&) const = default;
 };
@@ -39,6 +41,17 @@ struct NicChoice {
   bool operator==(const NicChoice&) const = default;
 };
 
+/// An address at which a node accepts links.
+struct NodeAddress {
+  std::string host;  // In numeric form, unless the user has advertised a name.
+  std::uint16_t port = 0;
+  std::string device{};  // The network interface, or empty if the user has advertised the address.
+
+  bool operator==(const NodeAddress&) const = default;
+};
+
+inline constexpr std::size_t max_node_addresses = 64;
+
 struct NodeInfo {
   Peer peer;
   Place place;
@@ -47,6 +60,9 @@ struct NodeInfo {
   std::vector<std::string> local_transports;  // Which of self and shm it accepts.
   std::map<std::string, NicChoice> matrix;    // By location.
   std::vector<RailInfo> rails;
+  std::vector<NodeAddress> addresses;  // The best comes first.
+  bool tcp = false;                    // Whether it lets data travel on a TCP socket.
+  std::string key;                     // The secret that a peer must prove. No link carries it.
 };
 
 struct RailKey {

@@ -25,7 +25,7 @@ T get_field(const Json& object, const char* name,
   };
   require(object.contains(name), "is missing");
   const Json& json = object.at(name);
-  if constexpr (std::is_integral_v<T>) {
+  if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
     require(json.is_number_unsigned(), "is not a whole number");
     limit = std::min<std::uint64_t>(limit, std::numeric_limits<T>::max());
     require(json.get<std::uint64_t>() <= limit, "is too large");
