@@ -40,7 +40,7 @@ std::string answer(ProcessState& state, std::string_view message) {
 template <class Options>
 auto fields(Options& o) {
   return std::tie(o.name, o.rendezvous, o.transports, o.devices, o.path, o.topology, o.timeout,
-                  o.lease, o.metadata);
+                  o.lease, o.metadata, o.listen, o.advertise, o.encrypt, o.token);
 }
 
 TEST_ROLE("node.process") {
