@@ -51,6 +51,11 @@ std::vector<Problem> diagnose(const MachineFacts& facts) {
          "service needs LimitMEMLOCK=infinity, and a container IPC_LOCK"});
   }
   for (const MachineFacts::NicPort& port : facts.ports) diagnose_port(facts, port, found);
+  for (const std::string& name : facts.unavailable_devices) {
+    found.push_back(
+        {fmt::format("UCX_NET_DEVICES names {}, which is absent, down or without an address", name),
+         "correct the variable; `farpoint topo` shows the NICs that a node uses"});
+  }
   if (facts.free_shm < enough_shm) {
     found.push_back(
         {fmt::format("/dev/shm has {} free, which UCX's shared memory may outgrow; "

@@ -23,6 +23,8 @@ struct MachineFacts {
   bool ucx_has_verbs = true;
   std::vector<ucp::Resource> resources;
   std::vector<NicPort> ports;
+  /// The names in UCX_NET_DEVICES that a node would pass over.
+  std::vector<std::string> unavailable_devices;
   /// An empty limit means unlimited.
   std::optional<std::uint64_t> locked_memory;
   std::optional<std::uint64_t> open_files;

@@ -7,10 +7,12 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/system.hpp"
 #include "commands.hpp"
 #include "diagnosis.hpp"
 #include "farpoint/base/version.hpp"
 #include "table.hpp"
+#include "topology/device_list.hpp"
 #include "ucp/resources.hpp"
 
 namespace farpoint::tools {
@@ -45,6 +47,8 @@ MachineFacts read_facts() {
           {device, port, port_active(device, port), rank_gids(read_gids(device, port))});
     }
   }
+  if (environment("FARPOINT_DEVICES").empty())
+    facts.unavailable_devices = topology::unavailable_ucx_devices();
   facts.locked_memory = soft_limit(RLIMIT_MEMLOCK);
   facts.open_files = soft_limit(RLIMIT_NOFILE);
   std::ifstream("/proc/sys/vm/max_map_count") >> facts.mappings;

@@ -4,6 +4,7 @@
 #include "base/system.hpp"
 #include "commands.hpp"
 #include "topo_view.hpp"
+#include "topology/device_list.hpp"
 #include "topology/file.hpp"
 
 namespace farpoint::tools {
@@ -17,7 +18,10 @@ struct TopoOptions {
 };
 
 TopoView read_view(const TopoOptions& options) {
-  const std::vector<std::string> devices = split_list(options.devices);
+  // UCX_NET_DEVICES speaks of this machine, which --input may not describe.
+  const bool from_ucx = options.devices.empty() && options.input.empty();
+  const std::vector<std::string> devices =
+      split_list(from_ucx ? topology::ucx_net_devices() : options.devices);
   const std::string file = options.input.empty() ? environment("FARPOINT_TOPOLOGY") : options.input;
   if (file.empty()) return view_of(topology::this_machine(), devices);
   return topology::with_file(file, [&](std::string_view text) {
@@ -55,7 +59,8 @@ Command topo_command() {
       .example = "farpoint topo --input machine.xml --svg machine.svg",
       .options = {{"--input", "FILE", "Read hwloc's XML or a NIC matrix instead of this machine",
                    into(options->input)},
-                  {"--devices", "LIST", "Use only these NICs", into(options->devices)},
+                  {"--devices", "LIST", "Use only these NICs, or after ^ leave these out",
+                   into(options->devices)},
                   {"--json", "", "Print only the NIC matrix, as JSON", into(options->json)},
                   {"--svg", "FILE", "Also draw the topology into this file", into(options->svg)}},
       .run = [options] { run_topo(*options); },

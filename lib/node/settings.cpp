@@ -5,6 +5,7 @@
 #include "farpoint/transfer/limits.hpp"
 #include "membership/directory.hpp"
 #include "membership/names.hpp"
+#include "topology/device_list.hpp"
 
 namespace farpoint::detail {
 namespace {
@@ -43,7 +44,7 @@ void fill_from_environment(NodeOptions& options) {
   fill(options.transports, "FARPOINT_TRANSPORTS",
        [](std::string_view text) { Transports::parse(text); });
   fill(options.devices, "FARPOINT_DEVICES");
-  if (environment("UCX_NET_DEVICES") != "all") fill(options.devices, "UCX_NET_DEVICES");
+  if (options.devices.empty()) options.devices = topology::ucx_net_devices();
   fill(options.topology, "FARPOINT_TOPOLOGY");
   fill(options.token, "FARPOINT_TOKEN");
   if (!options.path)

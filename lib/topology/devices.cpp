@@ -37,7 +37,7 @@ Device read_interface(const Machine& machine, const std::string& sysfs, const st
   } else if (is_overlay(sysfs, name)) {
     device.excluded_because = overlay_reason;
   } else if (!addressed) {
-    device.excluded_because = "no IP address";
+    device.excluded_because = no_address_reason;
   }
   return device;
 }

@@ -47,6 +47,8 @@ struct Device {
   std::string excluded_because{};
 };
 
+inline constexpr const char* no_address_reason = "no IP address";
+
 struct Machine {
   std::vector<NumaNode> nodes{};
   std::vector<Gpu> gpus{};

@@ -1,5 +1,5 @@
 lib_sources += files(
-  'devices.cpp', 'gid.cpp', 'location.cpp', 'machine.cpp', 'matrix_json.cpp', 'ranking.cpp',
-  'sysfs.cpp', 'topology.cpp',
+  'device_list.cpp', 'devices.cpp', 'gid.cpp', 'location.cpp', 'machine.cpp', 'matrix_json.cpp',
+  'ranking.cpp', 'sysfs.cpp', 'topology.cpp',
 )
 lib_deps += hwloc_dep

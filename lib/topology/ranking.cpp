@@ -5,6 +5,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "topology/device_list.hpp"
 
 namespace farpoint::topology {
 namespace {
@@ -65,21 +66,6 @@ NicChoice rank_for(const Machine& machine, const Place& memory, const std::vecto
 
 bool usable(const Device& device) { return device.nic.up && device.excluded_because.empty(); }
 
-std::vector<Nic> named_ports(const Machine& machine, const std::vector<std::string>& named) {
-  std::vector<Nic> all;
-  for (const Device& device : machine.devices) all.push_back(device.nic);
-  std::vector<Nic> ports;
-  for (const std::string& name : named) {
-    const Nic* nic = find_nic(all, name);
-    if (nic == nullptr) {
-      throw make_error(errc::not_found, "there is no device {}; the machine has {}", quote(name),
-                       names_of(all));
-    }
-    ports.push_back(*nic);
-  }
-  return ports;
-}
-
 }  // namespace
 
 double speed_of(const Device& device) {
@@ -105,17 +91,28 @@ std::string names_of(const std::vector<Nic>& ports) {
 }
 
 Selection select_devices(const Machine& machine, const std::vector<std::string>& named) {
-  const std::vector<Nic> wanted = named_ports(machine, named);
-  const bool has_rdma = std::ranges::any_of(machine.devices, [](const Device& device) {
-    return device.nic.kind == NicKind::rdma && usable(device);
+  const DeviceList list(named);
+  const std::vector<Nic> wanted = list.named_ports(machine.devices);
+  const bool has_rdma = std::ranges::any_of(machine.devices, [&](const Device& device) {
+    return device.nic.kind == NicKind::rdma && usable(device) && !list.excludes(device.nic);
   });
   std::vector<Device> devices = machine.devices;
   std::ranges::stable_sort(devices, natural_less, [](const Device& each) { return each.nic.name; });
 
   Selection selection;
+  const std::vector<std::string> unavailable = list.unavailable(machine.devices);
+  const auto why_unwanted = [&](const Device& device) {
+    for (const std::string& name : unavailable) {
+      if (find_nic({device.nic}, name) != nullptr)
+        return device.nic.up ? no_address_reason : "down";
+    }
+    return "not named";
+  };
   const auto reason_against = [&](const Device& device) -> std::string {
-    if (!named.empty()) {
-      if (std::ranges::count(wanted, device.nic) == 0) return "not named";
+    if (list.names_devices()) {
+      if (std::ranges::count(wanted, device.nic) == 0) return why_unwanted(device);
+    } else if (list.excludes(device.nic)) {
+      return "excluded";
     } else if (!device.nic.up) {
       return "down";
     } else if (!device.excluded_because.empty()) {
@@ -163,9 +160,13 @@ Topology TopologyBuilder::from(const topology::Machine& machine,
 
   const auto is_interface = [](const Device& each) { return each.nic.kind == NicKind::ethernet; };
   std::vector<Device> interfaces = used;
-  if (std::ranges::none_of(used, is_interface)) {
+  // If none of the named devices is available, no other interface takes their place.
+  const topology::DeviceList list(named);
+  if (std::ranges::none_of(used, is_interface) && !(list.names_devices() && used.empty())) {
     interfaces = machine.devices;
-    std::erase_if(interfaces, std::not_fn(topology::usable));
+    std::erase_if(interfaces, [&](const Device& each) {
+      return !topology::usable(each) || list.excludes(each.nic);
+    });
   }
   std::ranges::stable_sort(interfaces, std::greater{}, topology::speed_of);
   for (const Device& device : interfaces) {

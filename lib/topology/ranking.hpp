@@ -17,7 +17,7 @@ struct Selection {
   std::vector<LeftOut> left_out;
 };
 
-/// Selects the `named` devices, or the default ones if none is named. Throws `not_found`.
+/// Selects the devices that `named`, a `DeviceList`, asks for. Throws `not_found`.
 Selection select_devices(const Machine& machine, const std::vector<std::string>& named);
 
 NicMatrix rank_nics(const Machine& machine, const std::vector<Device>& used);

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/system.hpp"
+#include "topology/device_list.hpp"
 #include "topology/file.hpp"
 #include "topology/ranking.hpp"
 
@@ -52,11 +53,11 @@ Topology TopologyBuilder::from_matrix(std::string_view text,
   Topology loaded = Topology::discover(devices);
   const std::vector<Nic> named = loaded.nics_;
   loaded.read_json(text);
-  if (devices.empty()) return loaded;
-
-  loaded.nics_ = named;
+  const topology::DeviceList list(devices);
+  if (list.names_devices()) loaded.nics_ = named;
+  std::erase_if(loaded.nics_, [&](const Nic& nic) { return list.excludes(nic); });
   const auto not_named = [&](const std::string& name) {
-    return topology::find_nic(named, name) == nullptr;
+    return topology::find_nic(loaded.nics_, name) == nullptr;
   };
   for (auto& [location, choice] : loaded.matrix_) {
     std::erase_if(choice.preferred, not_named);

@@ -53,6 +53,17 @@ TEST_CASE("topo takes either format from --input and from FARPOINT_TOPOLOGY") {
   CHECK(topo({"--json", "--devices", "lo"}).out == Topology::discover({"lo"}).to_json());
 }
 
+TEST_CASE("topo and info read UCX_NET_DEVICES as a node does") {
+  const Strings env{"UCX_NET_DEVICES=absent0:1,lo"};
+  const Output listed = topo({"--json"}, env);
+  CHECK(listed.out == Topology::discover({"lo"}).to_json());
+  CHECK_THAT(listed.err, contains("UCX_NET_DEVICES names \"absent0:1\""));
+  CHECK_THAT(run({build_path("tools/farpoint"), "info"}, {.env = env}).out,
+             contains("UCX_NET_DEVICES names absent0:1,"));
+  CHECK(topo({"--json"}, {"UCX_NET_DEVICES=^absent0"}).out == Topology::discover().to_json());
+  CHECK(topo({"--json"}, {"FARPOINT_DEVICES=absent0,lo"}).status == 1);
+}
+
 TEST_CASE("topo draws a mark for each location and NIC, and names stay text") {
   const TempDir dir;
   write_file(dir / "m.json", R"({"cpu:0": [["<a>&\u001b"], ["b", "c"]], "cuda:0": [["b"], []]})");

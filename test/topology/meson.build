@@ -1,4 +1,5 @@
 test_sources += files(
-  'command_test.cpp', 'discovery_test.cpp', 'gid_test.cpp', 'machines.cpp', 'matrix_test.cpp',
+  'command_test.cpp', 'device_list_test.cpp', 'discovery_test.cpp', 'gid_test.cpp', 'machines.cpp',
+  'matrix_test.cpp',
 )
 test_depends += farpoint_exe

@@ -48,7 +48,8 @@ class FARPOINT_API Topology {
  public:
   /// Finds this machine's usable RDMA devices or, if it has none, its Ethernet interfaces. If
   /// `devices` is given (such as `mlx5_0`, `mlx5_0:2`, `lo` or `docker0`), exactly those are used,
-  /// and an unknown one throws `not_found`.
+  /// and an unknown one throws `not_found`, unless its name ends in `?`. A list that starts with
+  /// `^` (such as `^docker0`, `eth1`) means the default choice without those devices.
   static Topology discover(const std::vector<std::string>& devices = {});
   /// Reads a file for use on this machine. It holds hwloc's XML, or a JSON matrix that names only
   /// NICs of this machine.
