@@ -1,6 +1,13 @@
 #include "contender.hpp"
 
 namespace farpoint::tools {
+namespace {
+
+bool is_get(Operation operation) {
+  return operation == Operation::get || operation == Operation::get_behind_puts;
+}
+
+}  // namespace
 
 double mean_seconds(const Budget& budget, const std::function<Duration(std::uint64_t)>& run) {
   // Iterations are timed in groups of at least this length, so that reading the clock is
@@ -34,7 +41,7 @@ double ForkedContender::take_turn(Operation operation, const Budget& budget) {
 
 void ForkedContender::prepare(Operation operation) {
   count_ = 0;
-  if (operation == Operation::get) {
+  if (is_get(operation)) {
     tell_peer(PeerCommand::load);
     Workload::clear(Side::local, local());
   } else {
@@ -45,8 +52,7 @@ void ForkedContender::prepare(Operation operation) {
 
 void ForkedContender::verify(Operation operation) {
   workload_.check(Side::local, local());
-  if (operation != Operation::get && operation != Operation::fetch_add)
-    tell_peer(PeerCommand::check);
+  if (!is_get(operation) && operation != Operation::fetch_add) tell_peer(PeerCommand::check);
 }
 
 void ForkedContender::serve(const Channel& parent, std::string_view greeting,

@@ -16,12 +16,13 @@ namespace farpoint::tools {
 enum class Operation {
   put,
   get,
-  fetch_add,     ///< Adds one to the first block.
-  put_each,      ///< One call for each block, and no batch.
-  put_twice,     ///< `put` from two threads at once, each with its own endpoint.
-  ping_pong,     ///< A put with a notification, which the peer answers likewise.
-  tag_and_back,  ///< A tagged message, and one in answer.
-  post,          ///< Like `put`, but only building and posting the batch is timed.
+  fetch_add,        ///< Adds one to the first block.
+  put_each,         ///< One call for each block, and no batch.
+  put_twice,        ///< `put` from two threads at once, each with its own endpoint.
+  ping_pong,        ///< A put with a notification, which the peer answers likewise.
+  tag_and_back,     ///< A tagged message, and one in answer.
+  post,             ///< Like `put`, but only building and posting the batch is timed.
+  get_behind_puts,  ///< `get` while another endpoint of the link has a long queue of puts.
 };
 
 struct Budget {
@@ -88,6 +89,7 @@ class ForkedContender : public Contender {
   void start_peer(const std::function<void(const Channel&)>& body) { peer_.emplace(body); }
   void end_peer() { peer_.reset(); }
   const Channel& channel() const { return peer_.value().channel(); }
+  pid_t peer_pid() const { return peer_.value().pid(); }
   const Workload& workload() const { return workload_; }
   std::span<std::byte> local() const { return local_.bytes(); }
 

@@ -13,6 +13,7 @@ enum class Setup {
   same_host,       ///< A segment from `Node::allocate`.
   same_host_heap,  ///< Ordinary memory, given to `Node::expose`.
   tcp,
+  tls,  ///< tcp with `NodeOptions::encrypt`.
 };
 
 /// Makes a node in each process. `connect` throws if the transport is not the one for `reach`.
@@ -23,8 +24,14 @@ std::unique_ptr<ForkedContender> make_node(const Workload& workload, Setup setup
 std::unique_ptr<ForkedContender> make_memcpy(const Workload& workload);
 
 /// A TCP connection on loopback with both ends polling. It sends the blocks' bytes as one buffer,
-/// with nothing to gather or scatter, and one byte the other way.
-std::unique_ptr<ForkedContender> make_bare_socket(const Workload& workload);
+/// with nothing to gather or scatter, and one byte the other way. With `Setup::tls` the bytes go
+/// through OpenSSL.
+std::unique_ptr<ForkedContender> make_bare_socket(const Workload& workload, Setup setup);
+
+/// One node, to which `clients` processes put over tcp at once. Each waits for every put.
+std::unique_ptr<Contender> make_node_clients(const Workload& workload, std::uint32_t clients);
+/// The same with one thread that serves bare sockets with epoll. The clients' calls block.
+std::unique_ptr<Contender> make_socket_clients(const Workload& workload, std::uint32_t clients);
 
 /// The keys are the names of UCX's variables without `UCX_`.
 using UcxSettings = std::map<std::string, std::string>;

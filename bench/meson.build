@@ -3,10 +3,10 @@ global_bench = executable('global', 'global.cpp', dependencies: farpoint_dep)
 
 compare_dep = declare_dependency(
   link_with: static_library(
-    'compare', 'bare_socket.cpp', 'compare.cpp', 'contender.cpp', 'memcpy.cpp',
-    'node_contender.cpp', 'plain_ucp.cpp', 'thin.cpp',
+    'compare', 'bare_socket.cpp', 'compare.cpp', 'contender.cpp', 'many_clients.cpp',
+    'memcpy.cpp', 'node_contender.cpp', 'plain_ucp.cpp', 'socket.cpp', 'thin.cpp',
     include_directories: [private_includes, include_directories('../tools')],
-    dependencies: [spdlog_dep, ucx_dep],
+    dependencies: [dependency('openssl', version: '>=1.1.1'), spdlog_dep, ucx_dep],
   ),
   dependencies: [measure_dep, ucx_dep],
 )

@@ -1,3 +1,5 @@
+#include <csignal>
+#include <deque>
 #include <future>
 
 #include "base/format.hpp"
@@ -34,6 +36,56 @@ class Echo {
   Request<Notification> next_ = node_.next_notification();
 };
 
+/// The queued puts of `Operation::get_behind_puts`, on an Endpoint of their own.
+class Backlog {
+ public:
+  static constexpr std::uint64_t put_size = 1U << 20U;
+
+  Backlog(const Node& node, pid_t owner)
+      : owner_(owner),
+        initiator_(node, node.connect("owner").wait(), "more", workload_, source_.bytes()) {
+    workload_.load(Side::local, source_.bytes());
+  }
+  Backlog(const Backlog&) = delete;
+  Backlog& operator=(const Backlog&) = delete;
+  /// After a failure, puts may still borrow the source.
+  ~Backlog() {
+    for (Request<>& put : puts_) put.wait_for(Duration::max());
+  }
+
+  /// Fills the queue if half of it has ended.
+  void refill() {
+    if (!puts_.empty() && !half_ended()) return;
+    for (; !puts_.empty() && puts_.front().done(); puts_.pop_front()) puts_.front().wait();
+    // A running owner can take each put as fast as it is posted, and then no queue would form.
+    kill(owner_, SIGSTOP);
+    while (puts_.size() < length)
+      puts_.push_back(initiator_.endpoint().put(source_.bytes(), initiator_.first_address()));
+    kill(owner_, SIGCONT);
+    if (half_ended())
+      throw Error(errc::io_error, "the puts ended too soon for a get to wait behind them");
+  }
+
+  /// Waits for the puts, and reads their bytes back to check them.
+  void finish() const {
+    initiator_.endpoint().flush().wait();
+    Workload::clear(Side::local, source_.bytes());
+    initiator_.get();
+    workload_.check(Side::local, source_.bytes());
+  }
+
+ private:
+  static constexpr std::size_t length = 4096;
+
+  bool half_ended() const { return puts_[length / 2].done(); }
+
+  pid_t owner_;
+  Workload workload_ = Workload::whole(put_size);
+  Pages source_{put_size};
+  Initiator initiator_;
+  std::deque<Request<>> puts_;
+};
+
 class NodeContender final : public ForkedContender {
  public:
   NodeContender(const Workload& workload, Setup setup, Path path)
@@ -51,7 +103,7 @@ class NodeContender final : public ForkedContender {
     channel().receive();
     node_.emplace(options("initiator"));
     initiator_.emplace(*node_, node_->connect("owner").wait(), "blocks", workload(), local());
-    const std::string_view wanted = setup_ == Setup::tcp ? "tcp" : "shm";
+    const std::string_view wanted = over_tcp() ? "tcp" : "shm";
     if (const Route taken = initiator_->segment().route(); taken.transport != wanted) {
       throw make_error(errc::unreachable, "Farpoint took {} in place of {}: {}", taken.transport,
                        wanted, taken.reason);
@@ -59,6 +111,7 @@ class NodeContender final : public ForkedContender {
   }
 
   double take_turn(Operation operation, const Budget& budget) override {
+    if (operation == Operation::get_behind_puts) return get_behind_puts(budget);
     if (operation != Operation::put_twice) return ForkedContender::take_turn(operation, budget);
     // The second thread has its own segment, so that the two share no cache lines.
     auto other = std::async(std::launch::async, [&] {
@@ -97,10 +150,13 @@ class NodeContender final : public ForkedContender {
   std::string note() const override { return std::string(to_string(initiator_->segment().path())); }
 
  private:
+  bool over_tcp() const { return setup_ == Setup::tcp || setup_ == Setup::tls; }
+
   NodeOptions options(const char* name) const {
     return {.name = name,
             .rendezvous = store_.url(),
-            .transports = setup_ == Setup::tcp ? "tcp" : "shm,tcp",
+            .encrypt = setup_ == Setup::tls,
+            .transports = over_tcp() ? "tcp" : "shm,tcp",
             .devices = "lo",
             .path = path_};
   }
@@ -111,13 +167,27 @@ class NodeContender final : public ForkedContender {
     const Segment segment = setup_ == Setup::same_host_heap
                                 ? node.expose("blocks", local())
                                 : node.allocate("blocks", workload().extent);
-    const Segment more = node.allocate("more", workload().extent);
+    const Segment more = node.allocate("more", std::max(workload().extent, Backlog::put_size));
     std::optional<Echo> echo;
     serve(parent, "", segment.bytes(), [&](Operation operation) {
       if (operation != Operation::ping_pong) return;
       if (!echo) echo.emplace(node);
       echo->answer(parent, segment.bytes().subspan(workload().remote[0], workload().block_size));
     });
+  }
+
+  double get_behind_puts(const Budget& budget) const {
+    Backlog backlog(*node_, peer_pid());
+    const double mean = mean_seconds(budget, [&](std::uint64_t count) {
+      Duration total{};
+      for (std::uint64_t i = 0; i < count; ++i) {
+        backlog.refill();
+        total += timed(1, [&] { initiator_->get(); });
+      }
+      return total;
+    });
+    backlog.finish();
+    return mean;
   }
 
   void ping_pong() const {

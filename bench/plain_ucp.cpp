@@ -18,7 +18,7 @@ void require(ucs_status_t status, std::string_view call) {
 constexpr ucp_request_param_t plain{};
 
 template <class Handle>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, std::function<void(Handle)>>;
+using OwnedHandle = std::unique_ptr<std::remove_pointer_t<Handle>, std::function<void(Handle)>>;
 
 /// Sets UCX variables for a scope. Only the environment names transport settings in the same way in
 /// all versions of UCX.
@@ -50,7 +50,7 @@ class UcpResources {
     const ScopedSettings environment(settings);
     ucp_config_t* config = nullptr;
     require(ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
-    const Owned<ucp_config_t*> owned_config(config, ucp_config_release);
+    const OwnedHandle<ucp_config_t*> owned_config(config, ucp_config_release);
     require(ucp_config_modify(config, "NET_DEVICES", "lo"), "NET_DEVICES");
 
     ucp_params_t features{};
@@ -106,7 +106,7 @@ class UcpResources {
     return packed;
   }
 
-  Owned<ucp_ep_h> connect(const std::string& address) const {
+  OwnedHandle<ucp_ep_h> connect(const std::string& address) const {
     ucp_ep_params_t peer{};
     peer.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                       UCP_EP_PARAM_FIELD_ERR_HANDLER;
@@ -142,9 +142,9 @@ class UcpResources {
   }
 
  private:
-  Owned<ucp_context_h> context_;
-  Owned<ucp_mem_h> memory_;
-  Owned<ucp_worker_h> worker_;
+  OwnedHandle<ucp_context_h> context_;
+  OwnedHandle<ucp_mem_h> memory_;
+  OwnedHandle<ucp_worker_h> worker_;
   std::span<std::byte> bytes_;
 };
 
@@ -220,7 +220,7 @@ class PlainUcp final : public ForkedContender {
     const UcpResources ucx(operation_, settings_,
                            setup_ == Setup::same_host_heap ? local().data() : nullptr,
                            workload().extent);
-    const Owned<ucp_ep_h> back = ucx.connect(parent.receive());
+    const OwnedHandle<ucp_ep_h> back = ucx.connect(parent.receive());
     parent.send(ucx.worker_address());
     parent.send(ucx.packed_key());
     const bool echoes = operation_ == Operation::tag_and_back;
@@ -245,8 +245,8 @@ class PlainUcp final : public ForkedContender {
   Setup setup_;
   UcxSettings settings_;
   std::unique_ptr<UcpResources> ucx_;
-  Owned<ucp_ep_h> endpoint_;
-  Owned<ucp_rkey_h> key_;
+  OwnedHandle<ucp_ep_h> endpoint_;
+  OwnedHandle<ucp_rkey_h> key_;
   std::uint64_t remote_start_ = 0;
 };
 

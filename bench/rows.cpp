@@ -15,12 +15,21 @@ struct Work {
   std::uint64_t blocks;
   std::uint64_t size;
 
-  Workload workload() const { return Workload::strided(blocks, size); }
+  /// Blocks of an odd size also lie at odd offsets.
+  Workload workload() const {
+    Workload made = Workload::strided(blocks, size);
+    const std::uint64_t shift = size % 2;
+    for (std::uint64_t& offset : made.local) offset += shift;
+    made.remote = made.local;
+    made.extent += shift;
+    return made;
+  }
 
   Row row(std::string_view verb, std::vector<Baseline> baselines) const {
-    constexpr std::array setups{"shm", "heap", "tcp"};
+    constexpr std::array setups{"shm", "heap", "tcp", "tls"};
     return {.name = fmt::format("{} {} {}{}", setups.at(static_cast<std::size_t>(setup)), verb,
-                                blocks > 1 ? fmt::format("{} x ", blocks) : "", format_size(size)),
+                                blocks > 1 ? fmt::format("{} x ", blocks) : "",
+                                size % kib == 0 ? format_size(size) : fmt::format("{} B", size)),
             .operation = operation,
             .make = [*this] { return make_node(workload(), setup); },
             .baselines = std::move(baselines),
@@ -31,7 +40,8 @@ struct Work {
     return {"memcpy", [*this] { return make_memcpy(workload()); }, target};
   }
   Baseline socket(double target = 0) const {
-    return {"bare socket", [*this] { return make_bare_socket(workload()); }, target};
+    return {setup == Setup::tls ? "bare TLS socket" : "bare socket",
+            [*this] { return make_bare_socket(workload(), setup); }, target};
   }
   Baseline ucp(std::string name, UcxSettings settings, double target) const {
     if (setup == Setup::tcp) settings["TLS"] = "tcp";
@@ -69,11 +79,11 @@ class Table {
     for (const Work& work : {put, get}) {
       const bool reads = work.operation == Operation::get;
       std::vector<Baseline> baselines{work.plain_ucp(reads ? 0 : ucp), work.tuned_ucp()};
-      if (setup == Setup::tcp)
-        baselines.insert(baselines.begin(), work.socket(reads ? 0 : hardware));
+      if (setup == Setup::tcp) baselines.insert(baselines.begin(), work.socket(hardware));
       if (setup != Setup::tcp && size > 8)
         baselines.insert(baselines.begin(), work.memcpy(reads ? 0 : hardware));
-      if (reads) baselines.push_back(work.farpoint("Farpoint's put", put, 1, within_15_percent));
+      if (reads && setup != Setup::tcp)
+        baselines.push_back(work.farpoint("Farpoint's put", put, 1, within_15_percent));
       // NIXL and Mooncake always use heap memory, so the shm rows would only repeat the heap rows.
       if (!python_.empty() && (setup != Setup::same_host || size == 8)) {
         baselines.push_back({"NIXL", peer(work, "nixl"), nixl});
@@ -81,6 +91,30 @@ class Table {
       }
       rows.push_back(work.row(reads ? "get" : "put", std::move(baselines)));
     }
+  }
+
+  /// Adds a put row and a get row whose only baseline is the bare socket.
+  void against_socket(Setup setup, std::uint64_t blocks, std::uint64_t size, double target) {
+    const Work put{setup, Operation::put, blocks, size};
+    const Work get{setup, Operation::get, blocks, size};
+    rows.push_back(put.row("put", {put.socket(target)}));
+    rows.push_back(get.row("get", {get.socket(target)}));
+  }
+
+  void many_clients(std::uint32_t clients, double target) {
+    const Work each{Setup::tcp, Operation::put, 256, 4 * kib};
+    rows.push_back(each.row(
+        fmt::format("{} clients", clients),
+        {{"bare sockets", [=] { return make_socket_clients(each.workload(), clients); }, target}}));
+    rows.back().make = [=] { return make_node_clients(each.workload(), clients); };
+  }
+
+  /// A get should wait no longer than the bare socket takes for the link's window.
+  void fair_turns() {
+    const Work get{Setup::tcp, Operation::get_behind_puts, 1, 8};
+    const Work window{Setup::tcp, Operation::put, 1, 4 * kib * kib};
+    const Maker socket = [=] { return make_variant(window.socket().make(), window.operation); };
+    rows.push_back(get.row("fair turns", {{"bare socket, 4 MiB", socket, 1}}));
   }
 
   void posting(Setup setup) {
@@ -151,16 +185,25 @@ std::vector<Row> all_rows(const std::string& python) {
   table.transfers(same_host_heap, 64, 64 * kib, 0, 0, 1);
   table.transfers(same_host_heap, 1, 16 * kib * kib, 0, 0, 1);
 
-  table.transfers(tcp, 1, 8, 0.75);
-  table.transfers(tcp, 1024, 256, 0.5);
-  table.transfers(tcp, 256, 4 * kib, 0.7);
-  table.transfers(tcp, 64, 64 * kib, 0.85);
-  table.transfers(tcp, 1, 16 * kib * kib, 0.85);
+  table.transfers(tcp, 1, 8, 0.85);
+  table.transfers(tcp, 1024, 256, 0.7);
+  table.transfers(tcp, 256, 4 * kib, 0.85);
+  table.against_socket(tcp, 256, 4001, 0.85);
+  table.transfers(tcp, 64, 64 * kib, 0.9);
+  table.transfers(tcp, 1, 16 * kib * kib, 0.95, 0, 1);
   const Work stream{tcp, Operation::put_each, 1024, 64};
   rows.push_back(stream.row("stream", {stream.plain_ucp(20), stream.tuned_ucp()}));
   const Work tcp_ping{tcp, Operation::ping_pong, 1, 8};
-  rows.push_back(tcp_ping.row("ping-pong", {tcp_ping.socket()}));
+  rows.push_back(tcp_ping.row("ping-pong", {tcp_ping.socket(0.7)}));
   table.posting(tcp);
+  table.many_clients(64, 0.8);
+  table.fair_turns();
+
+  table.against_socket(tls, 1, 8, 0.85);
+  table.against_socket(tls, 1024, 256, 0.85);
+  table.against_socket(tls, 256, 4 * kib, 0.85);
+  table.against_socket(tls, 64, 64 * kib, 0.85);
+  table.against_socket(tls, 1, 16 * kib * kib, 0.85);
 
   for (const char* transport : {"shm", "tcp"}) {
     table.thin(transport, "tag round trip", Operation::tag_and_back);

@@ -26,14 +26,15 @@ TEST_CASE("the demo moves its data over shared memory and tcp, beside plain UCP"
 TEST_CASE("the benchmark runs every kind of operation and baseline", "[perf]") {
   const std::string rows =
       "shm get 256,shm ping-pong,two threads,shm build+post 100000 x,tcp get 8 B,tcp stream,thin "
-      "shm";
+      "shm,tcp put 256 x 4001 B,tls get 256";
   const Output done =
       run({build_path("bench/bench"), "--rounds", "1", "--report-only", "--filter", rows});
   CAPTURE(done.out);
   REQUIRE(done.err == "");
   REQUIRE(done.status == 0);
   REQUIRE(occurrences(done.out, "    memcpy ") == 1);
-  REQUIRE(occurrences(done.out, "    bare socket ") == 2);
+  REQUIRE(occurrences(done.out, "    bare socket ") == 3);
+  REQUIRE(occurrences(done.out, "    bare TLS socket ") == 1);
   REQUIRE(occurrences(done.out, "    plain UCP ") == 3);
   REQUIRE(occurrences(done.out, "    tuned UCP ") == 3);
   REQUIRE(occurrences(done.out, "    hand-written UCP ") == 3);
