@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "farpoint/transfer/limits.hpp"
 #include "membership/barriers.hpp"
+#include "membership/dial_requests.hpp"
 #include "membership/keys.hpp"
 #include "membership/lookups.hpp"
 #include "membership/names.hpp"
@@ -30,18 +31,21 @@ void check(const NodeInfo& self, const Directory::Options& options) {
 // The threads share ownership of this, because a detached one may outlive the Directory.
 struct Directory::Services {
   Services(std::shared_ptr<Store> store, NodeInfo self, Directory::Options& options)
-      : context(std::move(store), self, options.lease, options.interfaces),
-        publisher(context, std::move(self)),
+      : context(std::move(store), self, options.lease),
+        publisher(context, std::move(self),
+                  std::bind_front(&DialRequests::receive, &dial_requests)),
         membership(context, publisher, std::move(options.on_peer_event),
                    [this] { barriers.wake_all(); }),
         lookups(context, publisher, membership),
-        barriers(context, publisher, membership) {}
+        barriers(context, publisher, membership),
+        dial_requests(context, publisher, membership, std::move(options.on_dial_request)) {}
 
   DirectoryContext context;
   RecordPublisher publisher;
   Membership membership;
   Lookups lookups;
   Barriers barriers;
+  DialRequests dial_requests;
   std::atomic<Ticket> tickets = 0;
 };
 
@@ -56,21 +60,28 @@ Directory::~Directory() {
   services_->context.threads.stop();
   services_->context.threads.join_until(
       deadline_after(services_->publisher.failing() ? leave_timeout_in_outage : leave_timeout));
-  // Close the sockets last, or a peer could find the node dead before its tombstone is written.
-  services_->context.sockets.close();
+  // Close the socket last, or a peer could find the node dead before its tombstone is written.
+  services_->context.presence.close();
 }
 
 std::string Directory::url() const { return services_->context.store->url(); }
 
-void Directory::republish(NodeInfo self) { services_->publisher.republish(std::move(self)); }
+void Directory::republish(NodeInfo self) {
+  services_->context.presence.set_addresses(self.addresses);
+  services_->publisher.republish(std::move(self));
+}
 
 void Directory::publish(SegmentInfo segment, std::function<void(Failure)> attempted) {
+  const std::string& node = services_->context.name;
   const auto shared = std::make_shared<const SegmentInfo>(std::move(segment));
-  services_->publisher.set_segment(shared->name, shared, std::move(attempted));
+  services_->publisher.set_record(
+      keys::segment(node, shared->name), [&node, shared] { return encode_segment(node, *shared); },
+      std::move(attempted));
 }
 
 void Directory::retract(std::string segment, std::function<void(Failure)> attempted) {
-  services_->publisher.set_segment(segment, nullptr, std::move(attempted));
+  services_->publisher.set_record(keys::segment(services_->context.name, segment), nullptr,
+                                  std::move(attempted));
 }
 
 Directory::Ticket Directory::find_node(std::string name,
@@ -94,7 +105,14 @@ Directory::Ticket Directory::barrier(std::string name, std::size_t members, Dura
   return ticket;
 }
 
+Directory::Ticket Directory::ask_to_dial(std::uint64_t incarnation) {
+  const Ticket ticket = ++services_->tickets;
+  services_->dial_requests.ask(ticket, incarnation);
+  return ticket;
+}
+
 void Directory::forget(Ticket ticket) {
+  services_->dial_requests.forget(ticket);
   services_->lookups.forget(ticket);
   services_->barriers.forget(ticket);
 }
@@ -103,6 +121,8 @@ std::vector<Peer> Directory::peers() { return services_->membership.peers(); }
 
 void Directory::watch_peers() { services_->membership.start_events(); }
 
-void Directory::suspect(std::uint64_t incarnation) { services_->membership.suspect(incarnation); }
+void Directory::suspect(std::uint64_t incarnation, Suspicion why) {
+  services_->membership.suspect(incarnation, why);
+}
 
 }  // namespace farpoint::detail

@@ -15,6 +15,14 @@ namespace farpoint::detail {
 Place current_place();
 Peer describe_process(std::string name, std::uint64_t incarnation, std::string metadata);
 
+/// Why a node may have died.
+enum class Suspicion {
+  unanswered,  // It could not be dialled, or has gone silent.
+  /// Its side closed or reset an authenticated connection without announcing it. If its addresses
+  /// then refuse a probe, it counts as dead.
+  connection_ended,
+};
+
 /// Everything that a node does with the rendezvous store: it claims the node's name, keeps its
 /// records published, looks up other nodes, tracks which of them are alive, and runs barriers.
 ///
@@ -30,13 +38,15 @@ class Directory {
   struct Options {
     Duration lease;
     Duration timeout;  // How long claiming the name may take.
-    // The interfaces on which other hosts may probe this node.
-    std::vector<std::string> interfaces;
-    std::function<void(PeerEvent)> on_peer_event;
+    std::function<void(PeerEvent)> on_peer_event{};
+    /// Called with the record of each node that asks this one to dial it, at every renewal of the
+    /// lease for as long as the request stands.
+    std::function<void(NodeInfo caller)> on_dial_request{};
   };
 
   /// Blocks until it has claimed the node's name, which it takes over from a dead holder. Throws
-  /// `name_taken`, or the store's error.
+  /// `name_taken`, or the store's error. The node's listener should already answer greetings: that
+  /// is how a restarted node finds that its predecessor's advertised address now leads to itself.
   Directory(std::shared_ptr<Store> store, NodeInfo self, Options options);
   Directory(const Directory&) = delete;
   Directory& operator=(const Directory&) = delete;
@@ -70,6 +80,9 @@ class Directory {
   Ticket barrier(std::string name, std::size_t members, Duration timeout,
                  std::function<void(Failure)> done);
 
+  /// Asks that node, through the store, to dial this one. The request stands until `forget`.
+  Ticket ask_to_dial(std::uint64_t incarnation);
+
   /// Cancels a call. A callback that is already running may still finish.
   void forget(Ticket ticket);
 
@@ -78,7 +91,7 @@ class Directory {
   /// Starts the calls of `on_peer_event`.
   void watch_peers();
   /// Probes a peer now, because a link to it has broken.
-  void suspect(std::uint64_t incarnation);
+  void suspect(std::uint64_t incarnation, Suspicion why);
 
  private:
   struct Services;

@@ -30,6 +30,15 @@ inline std::string segment(std::string_view node, std::string_view name) {
   return fmt::format("{}{}:{}/{}:{}", segments, node.size(), node, name.size(), name);
 }
 
+/// The prefix of all the requests to one node.
+inline std::string requests(std::uint64_t target) {
+  return fmt::format("requests/{:016x}/", target);
+}
+
+inline std::string request(std::uint64_t target, std::uint64_t caller) {
+  return fmt::format("{}{:016x}", requests(target), caller);
+}
+
 /// The prefix of all the keys of a barrier.
 inline std::string barrier(std::string_view name) {
   return fmt::format("{}{}:{}/", barriers, name.size(), name);

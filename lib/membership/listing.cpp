@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/log.hpp"
+#include "membership/directory.hpp"
 #include "membership/keys.hpp"
 #include "membership/records.hpp"
 
@@ -12,21 +13,17 @@ namespace {
 
 JobListing live_nodes(const Store::Listing& listing) {
   JobListing job;
-  std::vector<NodeInfo> nodes;
-  std::vector<Presence> presences;
+  const Place here = current_place();
   for (const Store::Entry& entry : listing.entries) {
     if (entry.key.starts_with(keys::tombstones)) continue;
     try {
       NodeRecord node = decode_node(entry);
-      nodes.push_back(std::move(node.info));
-      presences.push_back(std::move(node.presence));
+      if (probe_on_this_host(node.presence, here) != Liveness::dead) {
+        job.nodes.push_back({std::move(node.info), {}});
+      }
     } catch (const Error& error) {
       job.damaged.push_back({entry.key, error.what()});
     }
-  }
-  const std::vector<Liveness> results = probe(presences);
-  for (std::size_t i = 0; i < nodes.size(); ++i) {
-    if (results[i] != Liveness::dead) job.nodes.push_back({std::move(nodes[i]), {}});
   }
   std::ranges::sort(job.nodes, {}, [](const auto& node) -> auto& { return node.info.peer.name; });
   return job;

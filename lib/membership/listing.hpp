@@ -22,7 +22,7 @@ struct JobListing {
   std::vector<Damage> damaged;
 };
 
-/// Lists the nodes and segments in the store, except the nodes that a probe finds dead, once there
+/// Lists the nodes and segments in the store, except the dead nodes of this host, once there
 /// are `count` nodes or the deadline has passed. It writes nothing, and throws only the store's
 /// errors.
 JobListing await_job(Store& store, std::size_t count, Deadline deadline);

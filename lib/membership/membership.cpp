@@ -92,6 +92,13 @@ std::optional<Peer> Membership::loss_since(BarrierTimes times, std::size_t membe
   return std::nullopt;
 }
 
+bool Membership::is_lost_since(std::uint64_t incarnation, Deadline time) {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(losses_, [&](const Loss& loss) {
+    return loss.peer.incarnation == incarnation && loss.noticed >= time;
+  });
+}
+
 void Membership::start_watch() {
   if (watch_) return;
   watch_ = std::make_unique<PrefixWatch>(
@@ -122,15 +129,19 @@ void Membership::apply_listing(const PrefixWatch::Update& update) {
   std::unordered_map<std::string, Parsed> parsed;
   for (const Store::Entry& entry : update.listing.entries) {
     const auto known = parsed_.find(entry.key);
-    const bool same = known != parsed_.end() && known->second.revision == entry.revision;
+    const bool same = known != parsed_.end() && known->second.revision == entry.revision &&
+                      !outlived_its_loss(known->second.incarnation, update.started);
     const std::uint64_t incarnation = same ? known->second.incarnation : apply_entry(entry);
     parsed[entry.key] = {entry.revision, incarnation};
     if (const auto member = members_.find(incarnation); member != members_.end()) {
       member->second.listed = true;
       member->second.listed_at = now;
+      // A record that was written since the last listing is no stale one from an earlier job.
+      if (!same) member->second.alive_at = std::max(member->second.alive_at, listed_at_);
     }
   }
   parsed_ = std::move(parsed);
+  listed_at_ = std::max(listed_at_, update.started);
 
   const Store::Entry* own = find_entry(update.listing, keys::node(context_.name));
   if (own == nullptr) publisher_.check_now();
@@ -169,25 +180,36 @@ std::uint64_t Membership::apply_entry(const Store::Entry& entry) try {
 }
 
 Membership::Member* Membership::add_member(const NodeRecord& node) {
-  const Presence& own = context_.sockets.presence();
   const std::uint64_t incarnation = node.presence.incarnation;
-  if (incarnation == own.incarnation) return nullptr;
+  if (incarnation == context_.incarnation) return nullptr;
   const auto [found, added] = members_.try_emplace(incarnation);
   Member& member = found->second;
   if (added) {
+    const auto ended = ended_.find(incarnation);
     member = {.peer = node.info.peer,
               .presence = node.presence,
               .lease = node.lease,
+              .added_at = Clock::now(),
+              .refusal_is_death_until = ended != ended_.end() ? ended->second : Deadline{},
               .joined_later = events_flowing_,
-              .returned = ended_.contains(incarnation)};
+              .returned = ended != ended_.end()};
+    const Presence own = context_.presence.get();
     // A peer that started after this node cannot be a stale record from an earlier job.
     if (node.presence.place.boot_id == own.place.boot_id && node.presence.born > own.born) {
       member.alive_at = std::min(Deadline(Duration(node.presence.born)), Clock::now());
     }
   }
+  member.presence.addresses = node.presence.addresses;
   member.listed = true;
   member.listed_at = Clock::now();
   return &member;
+}
+
+// A firewall that resets connections makes a live node look killed, but that node keeps its lease.
+bool Membership::outlived_its_loss(std::uint64_t incarnation, Deadline listed_at) const {
+  const auto ended = ended_.find(incarnation);
+  return ended != ended_.end() && ended->second != Deadline{} && ended->second < listed_at &&
+         !members_.contains(incarnation);
 }
 
 void Membership::announce(Member& member) {
@@ -201,7 +223,7 @@ void Membership::announce_joined() {
   // Report a restarted node as joined only after the end of its previous incarnation.
   std::unordered_set<std::string_view> going;
   for (const auto& [incarnation, member] : members_) {
-    if (member.ending) going.insert(member.peer.name);
+    if (member.ending || member.unanswered > 0) going.insert(member.peer.name);
   }
   for (auto& [incarnation, member] : members_) {
     if (member.probed_at != Deadline{} && !going.contains(member.peer.name)) announce(member);
@@ -213,8 +235,8 @@ void Membership::end(std::uint64_t incarnation, std::optional<PeerEvent::Kind> h
   auto found = members_.extract(incarnation);
   if (!found) return;
   Member& member = found.mapped();
+  ended_[incarnation] = member.presumed_dead ? member.refusal_is_death_until : Deadline{};
   if (member.returned) return;
-  ended_.insert(incarnation);
   ended_order_.push_back(incarnation);
   if (ended_order_.size() > remembered_ends) {
     ended_.erase(ended_order_.front());

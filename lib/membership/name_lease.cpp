@@ -10,8 +10,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration store_start_timeout = 10s;
-// etcd rounds a lease up to whole seconds, at least 2, and expires leases only twice a second.
-constexpr Duration expiry_slack = 3s;
 constexpr Duration tombstone_ttl = 10s;
 
 }  // namespace
@@ -20,7 +18,7 @@ NameLease::NameLease(DirectoryContext& context, NodeInfo self)
     : context_(context),
       store_(*context.store),
       key_(keys::node(context.name)),
-      record_{std::move(self), context.sockets.presence(), context.lease} {}
+      record_{std::move(self), context.presence.get(), context.lease} {}
 
 void NameLease::claim(Duration timeout) {
   const Deadline deadline = deadline_after(timeout);
@@ -43,29 +41,72 @@ void NameLease::claim(Duration timeout) {
 }
 
 void NameLease::wait_for_name(Deadline deadline) {
-  std::uint64_t awaited = 0;
+  std::optional<Holder> awaited;
   Deadline expiry;
-  for (;;) {
+  // The first pauses are short, because a holder's advertised name is looked up in the background.
+  for (Backoff pause(10ms, 1s);;) {
     if (!granted_) grant();
     if (Clock::now() - renewed_ > context_.lease / 3) renew();
     const auto other = write_record();
-    if (!other) return;
+    if (!other) return withdraw_request();
     const Peer& holder = other->record.info.peer;
-    if (std::exchange(awaited, holder.incarnation) != holder.incarnation) {
+    if (!awaited || awaited->record.info.peer.incarnation != holder.incarnation) {
+      awaited = other;
       expiry = deadline_after(other->record.lease + expiry_slack);
     }
-    if (other->liveness == Liveness::alive || Clock::now() >= expiry) {
+    // At an address that both advertise, the listener that did not answer may be our own.
+    const bool same_addresses = advertises_addresses_of(other->record.presence);
+    const bool answered =
+        same_addresses ? other->liveness == Liveness::alive : shows_life(other->liveness);
+    if (answered || other->revision != awaited->revision || Clock::now() >= expiry) {
       throw taken_by(holder, "end that node or choose another name");
+    }
+    if (same_addresses && is_reached_at(other->record.presence.addresses)) {
+      revision_ = other->revision;  // The next write replaces the holder's record.
+      continue;
     }
     if (Clock::now() >= deadline) {
       throw taken_by(holder, fmt::format("it does not answer, and if it is dead the name is free "
                                          "once its lease of {} has run out",
                                          format_duration(other->record.lease)));
     }
+    ask_for_sign_of_life(holder.incarnation);
     const Store::Listing listing = store_.list(key_);
-    if (listing.entries.empty()) continue;
-    store_.wait(key_, listing.revision, std::min({deadline, expiry, deadline_after(1s)}), {});
+    if (listing.entries.empty() || listing.entries.front().revision != other->revision) continue;
+    store_.wait(key_, listing.revision, std::min({deadline, expiry, deadline_after(pause.next())}),
+                {});
   }
+}
+
+// Addresses of interfaces do not count, because hosts on separate private networks share them.
+bool NameLease::advertises_addresses_of(const Presence& holder) const {
+  return !holder.addresses.empty() &&
+         std::ranges::all_of(holder.addresses, [this](const NodeAddress& address) {
+           return address.device.empty() && std::ranges::count(record_.info.addresses, address) > 0;
+         });
+}
+
+// That some other node answers at the holder's address would prove nothing: DNS may be out of date.
+bool NameLease::is_reached_at(const std::vector<NodeAddress>& addresses) {
+  Presence self;  // It has no place, so it is probed over the network.
+  self.incarnation = context_.incarnation;
+  self.addresses = addresses;
+  return probe(self, context_.addresses) == Liveness::alive;
+}
+
+void NameLease::ask_for_sign_of_life(std::uint64_t holder) {
+  const std::string key = keys::request(holder, context_.incarnation);
+  if (request_ && request_->key == key) return;
+  withdraw_request();
+  const std::string text = encode_request(
+      {PeerRequest::Wants::sign_of_life, context_.name, context_.incarnation, holder});
+  store_.put_if_absent(key, text, lease_);
+  request_ = store_.get(key);
+}
+
+void NameLease::withdraw_request() {
+  if (request_) store_.erase(request_->key, request_->revision);
+  request_.reset();
 }
 
 void NameLease::grant() {
@@ -75,6 +116,7 @@ void NameLease::grant() {
   renewed_ = asked;
   current_ = false;
   revision_.reset();
+  request_.reset();
 }
 
 bool NameLease::renew() {
@@ -109,8 +151,8 @@ std::optional<NameLease::Holder> NameLease::write_record() {
     }
     // The record is our own if an earlier write succeeded but its reply was lost.
     if (holder.presence.incarnation != context_.incarnation) {
-      const Liveness liveness = probe(holder.presence);
-      if (liveness != Liveness::dead) return Holder{std::move(holder), liveness};
+      const Liveness liveness = probe(holder.presence, context_.addresses);
+      if (liveness != Liveness::dead) return Holder{std::move(holder), entry->revision, liveness};
     }
     expected = entry->revision;
   }
@@ -120,8 +162,8 @@ std::optional<NameLease::Holder> NameLease::write_record() {
 
 void NameLease::restore() {
   if (current_) return;
-  // The store may have lost the record of a successor. Leave the name to it while it lives.
-  if (!successor_ || probe(successor_->presence) == Liveness::dead) {
+  if (!successor_ || !successor_may_live()) {
+    successor_missing_since_.reset();
     auto other = write_record();
     if (!other) {
       successor_.reset();
@@ -133,11 +175,28 @@ void NameLease::restore() {
                  "it took over while this node was silent, so peers no longer find this one");
 }
 
-void NameLease::confirm() {
-  const auto entry = store_.get(key_);
-  if (entry && entry->revision == revision_) return;
+// The store may have lost the record of a successor. Leave the name to it while it answers probes,
+// and otherwise give it one lease to publish again.
+bool NameLease::successor_may_live() {
+  const Liveness liveness = probe(successor_->presence, context_.addresses);
+  if (shows_life(liveness)) {
+    successor_missing_since_.reset();
+    return true;
+  }
+  // While the name has a record, `write_record` judges the node that holds it.
+  if (liveness == Liveness::dead || store_.get(key_)) return false;
+  if (!successor_missing_since_) successor_missing_since_ = Clock::now();
+  return Clock::now() - *successor_missing_since_ < successor_->lease;
+}
+
+void NameLease::rewrite() {
   current_ = false;
   restore();
+}
+
+void NameLease::confirm() {
+  const auto entry = store_.get(key_);
+  if (!entry || entry->revision != revision_) rewrite();
 }
 
 void NameLease::set_info(NodeInfo self) {

@@ -15,14 +15,17 @@ class NameLease {
  public:
   NameLease(DirectoryContext& context, NodeInfo self);
 
-  /// Claims the name. It waits for a store that is not up yet, and for the lease of a holder that
-  /// does not answer probes to end. It may also throw `name_taken` or `bad_record`.
+  /// Claims the name. It waits for a store that is not up yet, and for a holder that does not
+  /// answer probes to show that it lives or to lose its lease. It may also throw `name_taken` or
+  /// `bad_record`.
   void claim(Duration timeout);
   /// Renews the lease. If it has ended, and its records with it, takes a new one and returns false.
   bool renew();
   /// Writes the node's record if it is missing or out of date. Throws `name_taken` while another
   /// incarnation holds the name.
   void restore();
+  /// Writes the record again, which shows a node that claims the name that this one is alive.
+  void rewrite();
   /// Checks in the store that this incarnation still holds the name, or throws `name_taken`.
   void confirm();
   /// Sets the record that the next `restore` writes.
@@ -35,12 +38,18 @@ class NameLease {
  private:
   struct Holder {
     NodeRecord record;
+    Store::Revision revision;
     Liveness liveness;
   };
 
   void grant();
   std::optional<Holder> write_record();
   void wait_for_name(Deadline deadline);
+  bool advertises_addresses_of(const Presence& holder) const;
+  bool is_reached_at(const std::vector<NodeAddress>& addresses);
+  void ask_for_sign_of_life(std::uint64_t holder);
+  void withdraw_request();
+  bool successor_may_live();
   Error taken_by(const Peer& holder, std::string_view advice) const;
 
   DirectoryContext& context_;
@@ -52,7 +61,9 @@ class NameLease {
   Deadline renewed_;
   std::optional<Store::Revision> revision_;
   bool current_ = false;
+  std::optional<Store::Entry> request_;  // The request for a sign of life, while it stands.
   std::optional<NodeRecord> successor_;
+  std::optional<Deadline> successor_missing_since_;
 };
 
 /// A conditional write that loses this many races in a row gives up.

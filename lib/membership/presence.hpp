@@ -1,12 +1,10 @@
 #pragma once
 
-// A probe asks a node's kernel whether the node exists. No thread of the node takes part, so a
-// stopped or busy node still counts as alive.
+// What identifies a node to a probe, and the probe of a node on this host. That probe asks the
+// kernel. No thread of the node takes part, so a stopped or busy node still counts as alive.
 
 #include <cstdint>
 #include <mutex>
-#include <span>
-#include <string>
 #include <vector>
 
 #include "base/system.hpp"
@@ -16,46 +14,45 @@ namespace farpoint::detail {
 
 /// All that a probe needs to know about a node.
 struct Presence {
-  struct TcpAddress {
-    std::string host;  // In numeric form.
-    std::uint16_t port = 0;
-  };
-  static constexpr std::size_t max_ports = 4;
-
   std::uint64_t incarnation = 0;
   Place place;
   std::int64_t pid = 0;
   std::uint64_t start_time = 0;  // When the process started, in ticks since boot, or zero.
   std::uint64_t born = 0;  // When the node started, in nanoseconds of its host's steady clock.
-  std::vector<TcpAddress> ports;  // Where other hosts probe it.
+  std::vector<NodeAddress> addresses;  // Where other hosts probe it.
 };
 
-/// The sockets that probes connect to. They are open for as long as the node lives.
-class PresenceSockets {
+/// This node's presence, with the abstract Unix socket that shows it to probes on this host.
+class OwnPresence {
  public:
-  PresenceSockets(const NodeInfo& self, const std::vector<std::string>& interfaces);
+  explicit OwnPresence(const NodeInfo& self);
 
-  const Presence& presence() const { return presence_; }
-  /// Closes the connections that other programs have left in the accept queues.
-  void drain_accept_queues();
-  /// Closes the sockets, after which probes find the node dead.
+  Presence get() const;
+  void set_addresses(std::vector<NodeAddress> addresses);
+  /// Closes the socket, after which probes on this host find the node dead.
   void close();
 
  private:
+  mutable std::mutex mutex_;
   Presence presence_;
-  std::mutex mutex_;
-  Fd local_;
-  std::vector<Fd> ports_;
+  Fd socket_;
 };
 
-enum class Liveness { alive, dead, unknown };
+/// What a probe found. Of the results at a node's several addresses, the greatest counts.
+enum class Liveness {
+  unknown,
+  refused,  // An address refused, or another program answered. A firewall does that too.
+  stopped,  // An address accepted the connection, and nothing answered on it.
+  alive,
+  dead,  // Only the kernel of the node's host can show this.
+};
 
-/// This many nodes on other hosts are probed in parallel, within one `probe_timeout`.
-inline constexpr std::size_t probe_batch = 32;
-inline constexpr std::chrono::milliseconds probe_timeout{250};
+inline bool shows_life(Liveness result) {
+  return result == Liveness::alive || result == Liveness::stopped;
+}
 
-std::vector<Liveness> probe(std::span<const Presence> nodes);
-inline Liveness probe(const Presence& node) { return probe({&node, 1}).front(); }
+/// Returns `unknown` for a node that shares neither its pids nor its network with `here`.
+Liveness probe_on_this_host(const Presence& node, const Place& here);
 
 /// Returns when this process started, or zero if /proc does not say.
 std::uint64_t own_start_time();

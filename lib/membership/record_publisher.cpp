@@ -6,10 +6,12 @@
 
 namespace farpoint::detail {
 
-RecordPublisher::RecordPublisher(DirectoryContext& context, NodeInfo self)
+RecordPublisher::RecordPublisher(DirectoryContext& context, NodeInfo self,
+                                 OnDialRequests on_dial_requests)
     : context_(context),
       store_(*context.store),
       name_lease_(context, std::move(self)),
+      on_dial_requests_(std::move(on_dial_requests)),
       backoff_(context.backoff()) {}
 
 void RecordPublisher::start(Duration timeout) {
@@ -25,12 +27,11 @@ void RecordPublisher::republish(NodeInfo self) {
   changed_.notify_one();
 }
 
-void RecordPublisher::set_segment(const std::string& name,
-                                  std::shared_ptr<const SegmentInfo> segment, Attempted attempted) {
+void RecordPublisher::set_record(const std::string& key, Encode encode, Attempted attempted) {
   const std::scoped_lock lock(mutex_);
-  Record& record = records_[name];
-  record.wanted = std::move(segment);
-  enqueue(name, record);
+  Record& record = records_[key];
+  record.wanted = std::move(encode);
+  enqueue(key, record);
   changed_.notify_one();
   if (!attempted) return;
   if (failure_) {
@@ -52,8 +53,8 @@ bool RecordPublisher::failing() const {
   return failure_ && failure_->code() != errc::name_taken;
 }
 
-void RecordPublisher::enqueue(const std::string& name, Record& record) {
-  if (!std::exchange(record.queued, true)) queue_.push_back(name);
+void RecordPublisher::enqueue(const std::string& key, Record& record) {
+  if (!std::exchange(record.queued, true)) queue_.push_back(key);
 }
 
 void RecordPublisher::run() {
@@ -76,7 +77,6 @@ void RecordPublisher::run() {
 }
 
 void RecordPublisher::maintain() {
-  context_.sockets.drain_accept_queues();
   std::unique_lock lock(mutex_);
   maintenance_ = deadline_after(context_.lease / 3);
   if (auto self = std::exchange(new_self_, std::nullopt)) name_lease_.set_info(std::move(*self));
@@ -86,13 +86,14 @@ void RecordPublisher::maintain() {
   if (!name_lease_.renew()) {
     log::info("the lease of node {} has ended; publishing its records again", quote(context_.name));
     const std::scoped_lock requeuing(mutex_);
-    for (auto& [name, record] : records_) {
+    for (auto& [key, record] : records_) {
       record.revision.reset();
-      enqueue(name, record);
+      enqueue(key, record);
     }
   }
   name_lease_.restore();
   if (must_confirm) name_lease_.confirm();
+  read_requests();
 
   lock.lock();
   if (queue_.empty()) backoff_.reset();
@@ -101,21 +102,36 @@ void RecordPublisher::maintain() {
   if (past) log::info("node {} can reach {} again", quote(context_.name), store_.url());
 }
 
+void RecordPublisher::read_requests() {
+  std::vector<PeerRequest> dials;
+  bool name_is_claimed = false;
+  for (const Store::Entry& entry : store_.list(keys::requests(context_.incarnation)).entries) {
+    try {
+      PeerRequest request = decode_request(entry);
+      name_is_claimed |= request.wants == PeerRequest::Wants::sign_of_life;
+      if (request.wants == PeerRequest::Wants::dial) dials.push_back(std::move(request));
+    } catch (const Error& error) {
+      log::debug("ignoring a record: {}", error.what());
+    }
+  }
+  if (name_is_claimed) name_lease_.rewrite();
+  if (!dials.empty()) on_dial_requests_(std::move(dials));
+}
+
 void RecordPublisher::write_next() {
   std::unique_lock lock(mutex_);
-  const std::string name = std::move(queue_.front());
+  const std::string key = std::move(queue_.front());
   queue_.pop_front();
-  Record& record = records_.at(name);  // Only this thread erases records.
+  Record& record = records_.at(key);  // Only this thread erases records.
   record.queued = false;
   const auto wanted = record.wanted;
   auto revision = std::exchange(record.revision, std::nullopt);
   std::vector<Attempted> waiters = std::exchange(record.waiters, {});
   lock.unlock();
 
-  const std::string key = keys::segment(context_.name, name);
   const Failure failure = failure_of([&] {
     if (wanted) {
-      revision = write(key, *wanted, revision);
+      revision = write(key, wanted(), revision);
     } else {
       erase(key, revision);
     }
@@ -123,7 +139,7 @@ void RecordPublisher::write_next() {
 
   lock.lock();
   if (failure && failure->code() != errc::too_large) {
-    enqueue(name, record);
+    enqueue(key, record);
     std::ranges::move(waiters, std::back_inserter(record.waiters));
     // An ended lease is not an outage, so the waiters get the result of a retry under a new lease.
     if (failure->code() != errc::not_found || std::exchange(retrying_, true)) {
@@ -135,16 +151,15 @@ void RecordPublisher::write_next() {
   backoff_.reset();
   retrying_ = false;
   record.revision = revision;
-  if (!record.wanted && !record.queued) records_.erase(name);
+  if (!record.wanted && !record.queued) records_.erase(key);
   lock.unlock();
   for (const Attempted& attempted : waiters)
     context_.threads.run_callback([&] { attempted(failure); });
 }
 
 std::optional<Store::Revision> RecordPublisher::write(const std::string& key,
-                                                      const SegmentInfo& segment,
+                                                      const std::string& text,
                                                       std::optional<Store::Revision> expected) {
-  const std::string text = encode_segment(context_.name, segment);
   for (int race = 0; race < max_write_races; ++race) {
     const auto written = expected ? store_.replace(key, text, lease(), *expected)
                                   : store_.put_if_absent(key, text, lease());
@@ -165,6 +180,8 @@ void RecordPublisher::erase(const std::string& key, std::optional<Store::Revisio
 }
 
 bool RecordPublisher::is_ours(const Store::Entry& entry) const {
+  // The key of a request holds its writer's incarnation.
+  if (!entry.key.starts_with(keys::segments)) return true;
   std::uint64_t writer = 0;
   failure_of([&] { writer = decode_segment(entry).info.incarnation; });
   return writer == context_.incarnation;
@@ -177,8 +194,8 @@ void RecordPublisher::fail(const Error& error) {
   const bool superseded = error.code() == errc::name_taken;
   maintenance_ = deadline_after(superseded ? context_.lease / 3 : backoff_.next());
   std::vector<Attempted> waiters;
-  for (const std::string& name : queue_) {
-    std::vector<Attempted>& waiting = records_.at(name).waiters;
+  for (const std::string& key : queue_) {
+    std::vector<Attempted>& waiting = records_.at(key).waiters;
     std::ranges::move(waiting, std::back_inserter(waiters));
     waiting.clear();
   }

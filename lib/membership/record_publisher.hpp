@@ -12,20 +12,22 @@
 namespace farpoint::detail {
 
 /// A thread that writes the node's records to the store and renews their lease. It writes them
-/// again if the lease ends or the store loses its data, and removes them at shutdown.
+/// again if the lease ends or the store loses its data, and removes them at shutdown. With each
+/// renewal it lists what other nodes ask of this one.
 class RecordPublisher {
  public:
   using Attempted = std::function<void(Failure)>;
+  using Encode = std::function<std::string()>;
+  using OnDialRequests = std::function<void(std::vector<PeerRequest>)>;
 
-  RecordPublisher(DirectoryContext& context, NodeInfo self);
+  RecordPublisher(DirectoryContext& context, NodeInfo self, OnDialRequests on_dial_requests);
 
   /// Blocks until the node's name is claimed, then starts the thread.
   void start(Duration timeout);
 
   void republish(NodeInfo self);
-  /// A null `segment` erases the record.
-  void set_segment(const std::string& name, std::shared_ptr<const SegmentInfo> segment,
-                   Attempted attempted);
+  /// Keeps a segment's record or a request in the store. A null `encode` erases it.
+  void set_record(const std::string& key, Encode encode, Attempted attempted);
 
   Store::Lease lease() const { return name_lease_.lease(); }
   /// Checks the lease and the node's record now, because one of them seems to be gone.
@@ -35,7 +37,7 @@ class RecordPublisher {
 
  private:
   struct Record {
-    std::shared_ptr<const SegmentInfo> wanted;
+    Encode wanted;
     std::optional<Store::Revision> revision;
     std::vector<Attempted> waiters;
     bool queued = false;
@@ -43,17 +45,19 @@ class RecordPublisher {
 
   void run();
   void maintain();
+  void read_requests();
   void write_next();
-  std::optional<Store::Revision> write(const std::string& key, const SegmentInfo& segment,
+  std::optional<Store::Revision> write(const std::string& key, const std::string& text,
                                        std::optional<Store::Revision> expected);
   void erase(const std::string& key, std::optional<Store::Revision> expected);
   bool is_ours(const Store::Entry& entry) const;
-  void enqueue(const std::string& name, Record& record);
+  void enqueue(const std::string& key, Record& record);
   void fail(const Error& error);
 
   DirectoryContext& context_;
   Store& store_;
   NameLease name_lease_;
+  const OnDialRequests on_dial_requests_;
   Backoff backoff_;
   bool retrying_ = false;  // A write found the lease ended, and none has succeeded since.
 
@@ -63,7 +67,7 @@ class RecordPublisher {
   bool must_confirm_ = false;
   Failure failure_;
   std::optional<NodeInfo> new_self_;
-  std::unordered_map<std::string, Record> records_;
+  std::unordered_map<std::string, Record> records_;  // By key.
   std::deque<std::string> queue_;
 };
 

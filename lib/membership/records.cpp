@@ -14,13 +14,9 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Outcome::Kind, {{Outcome::Kind::released, "released
                                              {Outcome::Kind::lost, "lost"},
                                              {Outcome::Kind::disagreed, "disagreed"}})
 
-void to_json(Json& json, const Presence::TcpAddress& address) {
-  json = {{"address", address.host}, {"port", address.port}};
-}
-
-void from_json(const Json& json, Presence::TcpAddress& address) {
-  address = {get_field<std::string>(json, "address"), get_field<std::uint16_t>(json, "port")};
-}
+NLOHMANN_JSON_SERIALIZE_ENUM(PeerRequest::Wants,
+                             {{PeerRequest::Wants::dial, "dial"},
+                              {PeerRequest::Wants::sign_of_life, "sign_of_life"}})
 
 namespace {
 
@@ -56,11 +52,14 @@ Json with_presence(Json json, const Presence& presence) {
                {"pid_namespace", presence.place.pid_namespace},
                {"start_time", presence.start_time},
                {"born", Hex{presence.born}},
-               {"presence", presence.ports}});
+               {"addresses", presence.addresses}});
+  json["presence"] = Json::array();  // Release 0.1.0 refuses a record without it.
   return json;
 }
 
 Presence read_presence(const Json& json) {
+  // Release 0.1.0 lists ports that accept a probe and never answer it.
+  const char* addresses = json.contains("addresses") ? "addresses" : "presence";
   return {.incarnation = get_field<Hex>(json, "incarnation").value,
           .place = {.boot_id = get_field<std::string>(json, "boot_id"),
                     .network_namespace = get_field<std::uint64_t>(json, "network_namespace"),
@@ -68,7 +67,7 @@ Presence read_presence(const Json& json) {
           .pid = get_field<std::int32_t>(json, "pid"),
           .start_time = get_field<std::uint64_t>(json, "start_time"),
           .born = get_field<Hex>(json, "born").value,
-          .ports = get_field<decltype(Presence::ports)>(json, "presence", Presence::max_ports)};
+          .addresses = get_field<std::vector<NodeAddress>>(json, addresses, max_node_addresses)};
 }
 
 std::uint64_t read_round(const Json& json) { return get_field<Hex>(json, "round").value; }
@@ -77,6 +76,7 @@ std::uint64_t read_round(const Json& json) { return get_field<Hex>(json, "round"
 
 std::string encode_node(const NodeRecord& node) {
   Json json = with_presence(node.info, node.presence);
+  json["addresses"] = node.info.addresses;
   json["lease_ms"] = std::min(std::chrono::ceil<milliseconds>(node.lease), max_lease).count();
   return dump_record(std::move(json), "node");
 }
@@ -113,6 +113,24 @@ Peer decode_tombstone(const Store::Entry& entry) {
     Peer peer;
     detail::from_json(json, peer);
     return std::pair(peer, keys::tombstone(peer.incarnation));
+  });
+}
+
+std::string encode_request(const PeerRequest& request) {
+  return dump_record({{"wants", request.wants},
+                      {"node", request.node},
+                      {"incarnation", Hex{request.incarnation}},
+                      {"target", Hex{request.target}}},
+                     "request");
+}
+
+PeerRequest decode_request(const Store::Entry& entry) {
+  return decode(entry, "request", [](const Json& json) {
+    const PeerRequest request{.wants = get_field<PeerRequest::Wants>(json, "wants"),
+                              .node = get_name(json, "node"),
+                              .incarnation = get_field<Hex>(json, "incarnation").value,
+                              .target = get_field<Hex>(json, "target").value};
+    return std::pair(request, keys::request(request.target, request.incarnation));
   });
 }
 

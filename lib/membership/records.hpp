@@ -29,6 +29,16 @@ struct Arrival {
   Presence presence;
 };
 
+/// What one node asks of another that it cannot reach.
+struct PeerRequest {
+  /// With `sign_of_life`, the target is to write its node record again.
+  enum class Wants { dial, sign_of_life };
+  Wants wants = Wants::dial;
+  std::string node;  // The caller's name.
+  std::uint64_t incarnation = 0;
+  std::uint64_t target = 0;
+};
+
 /// How a round of a barrier ended. It is written once, and every node in the round accepts it.
 struct Outcome {
   enum class Kind { released, abandoned, lost, disagreed };
@@ -48,6 +58,9 @@ SegmentRecord decode_segment(const Store::Entry& entry);
 
 std::string encode_tombstone(const Peer& peer);
 Peer decode_tombstone(const Store::Entry& entry);
+
+std::string encode_request(const PeerRequest& request);
+PeerRequest decode_request(const Store::Entry& entry);
 
 std::string encode_round(std::string_view barrier, std::uint64_t round);
 std::uint64_t decode_round(const Store::Entry& entry);

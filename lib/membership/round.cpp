@@ -57,6 +57,10 @@ BarrierRound::BarrierRound(Parts parts, std::string name, std::size_t members,
 // The listing need not be an atomic snapshot, because a round ends only when some node succeeds in
 // the one put-if-absent of its outcome.
 BarrierRound::Step BarrierRound::advance(const Store::Listing& listing) {
+  if (!earlier_) {
+    earlier_.emplace();
+    for (const Store::Entry& entry : listing.entries) earlier_->emplace(entry.key, entry.revision);
+  }
   if (!round_) return join(listing);
   const std::uint64_t round = *round_;
   if (const auto* outcome = find_entry(listing, keys::outcome(name_, round))) {
@@ -97,19 +101,20 @@ void BarrierRound::arrive(std::uint64_t round, const Store::Entry* earlier) {
   const DirectoryContext& context = parts_.context;
   const std::string key = keys::arrival(name_, round, context.incarnation);
   const std::string text =
-      encode_arrival(name_, round, {context.name, members_, context.sockets.presence()});
+      encode_arrival(name_, round, {context.name, members_, context.presence.get()});
   const Store::Lease lease = parts_.publisher.lease();
   arrival_revision_ = earlier != nullptr ? store_.replace(key, text, lease, earlier->revision)
                                          : store_.put_if_absent(key, text, lease);
 }
 
-// Each arrival is probed when it is first seen, since it may be left over from a killed job, and
-// again before an outcome is based on it.
+// An arrival that was there before this call may be left over from a killed job, so it counts only
+// if its node answers a probe. That keeps no node behind a firewall out: to the member that came
+// first, every other arrival is new, so that member can always release the round.
 std::vector<const Arrival*> BarrierRound::live_arrivals(const Store::Listing& listing,
                                                         std::uint64_t round) {
   const std::string prefix = keys::arrivals(name_, round);
   std::vector<const Arrival*> all;
-  std::vector<const Arrival*> unseen;
+  std::vector<const Arrival*> earlier;
   for (const Store::Entry& entry : listing.entries) {
     if (!entry.key.starts_with(prefix)) continue;
     auto found = parsed_.find(entry.key);
@@ -119,26 +124,45 @@ std::vector<const Arrival*> BarrierRound::live_arrivals(const Store::Listing& li
     }
     const Arrival& arrival = found->second.second;
     if (dead_.contains(arrival.presence.incarnation)) continue;
+    const auto first = earlier_->find(entry.key);
+    if (first != earlier_->end() && first->second == entry.revision) earlier.push_back(&arrival);
     all.push_back(&arrival);
-    if (!counted_.contains(arrival.presence.incarnation)) unseen.push_back(&arrival);
   }
-  find_dead(decide(all) ? all : unseen);
+  probe_once(earlier);
+  std::erase_if(earlier,
+                [this](auto* arrival) { return answered_.at(arrival->presence.incarnation); });
+  const std::set<const Arrival*> doubted(earlier.begin(), earlier.end());
+  std::erase_if(all, [&](auto* arrival) { return doubted.contains(arrival); });
+  // A node may have died since it arrived, so look again before an outcome is based on it.
+  if (decide(all)) find_dead(all);
   std::erase_if(all,
                 [this](auto* arrival) { return dead_.contains(arrival->presence.incarnation); });
   for (const Arrival* arrival : all) counted_.insert(arrival->presence.incarnation);
   return all;
 }
 
-void BarrierRound::find_dead(const std::vector<const Arrival*>& arrivals) {
+// A listener that accepts and does not answer is not enough, because it may be the node's
+// successor.
+void BarrierRound::probe_once(const std::vector<const Arrival*>& arrivals) {
   std::vector<Presence> presences;
   for (const Arrival* arrival : arrivals) {
-    if (arrival->presence.incarnation != parts_.context.incarnation) {
-      presences.push_back(arrival->presence);
-    }
+    if (!answered_.contains(arrival->presence.incarnation)) presences.push_back(arrival->presence);
   }
-  const std::vector<Liveness> results = probe(presences);
-  for (std::size_t i = 0; i < presences.size(); ++i) {
-    if (results[i] == Liveness::dead) dead_.insert(presences[i].incarnation);
+  if (presences.empty()) return;
+  const std::vector<Liveness> results = probe(presences, parts_.context.addresses);
+  for (std::size_t i = 0; i < presences.size(); ++i)
+    answered_[presences[i].incarnation] = results[i] == Liveness::alive;
+}
+
+void BarrierRound::find_dead(const std::vector<const Arrival*>& arrivals) {
+  const Place here = current_place();
+  for (const Arrival* arrival : arrivals) {
+    const Presence& node = arrival->presence;
+    if (node.incarnation == parts_.context.incarnation) continue;
+    if (probe_on_this_host(node, here) == Liveness::dead ||
+        parts_.membership.is_lost_since(node.incarnation, times_.start)) {
+      dead_.insert(node.incarnation);
+    }
   }
 }
 

@@ -69,6 +69,7 @@ class BarrierRound {
   void arrive(std::uint64_t round, const Store::Entry* earlier);
   std::vector<const Arrival*> live_arrivals(const Store::Listing& listing, std::uint64_t round);
   void find_dead(const std::vector<const Arrival*>& arrivals);
+  void probe_once(const std::vector<const Arrival*>& arrivals);
   std::optional<Outcome> decide(const std::vector<const Arrival*>& arrivals) const;
   Step propose(std::uint64_t round, Outcome outcome);
   Step accept(Outcome outcome);
@@ -82,6 +83,9 @@ class BarrierRound {
   std::optional<std::uint64_t> round_;
   std::optional<Store::Revision> arrival_revision_;
   std::map<std::string, std::pair<Store::Revision, Arrival>> parsed_;  // By key.
+  // The revisions in this call's first listing, by key. They may be left over from a killed job.
+  std::optional<std::map<std::string, Store::Revision>> earlier_;
+  std::map<std::uint64_t, bool> answered_;  // What the probe of each earlier arrival found.
   std::set<std::uint64_t> counted_;
   std::set<std::uint64_t> dead_;
   std::size_t arrived_ = 1;

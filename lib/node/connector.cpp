@@ -49,7 +49,7 @@ class Connector::PendingConnect final : public Actor {
       end(nullptr, link->failure());
     } else {
       link_failure_ = link->failure();
-      if (ticket_) connector_.directory_.suspect(link->peer().incarnation);
+      if (ticket_) connector_.directory_.suspect(link->peer().incarnation, Suspicion::unanswered);
       on_timer(reactor_.now());
       retry_at_ = reactor_.now() + backoff_.next();
       reactor_.set_timer(*this, retry_at_);
@@ -207,7 +207,8 @@ void Connector::on_link_change(Link& link) {
   }
   const auto known = links_.find(name);
   if (known == links_.end() || known->second.get() != &link) return;
-  if (link.failure()->code() != errc::cancelled) directory_.suspect(link.peer().incarnation);
+  if (link.failure()->code() != errc::cancelled)
+    directory_.suspect(link.peer().incarnation, Suspicion::connection_ended);
   if (last_records_.size() == max_last_records) last_records_.clear();
   last_records_[name] = link.peer_info();
   links_.erase(known);

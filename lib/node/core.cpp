@@ -26,7 +26,6 @@ NodeCore::NodeCore(Settings settings)
           store_, engine_.self(),
           Directory::Options{.lease = settings.options.lease.value_or(Duration()),
                              .timeout = engine_.timeout(),
-                             .interfaces = std::move(settings.interfaces),
                              .on_peer_event =
                                  [this](PeerEvent event) {
                                    const Reactor::Change change(reactor(), Reactor::Then::leave);
@@ -40,7 +39,9 @@ NodeCore::NodeCore(Settings settings)
       if (segment->listed()) directory_->publish(segment->info, nullptr);
     }
   };
-  const auto suspect = [this](const Hello& peer) { directory_->suspect(peer.incarnation); };
+  const auto suspect = [this](const Hello& peer) {
+    directory_->suspect(peer.incarnation, Suspicion::connection_ended);
+  };
   engine_.observe({.rebuilt = republish, .vanished = suspect});
 }
 

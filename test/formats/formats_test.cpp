@@ -8,6 +8,7 @@
 #include "node/core.hpp"
 #include "support/test.hpp"
 #include "transfer/context/stats_text.hpp"
+#include "transfer/wire/handshake.hpp"
 
 namespace farpoint::detail {
 namespace {
@@ -45,16 +46,16 @@ Frame frame_in(Bytes bytes) {
 
 TEST_CASE("the records of format 1 open whole") {
   // Encoding both compares every field, those that are added later too.
-  CHECK(encode_node(decode_node(stored("node"))) == encode_node(test::sample_node()));
+  CHECK(encode_node(decode_node(stored("node"))) == encode_node(test::released_node()));
+  CHECK(decode_node(stored("node")).presence.addresses == test::released_node().presence.addresses);
   const SegmentRecord segment = decode_segment(stored("segment"));
   CHECK(segment.node == "decode");
   CHECK(encode(segment.info) == encode(test::sample_segment()));
-  CHECK(encode(decode_hello(stored("hello").value)) == encode(test::sample_hello()));
   CHECK(encode_tombstone(decode_tombstone(stored("tombstone"))) ==
         encode_tombstone(test::sample_node().info.peer));
   CHECK(decode_round(stored("round")) == 9);
   CHECK(encode_arrival("step", 9, decode_arrival(stored("arrival"))) ==
-        encode_arrival("step", 9, {"decode", 3, test::sample_node().presence}));
+        encode_arrival("step", 9, {"decode", 3, test::released_node().presence}));
   const Outcome outcome = decode_outcome(stored("outcome"));
   CHECK(outcome.kind == Outcome::Kind::released);
   CHECK(outcome.members == std::vector<std::uint64_t>{1, 0xfedcba9876543210});

@@ -37,6 +37,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   check(raw, "crc32", [](Text t) { return encode(decode_segment(t)); });
   check(text, "", [](Text t) { return encode(decode_segment(t)); });
   check(text, "hello", [](Text t) { return encode(decode_hello(t)); });
+  check(text, "request", [](Text t) {
+    return encode_request(decode_request({keys::request(2, 1), t}));
+  });
   check(text, "node", [](Text t) { return encode_node(decode_node({keys::node("n"), t})); });
   check(text, "segment", [](Text t) {
     return encode_segment("n", decode_segment(Store::Entry{keys::segment("n", "s"), t}).info);

@@ -4,12 +4,10 @@
 
 #include <list>
 
-#include "membership/hosts.hpp"
 #include "membership/keys.hpp"
 #include "membership/listing.hpp"
 #include "membership/member.hpp"
 #include "membership/records.hpp"
-#include "support/network.hpp"
 #include "support/test.hpp"
 
 namespace farpoint::test {
@@ -62,39 +60,16 @@ TEST_CASE("a zombie, and another process with the holder's pid, are dead") {
   Remote holder(dir.url(), "a");
   Presence presence = decode_node(store->list(keys::nodes).entries.at(0)).presence;
   presence.place.network_namespace = 0;  // Leaves the pid as the only evidence.
-  REQUIRE(probe(presence) == Liveness::alive);
+  REQUIRE(probe_on_this_host(presence, current_place()) == Liveness::alive);
 
   Presence earlier = presence;
   --earlier.start_time;
-  CHECK(probe(earlier) == Liveness::dead);
+  CHECK(probe_on_this_host(earlier, current_place()) == Liveness::dead);
 
   holder.signal(SIGKILL);
   siginfo_t status{};
   REQUIRE(waitid(P_PID, static_cast<id_t>(holder.pid()), &status, WEXITED | WNOWAIT) == 0);
-  CHECK(probe(presence) == Liveness::dead);
-}
-
-TEST_CASE("a holder on another host is asked at its presence port") {
-  const TwoHosts hosts(GENERATE(Family::ipv4, Family::ipv6));
-  const TempDir dir;
-  Remote holder(dir.url(), "a", {.prefix = hosts.on_left(), .interface = "eth0"});
-  const RemoteOptions here{.prefix = hosts.right.prefix(), .interface = "eth0"};
-  const auto claim = [&] { Remote(dir.url(), "a", here).finish(); };
-
-  holder.stop();
-  CHECK_THAT(message_of(claim), contains(describe(errc::name_taken)));
-  // Probes leave nothing for the stopped holder to accept.
-  CHECK(hosts.left.run({"ss", "-Htn", "state", "connected"}).empty());
-  holder.kill();
-  REQUIRE(eventually([&] { return hosts.left.run({"ss", "-Htln"}).empty(); }));
-  CHECK(message_of(claim).empty());
-}
-
-TEST_CASE("a refusal from one of our own addresses does not make a node dead") {
-  Presence stranger;
-  stranger.place.boot_id = "another host";
-  stranger.ports = {{GENERATE("127.0.0.1", "localhost", ""), free_port()}};
-  CHECK(probe(stranger) == Liveness::unknown);
+  CHECK(probe_on_this_host(presence, current_place()) == Liveness::dead);
 }
 
 TEST_CASE("a holder that cannot be probed is waited out, within the timeout") {
@@ -176,6 +151,36 @@ TEST_CASE("a look-up follows a node that comes, changes, goes and is damaged", "
   CHECK(seen.pop() == "none");
   REQUIRE(store->put_if_absent(keys::node("a"), "junk", store->grant(60s)));
   CHECK_THAT(seen.pop(), contains(describe(errc::bad_record)));
+}
+
+TEST_CASE("a request to dial is reported at each renewal, until its last ticket is forgotten") {
+  const TempDir dir;
+  const auto store = open_store(dir.url());
+  Member hidden(store, "hidden", {.lease = 300ms});
+  Member caller(store, "caller");
+  const auto requests = [&] { return store->list(keys::requests(hidden.incarnation())).entries; };
+  REQUIRE(store->put_if_absent(keys::request(hidden.incarnation(), 1), "junk", store->grant(60s)));
+  const auto first = caller->ask_to_dial(hidden.incarnation());
+  const auto second = caller->ask_to_dial(hidden.incarnation());
+  for (int i = 0; i < 2; ++i) CHECK(hidden.next_caller().peer.incarnation == caller.incarnation());
+
+  caller->forget(first);
+  REQUIRE(caller.publish("written after it") == "ok");
+  CHECK(requests().size() == 2);
+  caller->forget(second);
+  CHECK(eventually([&] { return requests().size() == 1; }));
+}
+
+TEST_CASE("the request of a killed node does not get its successor dialled") {
+  const auto store = open_store("mem://stale request");
+  Member hidden(store, "hidden", {.lease = 300ms});
+  const Member successor(store, "restarted");
+  const PeerRequest stale{PeerRequest::Wants::dial, "restarted", 1, hidden.incarnation()};
+  REQUIRE(store->put_if_absent(keys::request(stale.target, 1), encode_request(stale),
+                               store->grant(60s)));
+  Member caller(store, "caller");
+  caller->ask_to_dial(hidden.incarnation());
+  for (int i = 0; i < 2; ++i) CHECK(hidden.next_caller().peer.name == "caller");
 }
 
 TEST_CASE("a listing reports damaged records and leaves out the dead") {

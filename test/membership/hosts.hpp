@@ -21,13 +21,15 @@ struct TwoHosts {
     wire(left, left_address + "/64", right, "2001:db8::2/64", "eth0");
   }
 
-  /// The prefix for a command in the left namespace. It gets its own PID namespace too, so that it
-  /// can be probed only over the network.
-  Strings on_left() const {
-    Strings prefix = left.prefix();
+  /// The prefix for a command in that network namespace. It gets its own PID namespace too, so that
+  /// other hosts can probe it only over the network.
+  static Strings with_own_pids(const Netns& host) {
+    Strings prefix = host.prefix();
     prefix.insert(prefix.end(), {"unshare", "--pid", "--fork", "--kill-child"});
     return prefix;
   }
+  Strings on_left() const { return with_own_pids(left); }
+  Strings on_right() const { return with_own_pids(right); }
 
   Netns left;
   Netns right;

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "base/network.hpp"
 #include "membership/keys.hpp"
 
 namespace farpoint::test {
@@ -65,8 +66,29 @@ std::string execute(Member& member, const std::string& line) {
     member->watch_peers();
     return member.next_event();
   }
+  if (command == "barrier-briefly")
+    return member.barrier(name, number, scaled(std::chrono::milliseconds(500)));
+  if (command == "unanswered" || command == "connection-ended") {
+    member->suspect(std::stoull(name), command == "unanswered"
+                                           ? detail::Suspicion::unanswered
+                                           : detail::Suspicion::connection_ended);
+    return "ok";
+  }
+  if (command == "move") {
+    member.move_to(name);
+    return "ok";
+  }
   if (command == "peers") return std::to_string(member.peers().size());
   throw std::runtime_error("unknown command: " + line);
+}
+
+detail::NodeInfo listening_node(const std::string& name, const MemberOptions& options) {
+  detail::NodeInfo info = node_info(name);
+  const bool advertised = !options.advertise.empty();
+  if (const auto address = parse_host_ports(advertised ? options.advertise : options.listen)) {
+    info.addresses = {{address->host, address->port, advertised ? "" : "eth0"}};
+  }
+  return info;
 }
 
 }  // namespace
@@ -74,9 +96,11 @@ std::string execute(Member& member, const std::string& line) {
 TEST_ROLE("member") {
   std::optional<Member> member;
   try {
-    member.emplace(
-        args.at(0), args.at(1),
-        MemberOptions{.lease = Duration(std::stoll(args.at(2))), .interface = args.at(3)});
+    member.emplace(args.at(0), args.at(1),
+                   MemberOptions{.lease = Duration(std::stoll(args.at(2))),
+                                 .timeout = Duration(std::stoll(args.at(5))),
+                                 .listen = args.at(3),
+                                 .advertise = args.at(4)});
   } catch (const Error& error) {
     parent.send(describe(error));
     return;
@@ -87,7 +111,8 @@ TEST_ROLE("member") {
 }
 
 Remote::Remote(const std::string& url, const std::string& name, const RemoteOptions& options)
-    : Peer("member", {.args = {url, name, std::to_string(options.lease.count()), options.interface},
+    : Peer("member", {.args = {url, name, std::to_string(options.lease.count()), options.listen,
+                               options.advertise, std::to_string(options.timeout.count())},
                       .prefix = options.prefix}) {
   if (const std::string answer = receive(); answer != "ok") {
     finish();
@@ -121,12 +146,21 @@ detail::NodeInfo node_info(const std::string& name) {
 }
 
 Member::Member(std::shared_ptr<Store> store, const std::string& name, const MemberOptions& options)
-    : self_(node_info(name)),
+    : self_(listening_node(name, options)),
+      greeter_(options.listen.empty() ? nullptr
+                                      : std::make_unique<Greeter>(options.listen, incarnation())),
       directory_(std::move(store), self_,
                  {.lease = options.lease,
                   .timeout = options.timeout,
-                  .interfaces = {options.interface},
-                  .on_peer_event = [this](const PeerEvent& e) { events_.push(describe(e)); }}) {}
+                  .on_peer_event = [this](const PeerEvent& e) { events_.push(describe(e)); },
+                  .on_dial_request =
+                      [this](detail::NodeInfo caller) { callers_.push(std::move(caller)); }}) {}
+
+void Member::move_to(const std::string& listen) {
+  greeter_ = std::make_unique<Greeter>(listen, incarnation());
+  self_.addresses = listening_node(self_.peer.name, {.listen = listen}).addresses;
+  directory_.republish(self_);
+}
 
 detail::SegmentInfo Member::segment(const std::string& name, std::uint64_t length) const {
   detail::SegmentInfo segment;

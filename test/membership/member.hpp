@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "membership/directory.hpp"
+#include "membership/greeter.hpp"
 #include "support/peer.hpp"
 
 namespace farpoint::test {
@@ -57,7 +58,9 @@ detail::NodeInfo node_info(const std::string& name);
 struct MemberOptions {
   Duration lease = std::chrono::seconds(60);
   Duration timeout = scaled(default_timeout);
-  std::string interface = "lo";
+  /// The `HOST:PORT` at which it answers probes. If this is empty, it has no address.
+  std::string listen{};
+  std::string advertise{};  // The `HOST:PORT` that its record gives instead.
 };
 
 class Member {
@@ -83,9 +86,15 @@ class Member {
   std::optional<detail::SegmentInfo> find_segment(const std::string& node, const std::string& name);
   Strings peers() { return names_of(directory_.peers()); }
   std::string next_event() { return events_.pop(); }
+  /// The record of the next node that asks to be dialled.
+  detail::NodeInfo next_caller() { return callers_.pop(); }
+  /// Listens at another `HOST:PORT`, and publishes that.
+  void move_to(const std::string& listen);
 
  private:
   detail::NodeInfo self_;
+  std::unique_ptr<Greeter> greeter_;
+  Inbox<detail::NodeInfo> callers_;
   Inbox<std::string> events_;
   Inbox<std::string> results_;
   detail::Directory directory_;
@@ -93,8 +102,10 @@ class Member {
 
 struct RemoteOptions {
   Duration lease = std::chrono::seconds(60);
+  Duration timeout = scaled(default_timeout);
   Strings prefix{};
-  std::string interface = "lo";
+  std::string listen{};
+  std::string advertise{};
 };
 
 /// A Member in another process. `finish` makes it leave. It takes the commands in member.cpp.

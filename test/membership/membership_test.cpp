@@ -3,7 +3,6 @@
 #include <list>
 #include <set>
 
-#include "membership/hosts.hpp"
 #include "membership/keys.hpp"
 #include "membership/member.hpp"
 #include "support/test.hpp"
@@ -26,10 +25,10 @@ TEST_CASE("a watcher hears once of each node that joins, leaves or is lost") {
 
   Remote suspected(dir.url(), "suspected");
   CHECK(watcher.next_event() == "joined suspected");
-  watcher->suspect(suspected.incarnation());
+  watcher->suspect(suspected.incarnation(), detail::Suspicion::connection_ended);
   CHECK(watcher.peers() == Strings{"suspected"});
   suspected.kill();
-  watcher->suspect(suspected.incarnation());
+  watcher->suspect(suspected.incarnation(), detail::Suspicion::unanswered);
   CHECK(watcher.next_event() == "lost suspected");
 
   Remote expiring(dir.url(), "expiring", {.lease = 300ms});
@@ -82,20 +81,6 @@ TEST_CASE("a lease that ran out is not a death") {
     slow.kill();
     CHECK(watcher.next_event() == "lost slow");
   }
-}
-
-TEST_CASE("a host that has gone silent is lost once its lease has run out") {
-  const TwoHosts hosts(Family::ipv4);
-  const TempDir dir;
-  Remote far(dir.url(), "far", {.lease = 300ms, .prefix = hosts.on_left(), .interface = "eth0"});
-  Remote watcher(dir.url(), "watcher", {.prefix = hosts.right.prefix(), .interface = "eth0"});
-  REQUIRE(watcher.ask("event") == "joined far");
-  far.stop();
-  REQUIRE(eventually([&] { return !has_node(*open_store(dir.url()), "far"); }));
-  CHECK(watcher.ask("peers") == "1");
-  hosts.left.run({"ip", "address", "flush", "dev", "eth0"});
-  CHECK(watcher.ask("event") == "lost far");
-  CHECK(watcher.ask("peers") == "0");
 }
 
 TEST_CASE("a barrier holds everyone back, round after round under one name", "[threads]") {

@@ -1,5 +1,5 @@
 test_sources += files(
-  'cluster_test.cpp', 'directory_test.cpp', 'member.cpp', 'membership_test.cpp', 'node_test.cpp',
-  'records_test.cpp', 'remote_node.cpp',
+  'cluster_test.cpp', 'directory_test.cpp', 'greeter.cpp', 'member.cpp', 'membership_test.cpp',
+  'node_test.cpp', 'other_host_test.cpp', 'records_test.cpp', 'remote_node.cpp',
 )
 test_depends += farpoint_exe

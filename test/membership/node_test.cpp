@@ -136,6 +136,20 @@ TEST_CASE("a killed Node leaves no file and no shared memory behind for good") {
   }));
 }
 
+TEST_CASE("farpoint ls lists the records of release 0.1.0") {
+  const TempDir dir;
+  const auto store = open_store(dir.url());
+  std::istringstream lines(read_file(source_path("test/formats/1/records.txt")));
+  for (std::string key, value; lines >> key >> value;) {
+    REQUIRE(store->put_if_absent(key, value, store->grant(60s)));
+  }
+  const Output listed =
+      run({build_path("tools/farpoint"), "ls", "--json", "--rendezvous", dir.url()});
+  CHECK(listed.status == 0);
+  CHECK_THAT(listed.out, contains(R"("name":"decode")") && contains(R"("name":"kv")") &&
+                             contains(R"("damaged":[])"));
+}
+
 TEST_CASE("a bad name or lease is refused, and nothing is written") {
   const TempDir dir;
   const auto store = open_store(dir.url());

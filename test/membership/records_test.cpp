@@ -1,3 +1,4 @@
+#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "farpoint/transfer/limits.hpp"
@@ -5,6 +6,7 @@
 #include "membership/samples.hpp"
 #include "support/test.hpp"
 #include "transfer/wire/checksummed_json.hpp"
+#include "transfer/wire/handshake.hpp"
 
 namespace farpoint::test {
 namespace {
@@ -19,19 +21,21 @@ std::string edited(const std::string& record, const std::string& from, const std
   return with_checksum(members.replace(members.find(from), from.size(), to));
 }
 
-// The records that release 0.1.0 wrote, one of each kind.
+// The records that release 0.1.0 wrote to the store, one of each kind.
 std::vector<Store::Entry> released_records() {
   std::vector<Store::Entry> records;
   std::istringstream lines(read_file(source_path("test/formats/1/records.txt")));
-  for (std::string key, value; lines >> key >> value;) records.push_back({key, value});
-  REQUIRE(records.size() == 7);
+  for (std::string key, value; lines >> key >> value;) {
+    if (key != "-") records.push_back({key, value});
+  }
+  REQUIRE(records.size() == 6);
   return records;
 }
 
 // Decodes a record of any kind and encodes it again.
 std::string rewritten(const Store::Entry& entry) {
   const std::string& key = entry.key;
-  if (key == "-") return encode(decode_hello(entry.value));
+  if (key.starts_with("requests/")) return encode_request(decode_request(entry));
   if (key.starts_with(keys::tombstones)) return encode_tombstone(decode_tombstone(entry));
   if (key.starts_with(keys::nodes)) return encode_node(decode_node(entry));
   if (key.starts_with(keys::segments)) return encode_segment("decode", decode_segment(entry).info);
@@ -40,10 +44,29 @@ std::string rewritten(const Store::Entry& entry) {
   return encode_arrival("step", 9, decode_arrival(entry));
 }
 
+// One record of each kind, as this release writes it.
+std::vector<Store::Entry> current_records() {
+  std::vector<Store::Entry> records = released_records();
+  for (Store::Entry& entry : records) entry.value = rewritten(entry);
+  records.at(0) = node_entry(encode_node(sample_node()));
+  const PeerRequest request = sample_request();
+  records.push_back({keys::request(request.target, request.incarnation), encode_request(request)});
+  return records;
+}
+
 }  // namespace
 
-TEST_CASE("every kind of record is written exactly as release 0.1.0 wrote it") {
-  for (const Store::Entry& entry : released_records()) CHECK(rewritten(entry) == entry.value);
+TEST_CASE("every record still has each field that release 0.1.0 requires, with the same value") {
+  for (const Store::Entry& entry : released_records()) {
+    auto released = nlohmann::json::parse(entry.value);
+    auto written = nlohmann::json::parse(rewritten(entry));
+    released.erase("crc32");
+    if (released.contains("presence")) released["presence"] = nlohmann::json::array();
+    for (const auto& change : nlohmann::json::diff(released, written)) {
+      INFO(entry.key << ": " << change.dump());
+      CHECK(change.at("op") == "add");
+    }
+  }
 }
 
 TEST_CASE("every field of every record refuses a value of the wrong type, sign, size or depth") {
@@ -54,11 +77,13 @@ TEST_CASE("every field of every record refuses a value of the wrong type, sign, 
   // Parsing the two long values takes a second under a sanitizer, which therefore gets a sample.
   const std::size_t sample = time_scale() > 1 ? 7 : 1;
   std::size_t long_values = 0;
-  for (const Store::Entry& entry : released_records()) {
+  for (const Store::Entry& entry : current_records()) {
     const std::string members = entry.value.substr(entry.value.find(',') + 1);
     for (std::size_t end = 0; (end = members.find("\":", end)) != std::string::npos;) {
       end += 2;
+      if (members.substr(0, end).ends_with(R"("presence":)")) continue;  // Only 0.1.0 reads it.
       for (const std::string& value : values) {
+        if (members.compare(end, value.size(), value) == 0) continue;  // It is a boolean.
         if (value.size() > 100 && long_values++ % sample != 0) continue;
         INFO(members.substr(0, end) << value.substr(0, 24));
         const std::string text = std::string(members).insert(end, value + R"(,"replaced":)");
@@ -77,7 +102,8 @@ TEST_CASE("a node's record is read up to each documented limit, and refused past
       {1024, [](auto& node, auto size) { node.info.matrix["cpu:0"].others.resize(size); }},
       {1024, [](auto& node, auto size) { node.info.matrix["cpu:0"].others[0].resize(size); }},
       {1024, [](auto& node, auto size) { node.info.peer.host.resize(size); }},
-      {4, [](auto& node, auto size) { node.presence.ports.resize(size); }}};
+      {1024, [](auto& node, auto size) { node.info.key.resize(size); }},
+      {64, [](auto& node, auto size) { node.info.addresses.resize(size); }}};
   for (const auto& [limit, resize] : cases) {
     NodeRecord node = sample_node();
     resize(node, limit);
@@ -103,12 +129,14 @@ TEST_CASE("a node's record keeps every field") {
   CHECK(read.info.rails == sent.info.rails);
   CHECK(read.presence.start_time == 13);
   CHECK(read.presence.born == 14);
-  CHECK(read.presence.ports.at(0).host == "2001:db8::1");
-  CHECK(read.presence.ports.at(0).port == 4000);
+  CHECK(read.info.addresses == sent.info.addresses);
+  CHECK(read.presence.addresses == sent.info.addresses);
+  CHECK(read.info.tcp);
+  CHECK(read.info.key == sent.info.key);
   CHECK(read.lease == sent.lease);
 }
 
-TEST_CASE("a segment's record and a greeting keep every field") {
+TEST_CASE("a segment's record keeps every field") {
   // Its checksum is that of Python's zlib.crc32, and its rkey that of base64.b64encode.
   const std::string text =
       R"({"crc32":"c1a858e9","access":"read_only","address":"ffff800000001000",)"
@@ -117,12 +145,6 @@ TEST_CASE("a segment's record and a greeting keep every field") {
       R"("kind":"segment","length":4096,"location":"cpu:1","name":"kv"})";
   CHECK(encode(sample_segment()) == text);
   CHECK(encode(decode_segment(text)) == text);
-
-  const Hello hello = decode_hello(encode(sample_hello()));
-  CHECK(std::tie(hello.name, hello.incarnation, hello.born, hello.serial, hello.target) ==
-        std::tuple("prefill", 1U, 2U, 3U, 4U));
-  CHECK(hello.ucx_version == "1.22.0");
-  CHECK(hello.rail == sample_rail());
 }
 
 TEST_CASE("metadata of every padding, up to its limit, survives a record") {
@@ -182,6 +204,16 @@ TEST_CASE("a record with a right checksum and a wrong field is refused, naming t
     const std::string record = edited(encode(sample_segment()), edit.from, edit.to);
     CHECK(error_of([&] { decode_segment(record); }) == errc::bad_record);
     CHECK_THAT(message_of([&] { decode_segment(record); }), contains(edit.cause));
+  }
+}
+
+TEST_CASE("the error for a damaged node record does not show its key") {
+  const std::string record = encode_node(sample_node());
+  const std::string key = "AHNlY3JldP8=";
+  for (const std::string& bad : {edited(record, key, key + "!"), edited(record, key, key + '"'),
+                                 record.substr(0, record.size() - 1)}) {
+    CHECK_THAT(message_of([&] { decode_node(node_entry(bad)); }),
+               contains("is damaged") && !contains("AHNlY3Jl") && !contains("secret"));
   }
 }
 

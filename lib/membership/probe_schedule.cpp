@@ -17,13 +17,17 @@ constexpr unsigned max_unanswered_probes = 3;
 
 }  // namespace
 
-void Membership::suspect(std::uint64_t incarnation) {
+void Membership::suspect(std::uint64_t incarnation, Suspicion why) {
   const std::scoped_lock lock(mutex_);
   const auto found = members_.find(incarnation);
   if (found == members_.end() || found->second.ending) return;
   Member& member = found->second;
   const Deadline now = Clock::now();
   if (now - member.suspected_at > suspicion_period) member.suspected_at = now;
+  if (why == Suspicion::connection_ended) {
+    member.alive_at = std::max(member.alive_at, member.added_at);
+    member.refusal_is_death_until = now + 2 * suspicion_period;
+  }
   member.due = {};
   schedule_probes({});
 }
@@ -56,7 +60,7 @@ void Membership::probe_members(std::unique_lock<std::mutex>& lock,
                                const std::vector<Presence>& presences) {
   const Deadline asked = Clock::now();
   lock.unlock();
-  const std::vector<Liveness> results = probe(presences);
+  const std::vector<Liveness> results = probe(presences, context_.addresses);
   lock.lock();
   for (std::size_t i = 0; i < presences.size(); ++i) {
     const auto found = members_.find(presences[i].incarnation);
@@ -76,10 +80,17 @@ void Membership::apply_probe(Member& member, Liveness liveness, Deadline asked) 
   member.due = Deadline::max();
   if (member.ending) return;
   member.probed_at = asked;
-  member.unanswered = liveness == Liveness::unknown && !member.listed ? member.unanswered + 1 : 0;
-  // A node that does not answer probes counts as alive while it has a record.
-  if (liveness == Liveness::alive || (liveness == Liveness::unknown && member.listed)) {
-    member.alive_at = asked;
+  if (liveness == Liveness::refused && asked < member.refusal_is_death_until) {
+    liveness = Liveness::dead;
+    member.presumed_dead = true;
+    if (!member.returned) member.refusal_is_death_until = asked + member.lease + expiry_slack;
+  }
+  member.unanswered = shows_life(liveness) || member.listed ? 0 : member.unanswered + 1;
+  member.alive_at = std::max(member.alive_at, last_sign_of_life(member, liveness, asked));
+  if (liveness != Liveness::stopped) {
+    member.stopped_since = {};
+  } else if (member.stopped_since == Deadline{}) {
+    member.stopped_since = asked;
   }
   // After an outage of the store, a member has one lease to republish.
   const bool expired = member.unanswered >= (member.watched ? max_unanswered_probes : 1) &&
@@ -104,19 +115,34 @@ void Membership::apply_probe(Member& member, Liveness liveness, Deadline asked) 
   member.ending = true;
 }
 
+// Returns when the probe shows the member to have been alive, or zero.
+Deadline Membership::last_sign_of_life(const Member& member, Liveness liveness, Deadline asked) {
+  // A node that does not answer probes counts as alive while it has a record.
+  if (shows_life(liveness) || (liveness == Liveness::unknown && member.listed)) return asked;
+  // One that refuses may be of a killed job, whose end must fail no barrier. It has lived in our
+  // time only if it has renewed its lease.
+  const bool renewed = liveness == Liveness::refused && member.listed &&
+                       asked - member.added_at > member.lease + expiry_slack;
+  return renewed ? member.added_at : Deadline{};
+}
+
 Deadline Membership::next_probe(const Member& member) const {
   if (member.ending) return Deadline::max();
   std::optional<Duration> pause;
   const auto within = [&](Duration limit) { pause = std::min(pause.value_or(limit), limit); };
-  if (const Duration since = member.probed_at - member.suspected_at; since < suspicion_period) {
-    within(std::max<Duration>(since, 2ms));
-  }
   if (!member.listed && watch_) within(member.unanswered > 0 ? 100ms : 500ms);
   if (active_barriers_ > 0) {
     // Send about 100 probes a second, whatever the job's size. The times are random, and the first
     // member of a barrier to find a dead peer tells the others through the outcome.
     const Duration mean = std::max<Duration>(50ms, 10ms * static_cast<int>(members_.size()));
     within(mean / 2 + Duration(random_id() % static_cast<std::uint64_t>(mean.count())));
+  }
+  if (pause && member.stopped_since != Deadline{}) {
+    // Each probe stays in a stopped node's accept queue, and a full queue makes the node silent.
+    pause = std::max(*pause, std::min(member.probed_at - member.stopped_since, member.lease));
+  }
+  if (const Duration since = member.probed_at - member.suspected_at; since < suspicion_period) {
+    within(std::max<Duration>(since, 2ms));
   }
   return pause ? member.probed_at + *pause : Deadline::max();
 }
