@@ -62,7 +62,8 @@ std::optional<HostPorts> parse_host_ports(std::string_view text) {
     host = text.substr(1, colon - 2);
   }
   const auto allowed = [](unsigned char each) {
-    return std::isalnum(each) != 0 || std::string_view(".-_:%").find(char(each)) != std::string_view::npos;
+    return std::isalnum(each) != 0 ||
+           std::string_view(".-_:%").find(char(each)) != std::string_view::npos;
   };
   if (text.empty() || !std::ranges::all_of(host, allowed)) return std::nullopt;
   const std::string numeric(host.substr(0, host.find('%')));
@@ -108,6 +109,22 @@ std::vector<IpAddress> resolve(const std::string& host, std::uint16_t port, std:
   return found;
 }
 
+std::optional<IpAddress> parse_ip_address(const std::string& host, std::uint16_t port) try {
+  if (host.empty()) return std::nullopt;  // To `resolve` it would mean loopback.
+  return resolve(host, port, "", AF_UNSPEC, AI_NUMERICHOST).front();
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+bool names_this_host(const std::string& host, const std::vector<IpAddress>& found) {
+  return !parse_ip_address(host, 0) && lower_case(host).find("localhost") == std::string::npos &&
+         std::ranges::all_of(found, &IpAddress::loopback);
+}
+
+bool bind_to_device(int socket, const std::string& interface) {
+  return setsockopt(socket, SOL_SOCKET, SO_BINDTODEVICE, interface.data(), interface.size()) == 0;
+}
+
 IpAddress bound_address(int socket) {
   sockaddr_storage storage{};
   socklen_t size = sizeof storage;
@@ -124,8 +141,8 @@ std::vector<InterfaceAddress> interface_addresses() {
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
     const sockaddr* const address = each->ifa_addr;
     if (address != nullptr && (address->sa_family == AF_INET || address->sa_family == AF_INET6))
-      found.push_back({each->ifa_name, each->ifa_flags, IpAddress(address),
-                       IpAddress(each->ifa_netmask)});
+      found.push_back(
+          {each->ifa_name, each->ifa_flags, IpAddress(address), IpAddress(each->ifa_netmask)});
   }
   return found;
 }

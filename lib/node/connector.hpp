@@ -7,14 +7,20 @@
 
 namespace farpoint::detail {
 
-/// Keeps one outgoing link to each peer, and makes it from the peer's record in the store. While a
-/// request waits it watches that record and retries, so the peer may start or restart meanwhile.
+class PendingConnect;
+
+/// Keeps one outgoing link to each peer, and the names and addresses by which the program knows it.
 /// Guarded by the node's lock.
 class Connector {
  public:
   using Callback = std::function<void(const std::shared_ptr<Link>&, const std::optional<Error>&)>;
 
-  Connector(Engine& engine, Directory& directory) : engine_(engine), directory_(directory) {}
+  explicit Connector(Engine& engine) : engine_(engine) {}
+
+  /// Starts to take the engine's events. `directory` is null if there is no store.
+  void start(Directory* directory);
+  /// Lets go of the directory, and dials nobody back any more.
+  void stop();
 
   /// Returns the link to that peer, or null if there is none or it has failed.
   std::shared_ptr<Link> link_to(const std::string& name);
@@ -23,18 +29,31 @@ class Connector {
   void forget(const std::string& name, std::uint64_t waiter);
   /// Returns the error for a connect that has timed out, which names the step that it was stuck in.
   Error timeout_error(const std::string& name, Duration timeout) const;
-  void disconnect(const std::string& name);
+
+  void introduce(NodeInfo card);
+  /// Dials a peer that cannot dial this node.
+  void dial_back(const NodeInfo& caller);
+
+  // These end the outgoing links, and return the incoming links that are to end with them.
+  std::vector<std::shared_ptr<IncomingLink>> disconnect(const std::string& name);
+  std::vector<std::shared_ptr<IncomingLink>> disconnect(const Peer& peer);
 
  private:
-  class PendingConnect;
+  friend PendingConnect;
+
   void on_link_change(Link& link);
+  std::vector<std::shared_ptr<IncomingLink>> cut(const std::string& name,
+                                                 const std::function<bool(std::uint64_t)>& chosen);
 
   Engine& engine_;
-  Directory& directory_;
+  Directory* directory_ = nullptr;
   std::uint64_t last_waiter_ = 0;
+  // These are by the name or address that was given to `connect`.
   std::map<std::string, std::shared_ptr<PendingConnect>> pending_;
   std::map<std::string, std::shared_ptr<Link>> links_;
   std::map<std::string, NodeInfo> last_records_;  // Used when the store is down.
+  std::map<std::string, NodeInfo> cards_;
+  std::map<std::uint64_t, std::shared_ptr<Dial>> dialling_back_;  // By incarnation.
 };
 
 }  // namespace farpoint::detail

@@ -20,36 +20,60 @@ NodeCore::NodeCore(Settings settings)
                   ? embed_server(settings.options.rendezvous, settings.options.token,
                                  settings.options.insecure)
                   : nullptr),
-      store_(open_store(settings.options.rendezvous, {.token = settings.options.token})),
-      engine_(std::move(settings.self), std::move(settings.engine)),
-      directory_(std::make_unique<Directory>(
-          store_, engine_.self(),
-          Directory::Options{.lease = settings.options.lease.value_or(Duration()),
-                             .timeout = engine_.timeout(),
-                             .on_peer_event =
-                                 [this](PeerEvent event) {
-                                   const Reactor::Change change(reactor(), Reactor::Then::leave);
-                                   engine_.inbox().deliver(std::move(event));
-                                 }})),
-      connector_(engine_, *directory_) {
+      store_(settings.has_store
+                 ? open_store(settings.options.rendezvous, {.token = settings.options.token})
+                 : nullptr),
+      engine_(std::move(settings.self), std::move(settings.engine)) {
+  NodeInfo record;
+  {
+    const Reactor::Lock lock(reactor());
+    record = engine_.self();
+  }
+  const auto on_peer_event = [this](PeerEvent event) {
+    const Reactor::Change change(reactor(), Reactor::Then::leave);
+    engine_.inbox().deliver(std::move(event));
+  };
+  const auto on_dial_request = [this](const NodeInfo& caller) {
+    const Reactor::Change change(reactor(), Reactor::Then::leave);
+    connector_.dial_back(caller);
+  };
+  if (store_) {
+    directory_ = std::make_unique<Directory>(
+        store_, record,
+        Directory::Options{.lease = settings.options.lease.value_or(Duration()),
+                           .timeout = engine_.timeout(),
+                           .on_peer_event = on_peer_event,
+                           .on_dial_request = on_dial_request});
+  }
   const auto republish = [this](const NodeInfo& self,
                                 const std::vector<std::shared_ptr<Export>>& segments) {
+    if (!directory_) return;
     directory_->republish(self);
     for (const auto& segment : segments) {
       if (segment->listed()) directory_->publish(segment->info, nullptr);
     }
   };
-  const auto suspect = [this](const Hello& peer) {
-    directory_->suspect(peer.incarnation, Suspicion::connection_ended);
-  };
-  engine_.observe({.rebuilt = republish, .vanished = suspect});
+  engine_.follow_network(record, republish);
+  const Reactor::Lock lock(reactor());
+  connector_.start(directory_.get());
 }
 
 NodeCore::~NodeCore() {
   // End the links first, because their callbacks use the connector and the directory.
   engine_.shut_down();
+  {
+    const Reactor::Lock lock(reactor());
+    connector_.stop();
+  }
   directory_.reset();
   if (server_) await_barrier_members(*store_);
+}
+
+Directory& NodeCore::directory(std::string_view what) {
+  if (directory_) return *directory_;
+  throw make_error(
+      errc::unsupported,
+      "{} needs a store, and this node's `rendezvous` is \"none\"; give it a store's URL", what);
 }
 
 std::vector<Domain> NodeCore::domains() {

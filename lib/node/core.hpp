@@ -22,7 +22,9 @@ class NodeCore {
   const Peer& self() const { return self_; }
   Engine& engine() { return engine_; }
   Reactor& reactor() { return engine_.reactor(); }
-  Directory& directory() { return *directory_; }
+  bool has_store() const { return directory_ != nullptr; }
+  /// Throws `unsupported` if there is no store. `what` names the call that needs one.
+  Directory& directory(std::string_view what = "this call");
   Connector& connector() { return connector_; }
   DeviceRanges& device_ranges() { return device_ranges_; }
   Duration timeout(std::optional<Duration> own) const { return own.value_or(engine_.timeout()); }
@@ -39,8 +41,8 @@ class NodeCore {
   std::shared_ptr<Store> store_;
   DeviceRanges device_ranges_;
   Engine engine_;
+  Connector connector_{engine_};
   std::unique_ptr<Directory> directory_;
-  Connector connector_;
 };
 
 // `core` is the first member of each handle, so that the node is destroyed last.

@@ -32,6 +32,31 @@ Request<T> start(const std::shared_ptr<NodeCore>& core, Begin begin, const Args&
   return make_request<T>(core, core->reactor(), request);
 }
 
+/// `whom` is a name or a Peer.
+Request<> disconnect(const std::shared_ptr<NodeCore>& core, const auto& whom,
+                     const std::string& name, const OperationOptions& options) {
+  return start<void>(core, [&](const std::shared_ptr<TimedRequest<void>>& request) {
+    check_name("node", name);
+    const Duration timeout = core->timeout(options.timeout);
+    const auto links = core->connector().disconnect(whom);
+    const auto left = std::make_shared<std::size_t>(links.size());
+    for (const auto& link : links) {
+      link->end("it has disconnected from this node",
+                std::min<Duration>(timeout / 2, std::chrono::milliseconds(200)));
+      link->when_gone([request, left] {
+        if (--*left == 0) request->end();
+      });
+    }
+    request->begin(timeout, [name, timeout] {
+      return make_error(
+          errc::timed_out,
+          "{} has not let go of this node's shared memory within {}; it may be stopped",
+          quote(name), format_duration(timeout));
+    });
+    if (links.empty()) request->end();
+  });
+}
+
 }  // namespace
 }  // namespace detail
 
@@ -67,35 +92,34 @@ Request<Endpoint> Node::connect(std::string_view name, const OperationOptions& o
 }
 
 Request<> Node::disconnect(std::string_view name, const OperationOptions& options) const {
-  NodeCore& core = Handles::of(*this);
-  return detail::start<void>(
-      handle_, [&](const std::shared_ptr<detail::TimedRequest<void>>& request) {
-        detail::check_name("node", name);
-        const std::string peer(name);
-        const Duration timeout = core.timeout(options.timeout);
-        core.connector().disconnect(peer);
-        const auto links = core.engine().acceptor().links(peer);
-        const auto left = std::make_shared<std::size_t>(links.size());
-        for (const auto& link : links) {
-          link->end("it has disconnected from this node",
-                    std::min<Duration>(timeout / 2, std::chrono::milliseconds(200)));
-          link->when_gone([request, left] {
-            if (--*left == 0) request->end();
-          });
-        }
-        request->begin(timeout, [peer, timeout] {
-          return make_error(
-              errc::timed_out,
-              "{} has not let go of this node's shared memory within {}; it may be stopped",
-              quote(peer), format_duration(timeout));
-        });
-        if (links.empty()) request->end();
-      });
+  Handles::of(*this);
+  return detail::disconnect(handle_, std::string(name), std::string(name), options);
 }
 
-std::string Node::card() const { throw Error(errc::unsupported, "not yet"); }
-Peer Node::introduce(std::string_view) const { throw Error(errc::unsupported, "not yet"); }
-Request<> Node::disconnect(const Peer& peer, const OperationOptions& options) const { return disconnect(peer.name, options); }
+Request<> Node::disconnect(const Peer& peer, const OperationOptions& options) const {
+  Handles::of(*this);
+  return detail::disconnect(handle_, peer, peer.name, options);
+}
+
+std::string Node::card() const {
+  NodeCore& core = Handles::of(*this);
+  const Reactor::Lock lock(core.reactor());
+  return detail::encode_card(core.engine().self());
+}
+
+Peer Node::introduce(std::string_view card) const {
+  NodeCore& core = Handles::of(*this);
+  detail::NodeInfo node = detail::decode_card(card);
+  Peer peer = node.peer;
+  if (peer.name == core.self().name && peer.incarnation != core.self().incarnation) {
+    throw make_error(errc::name_taken,
+                     "the card is that of another node {}, which is this node's own name",
+                     quote(peer.name));
+  }
+  const Reactor::Change change(core.reactor(), Reactor::Then::leave);
+  core.connector().introduce(std::move(node));
+  return peer;
+}
 
 Request<> Node::flush(const OperationOptions& options) const {
   NodeCore& core = Handles::of(*this);
@@ -130,10 +154,14 @@ std::optional<Message> Node::probe(TagFilter filter) const {
   return core.engine().inbox().probe(filter.tag, filter.mask);
 }
 
-std::vector<Peer> Node::peers() const { return Handles::of(*this).directory().peers(); }
+std::vector<Peer> Node::peers() const { return Handles::of(*this).directory("`peers`").peers(); }
 
 Request<PeerEvent> Node::next_peer_event() const {
   NodeCore& core = Handles::of(*this);
+  if (!core.has_store()) {
+    return detail::start<PeerEvent>(
+        handle_, [&](const auto& /*request*/) { core.directory("`next_peer_event`"); });
+  }
   core.directory().watch_peers();
   const Reactor::Change change(core.reactor());
   return make_request(handle_, core.reactor(), core.engine().inbox().next_peer_event());
@@ -146,9 +174,9 @@ Request<> Node::barrier(std::string_view name, std::size_t members,
       handle_, [&](const std::shared_ptr<detail::TimedRequest<void>>& request) {
         detail::check_name("barrier", name);
         // The directory applies the timeout, because only it sees other members arrive.
-        const auto ticket =
-            core.directory().barrier(std::string(name), members, core.timeout(options.timeout),
-                                     completion_callback(core.reactor(), request));
+        const auto ticket = core.directory("a barrier")
+                                .barrier(std::string(name), members, core.timeout(options.timeout),
+                                         completion_callback(core.reactor(), request));
         request->begin(Duration::max(), {});
         request->on_end = [&core, ticket] { core.directory().forget(ticket); };
       });

@@ -32,6 +32,10 @@ void begin_open(NodeCore& core, const std::shared_ptr<OpenRequest>& request,
       });
   request->on_end = [&link, id] { link.imports().forget(id); };
   request->begin(timeout, [&link, id, timeout] { return link.imports().expire(id, timeout); });
+  if (!core.has_store()) {
+    link.imports().ask(id, std::nullopt);
+    return;
+  }
   core.directory().find_segment(link.peer().name, name,
                                 [&reactor = core.reactor(), request, id](
                                     std::optional<SegmentInfo> record, Directory::Failure failure) {

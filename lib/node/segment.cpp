@@ -54,7 +54,7 @@ void when_released(Export& segment, std::function<void()> call) {
 
 Error withdrawal_timeout_error(const Export& segment, Duration timeout) {
   std::vector<std::string> names;
-  for (const auto& [link, handle] : segment.importers) names.push_back(quote(link->hello().name));
+  for (const auto& [link, handle] : segment.importers) names.push_back(quote(link->peer().name));
   return make_error(
       errc::timed_out,
       "{} did not let go of segment {} within {}; its memory is held until they answer or die",
@@ -117,7 +117,7 @@ Segment make_segment(const std::shared_ptr<NodeCore>& core, std::string_view nam
   segment->bytes = memory.bytes.data();
   segment->on_device = segment->region->on_device();
   segment->hidden = options.hidden;
-  segment->unlisted = options.unlisted;
+  segment->unlisted = options.unlisted || !core->has_store();
   SegmentInfo& info = segment->info;
   info.name = name;
   info.address = reinterpret_cast<std::uintptr_t>(memory.bytes.data());

@@ -30,6 +30,17 @@ Duration positive(std::string_view what, Duration duration) {
   return duration;
 }
 
+bool parse_switch(std::string_view text) {
+  const std::string word = join(split_list(lower_case(text)));
+  for (const char* yes : {"1", "y", "yes", "on", "true"}) {
+    if (word == yes) return true;
+  }
+  for (const char* no : {"0", "n", "no", "off", "false"}) {
+    if (word == no) return false;
+  }
+  throw Error(errc::invalid_argument, "write 1, yes, on or true, or else 0, no, off or false");
+}
+
 void fill_from_environment(NodeOptions& options) {
   const auto fill = [](std::string& option, const char* name,
                        void (*check)(std::string_view) = nullptr) {
@@ -45,6 +56,14 @@ void fill_from_environment(NodeOptions& options) {
        [](std::string_view text) { Transports::parse(text); });
   fill(options.devices, "FARPOINT_DEVICES");
   if (options.devices.empty()) options.devices = topology::ucx_net_devices();
+  fill(options.listen, "FARPOINT_LISTEN",
+       [](std::string_view text) { ListenPlan::parse(text, "", true); });
+  fill(options.advertise, "FARPOINT_ADVERTISE",
+       [](std::string_view text) { ListenPlan::parse("", text, true); });
+  if (!options.encrypt) {
+    read_variable("FARPOINT_ENCRYPT",
+                  [&](const std::string& value) { options.encrypt = parse_switch(value); });
+  }
   fill(options.topology, "FARPOINT_TOPOLOGY");
   fill(options.token, "FARPOINT_TOKEN");
   if (!options.path)
@@ -65,10 +84,35 @@ void fill_from_environment(NodeOptions& options) {
   }
 }
 
-Topology find_topology(const NodeOptions& options) {
-  const std::vector<std::string> devices = split_list(options.devices);
-  return options.topology.empty() ? Topology::discover(devices)
-                                  : Topology::load(options.topology, devices);
+Topology find_topology(const std::string& file, const std::string& devices) {
+  return file.empty() ? Topology::discover(split_list(devices))
+                      : Topology::load(file, split_list(devices));
+}
+
+/// Sums up the host's addresses, so that the slow look at its topology is repeated only if need be.
+std::string network_state() {
+  std::string state;
+  for (const InterfaceAddress& each : interface_addresses()) {
+    if (!each.address.link_local())
+      state += fmt::format("{} {} {};", each.interface, each.flags, each.address.host());
+  }
+  return state;
+}
+
+/// Encryption never falls back to clear text, and neither a NIC nor UCX can provide it.
+void rule_out_clear_text(Transports& transports, Path path) {
+  if (!transports.rdma.empty()) {
+    throw make_error(errc::invalid_argument,
+                     "`encrypt` rules out the transport {}, since a NIC moves the bytes in clear "
+                     "text; use tcp",
+                     transports.rdma.front());
+  }
+  if (path == Path::direct && !transports.shm && !transports.self) {
+    throw Error(errc::invalid_argument,
+                "`encrypt` rules out the path direct over tcp, since UCX moves the bytes in clear "
+                "text; use the path auto");
+  }
+  transports.chosen = true;
 }
 
 }  // namespace
@@ -94,28 +138,55 @@ Settings::Settings(NodeOptions given) : options(with_defaults(std::move(given)))
             .timeout = *options.timeout,
             .rails = {},
             .gid_index = options.gid_index,
-            .executor = options.executor};
+            .executor = options.executor,
+            .token = options.token,
+            .encrypt = options.encrypt.value_or(false)};
+  has_store = join(split_list(lower_case(options.rendezvous))) != "none";
 
   Transports transports = Transports::parse(options.transports);
   require_descriptors(2 * descriptors_per_rail, "cannot start a node");
   std::vector<ucp::Resource> resources = ucp::refresh_resources();
   honour_ucx_tls(environment("UCX_TLS"), transports, resources);
-  const Topology topology = find_topology(options);
-  const RailWishes wishes{
-      .named = !options.devices.empty() || !options.topology.empty(),
-      .one_host = options.rendezvous.empty() || lower_case(options.rendezvous).starts_with("mem:"),
-      .direct = engine.path == Path::direct};
-  RailPlans plans = plan_rails(transports, topology, wishes, resources);
+  if (engine.encrypt) rule_out_clear_text(transports, engine.path);
+  const std::string network = network_state();
+  const Topology topology = find_topology(options.topology, options.devices);
+  RailPlans plans = plan_rails(transports, topology, resources);
   if (!plans.warning.empty()) log::warn("{}", plans.warning);
   engine.rails = std::move(plans.rails);
-  for (const RailPlan& rail : engine.rails) {
+  for (const RailPlan& rail : engine.rails)
     log::info("node {} opens a {} rail on {}", quote(options.name), rail.transport, rail.device);
-    if (!rail.interface.empty() && std::ranges::count(interfaces, rail.interface) == 0)
-      interfaces.push_back(rail.interface);
+
+  const InterfaceWishes wishes{
+      .named = !options.topology.empty() || !(options.devices.empty() || options.devices[0] == '^'),
+      .one_host =
+          options.advertise.empty() &&
+          (options.rendezvous.empty() || lower_case(options.rendezvous).starts_with("mem:"))};
+  ListenPlan listen = ListenPlan::parse(options.listen, options.advertise, wishes.named);
+  if (transports.tcp || std::ranges::any_of(engine.rails, is_rdma, &RailPlan::transport)) {
+    engine.interfaces = plan_interfaces(topology, wishes);
+    const bool on_loopback = engine.interfaces == std::vector<std::string>{"lo"};
+    const bool fixed = on_loopback && !listen.everywhere && listen.hosts.empty() &&
+                       (wishes.one_host || options.devices == "lo");
+    engine.listen = std::move(listen);
+    if (!fixed) {
+      engine.find_interfaces = [file = options.topology, devices = options.devices, wishes,
+                                seen = network, found = engine.interfaces]() mutable {
+        if (std::string now = network_state(); now != seen) {
+          found = plan_interfaces(find_topology(file, devices), wishes);
+          seen = std::move(now);
+        }
+        return found;
+      };
+    }
+  } else if (!options.listen.empty() || !options.advertise.empty()) {
+    throw Error(errc::invalid_argument,
+                "`listen` and `advertise` need a network transport; add tcp to `transports`");
   }
 
   self.peer = describe_process(options.name, incarnation, options.metadata);
   self.place = current_place();
+  self.key = make_key();
+  self.tcp = transports.tcp;
   self.wire_version = wire_version;
   self.ucx_version = ucp::version();
   if (transports.self) self.local_transports.emplace_back("self");

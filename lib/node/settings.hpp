@@ -14,9 +14,9 @@ struct Settings {
   explicit Settings(NodeOptions given);
 
   NodeOptions options;  // With `timeout` and `lease` set.
-  NodeInfo self;        // The Engine adds the rails.
+  NodeInfo self;        // The Engine adds the rails and the addresses.
   Engine::Settings engine;
-  std::vector<std::string> interfaces;
+  bool has_store = true;
 };
 
 }  // namespace farpoint::detail

@@ -1,6 +1,7 @@
 // Active messages.
 
 #include "ucp/post.hpp"
+#include "ucp/sender.hpp"
 
 namespace farpoint::ucp {
 using namespace detail;
@@ -81,6 +82,8 @@ ucs_status_t Access::deliver(void* slot, const void* header, std::size_t header_
   }
   return message.kept_ ? UCS_INPROGRESS : UCS_OK;
 }
+
+const ucp_ep* detail::sender_of(const ActiveMessage& message) { return Access::sender(message); }
 
 void Worker::on_active_message(unsigned id, ActiveHandler handler) const {
   WorkerState& worker = require(state_, "Worker");

@@ -218,6 +218,7 @@ struct Access {
     return handle.state_;
   }
 
+  static const ucp_ep* sender(const ActiveMessage& message) { return message.sender_; }
   static MemoryType type(const auto& buffer) { return buffer.type_; }
   /// The result is not const, since UCP has one iov type for both directions.
   static void* data(const auto& buffer) { return const_cast<void*>(buffer.data_); }

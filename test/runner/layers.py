@@ -10,15 +10,16 @@ from pathlib import Path
 LAYERS = [
     "base", "ucp", "topology", "rendezvous",
     "transfer/progress", "transfer/wire", "transfer/memory", "transfer/channel", "transfer/shm",
-    "transfer/rail", "transfer/context", "transfer/initiator", "transfer/target", "transfer",
-    "membership", "node", "global", "java",
+    "transfer/socket", "transfer/rail", "transfer/context", "transfer/initiator", "transfer/target",
+    "transfer", "membership", "node", "global", "java",
 ]
 # These may not include those, although they come later.
 SEPARATE = {
     "topology": ["ucp"],
     "rendezvous": ["ucp"],
     "transfer/wire": ["ucp", "transfer/progress"],
-    "transfer/rail": ["transfer/shm"],
+    "transfer/socket": ["ucp", "transfer/shm"],
+    "transfer/rail": ["transfer/shm", "transfer/socket"],
     "transfer/target": ["transfer/initiator"],
 }
 UCX = ["ucp", "ucs", "uct", "ucm"]

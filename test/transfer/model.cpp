@@ -33,7 +33,8 @@ Model::Schedule::Schedule(Model& model, unsigned seed)
 
 Simulation::Options Model::Schedule::pick_options() {
   Simulation::Options options;
-  if (pick(2) == 0) options.limits.zero_copy = options.limits.always_zero_copy = 600;
+  if (pick(2) == 0)
+    options.limits = {.frame = 1100, .window = 3000, .payload = 2048, .detach_from = 300};
   if (pick(8) == 0) options.arena = &model_.arena_;
   return options;
 }

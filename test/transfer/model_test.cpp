@@ -77,7 +77,8 @@ struct SimulatedEndpoint {
   SilentLog silent;
   std::vector<std::byte> local = std::vector<std::byte>(eager_message_size + 1, std::byte{1});
   std::vector<std::byte> remote = std::vector<std::byte>(local.size());
-  Simulation sim{{.limits = {.frame = 1100, .window = 100'000, .zero_copy = 600}}};
+  Simulation sim{
+      {.limits = {.frame = 1100, .window = 100'000, .payload = 1100, .detach_from = 600}}};
   std::shared_ptr<Export> segment = sim.expose("segment", remote);
   std::shared_ptr<Link> link = sim.connect();
   std::shared_ptr<Import> import = sim.open(*link, "segment");

@@ -16,67 +16,68 @@ NodeInfo simulated_info(const std::string& name, std::uint64_t incarnation) {
 
 }  // namespace
 
-struct Simulation::Connection {
+/// One end of the connection. It reads a payload only when the frame is delivered, and like UCX it
+/// may go on doing so after a lane has begun to close.
+class Simulation::End final : public Connection {
+ public:
   struct Packet {
     FrameHeader header;
     std::string body;
-    std::vector<ZeroCopyRecord> zero_copy;
-  };
-  struct End {
-    MemoryChannel* channel = nullptr;
-    std::deque<Packet> sent;
-    bool closing = false;
-    bool closed = false;
+    Pieces payload;
   };
 
-  End& end(Side side) { return side == Side::initiator ? initiator : owner; }
+  End(EventLoop& loop, const Options& options)
+      : Connection(loop, options.limits, {"shm"}), arena_(options.arena) {}
 
-  End initiator;
-  End owner;
-};
-
-/// Like UCX, it goes on reading zero-copy data after `close`, until `closed` is true.
-class Simulation::MemoryChannel final : public Channel {
- public:
-  MemoryChannel(EventLoop& loop, const Options& options, std::shared_ptr<Connection> connection,
-                Side side)
-      : Channel(loop, options.limits),
-        arena_(options.arena),
-        connection_(std::move(connection)),
-        end_(connection_->end(side)) {
-    end_.channel = this;
-  }
-  ~MemoryChannel() override {
-    end_.channel = nullptr;
-    end_.closing = true;
-  }
-
-  using Channel::fail;
-  using Channel::wake_owner;
-
-  void send_zero_copy(const FrameHeader& header, std::span<const ZeroCopyRecord> records) override {
-    if (!end_.closing) end_.sent.push_back({header, {}, {records.begin(), records.end()}});
-  }
   Fd take_shared_memory() override {
     return arena_ == nullptr ? Fd() : Fd(dup(arena_->file().get()));
   }
-  void close() override { end_.closing = true; }
-  bool closed() const override { return end_.closed; }
+
+  /// Gives the oldest frame to `receiver`, or after the last the news that this end has closed.
+  bool deliver_to(End& receiver) {
+    if (sent_.empty()) {
+      if (!shut_ || std::exchange(told_, true)) return false;
+      receiver.fail(Error(errc::peer_lost, "the other end has closed"));
+      return true;
+    }
+    const Packet packet = std::move(sent_.front());
+    sent_.pop_front();
+    std::string payload;
+    for (const iovec& piece : packet.payload)
+      payload.append(static_cast<const char*>(piece.iov_base), piece.iov_len);
+    if (sent_.empty()) wake_closer();
+    receiver.receive({packet.header, bytes_of_text(packet.body), payload.size()}, payload);
+    return true;
+  }
+
+  void receive(const Frame& frame, std::string_view payload) {
+    if (shut_ || failure()) return;
+    Pieces targets;
+    if (!payload.empty()) locate_payload(frame, targets);
+    for (const iovec& target : targets) {
+      if (target.iov_base != nullptr) std::memcpy(target.iov_base, payload.data(), target.iov_len);
+      payload.remove_prefix(target.iov_len);
+    }
+    deliver(frame);
+  }
 
  private:
   std::byte* reserve(std::size_t capacity) override {
     building_.resize(capacity);
     return reinterpret_cast<std::byte*>(building_.data());
   }
-  void transmit(const FrameHeader& header, std::size_t size) override {
+  void transmit(const FrameHeader& header, std::size_t size, const Pieces& payload) override {
     FARPOINT_ASSERT(size <= building_.size());
-    if (!end_.closing) end_.sent.push_back({header, building_.substr(0, size), {}});
+    if (!shut_) sent_.push_back({header, building_.substr(0, size), payload});
   }
+  bool released() const override { return sent_.empty(); }
+  void shut_down() override { shut_ = true; }
 
   const Arena* arena_;
-  std::shared_ptr<Connection> connection_;
-  Connection::End& end_;
   std::string building_;
+  std::deque<Packet> sent_;
+  bool shut_ = false;
+  bool told_ = false;
 };
 
 SimulatedNode::SimulatedNode(const std::string& name, std::uint64_t incarnation,
@@ -91,12 +92,6 @@ Simulation::Simulation(const Options& options)
       owner("owner", 2, options.inbox_budget),
       options_(options) {
   advance(std::chrono::hours(1));
-  initiator.context.connect_local = [this](std::uint64_t /*incarnation*/) {
-    connection_ = std::make_shared<Connection>();
-    owner.acceptor->adopt(
-        std::make_unique<MemoryChannel>(owner.loop, options_, connection_, Side::owner));
-    return std::make_unique<MemoryChannel>(initiator.loop, options_, connection_, Side::initiator);
-  };
 }
 
 Simulation::~Simulation() { shut_down(); }
@@ -115,8 +110,14 @@ std::shared_ptr<Export> Simulation::expose(const std::string& name, std::span<st
 }
 
 std::shared_ptr<Link> Simulation::connect() {
-  auto link = initiator.links.make_link(owner.context.self);
-  link->connect([] {});
+  initiator_end_ = std::make_shared<End>(initiator.loop, options_);
+  owner_end_ = std::make_shared<End>(owner.loop, options_);
+  initiator_end_->peer = owner.context.self;
+  owner_end_->peer = initiator.context.self;
+  owner_end_->on_new_lane = [this](Connection& connection, const Frame& frame) {
+    owner.acceptor->receive(connection, frame);
+  };
+  auto link = initiator.links.make_link(initiator_end_, {}, [](Link& /*link*/) {});
   settle();
   if (!link->connected()) throw Error(link->failure().value_or(Error(errc::timed_out, "no link")));
   return link;
@@ -135,22 +136,14 @@ std::shared_ptr<Import> Simulation::open(Link& link, const std::string& name) {
 }
 
 bool Simulation::deliver(Side to) {
-  if (!connection_) return false;
-  Connection::End& sender = connection_->end(to == Side::owner ? Side::initiator : Side::owner);
-  const Connection::End& receiver = connection_->end(to);
-  const bool listens = !receiver.closing && !receiver.channel->failure();
-  if (sender.sent.empty()) {
-    if (!sender.closing || std::exchange(sender.closed, true)) return false;
-    if (sender.channel != nullptr) sender.channel->wake_owner();
-    if (listens) receiver.channel->fail(Error(errc::peer_lost, "the other end has closed"));
-    return true;
-  }
-  Connection::Packet packet = std::move(sender.sent.front());
-  sender.sent.pop_front();
-  for (const auto& [record, data] : packet.zero_copy)
-    packet.body.append(text_of(bytes_of(record))).append(text_of(data));
-  if (listens) receiver.channel->on_frame({packet.header, bytes_of_text(packet.body)});
-  return true;
+  if (!owner_end_) return false;
+  return to == Side::owner ? initiator_end_->deliver_to(*owner_end_)
+                           : owner_end_->deliver_to(*initiator_end_);
+}
+
+void Simulation::inject(Side to, const Frame& frame) {
+  (to == Side::owner ? owner_end_ : initiator_end_)
+      ->receive(frame, std::string(frame.payload, 'x'));
 }
 
 bool Simulation::copy() {
@@ -159,10 +152,7 @@ bool Simulation::copy() {
   return waiting != nullptr;
 }
 
-void Simulation::cut() {
-  if (!connection_->initiator.closing)
-    connection_->initiator.channel->fail(Error(errc::peer_lost, "the wire was cut"));
-}
+void Simulation::cut() { initiator_end_->fail(Error(errc::peer_lost, "the wire was cut")); }
 
 void Simulation::settle() {
   for (int steps = 0; steps < 100'000; ++steps) {

@@ -1,4 +1,4 @@
-// The real data plane of two nodes, on an in-memory channel and a fake clock, in one thread.
+// The real data plane of two nodes, on an in-memory connection and a fake clock, in one thread.
 // Nothing happens until the test takes a step, so a sequence of steps always has the same result.
 //
 //   Simulation sim;
@@ -34,7 +34,7 @@ class Simulation {
 
   /// The defaults are small, so that short transfers fill frames, windows and the inbox.
   struct Options {
-    Channel::Limits limits{.frame = 1100, .window = 3000};
+    Connection::Limits limits{.frame = 1100, .window = 3000};
     std::int64_t inbox_budget = 1000;
     /// The owner's shared memory, for the mapped path. The test must run in its `live_during`.
     const Arena* arena = nullptr;
@@ -54,11 +54,13 @@ class Simulation {
   std::shared_ptr<Import> open(Link& link, const std::string& name);
 
   /// Delivers the next frame to that side or, after the last, the news that the other has closed.
-  /// Zero-copy data is read only now. Returns false if there is nothing to deliver.
+  /// A payload is read only now. Returns false if there is nothing to deliver.
   bool deliver(Side to);
+  /// Delivers a frame that nobody has sent, with a payload of filler.
+  void inject(Side to, const Frame& frame);
   /// Makes the oldest copy of the mapped path. Returns false if none waits.
   bool copy();
-  /// Breaks the initiator's end of the channel, and loses the replies on their way to it.
+  /// Breaks the initiator's end of the connection, and loses the replies on their way to it.
   void cut();
   /// Takes steps until nothing more can happen without the clock.
   void settle();
@@ -73,12 +75,12 @@ class Simulation {
   SimulatedNode owner;
 
  private:
-  class MemoryChannel;
-  struct Connection;
+  class End;
 
   Options options_;
   std::map<std::string, std::shared_ptr<Export>> exposed_;
-  std::shared_ptr<Connection> connection_;
+  std::shared_ptr<End> initiator_end_;
+  std::shared_ptr<End> owner_end_;
 };
 
 }  // namespace farpoint::detail

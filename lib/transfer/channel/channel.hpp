@@ -1,126 +1,178 @@
 #pragma once
 
+#include <sys/uio.h>
+
 #include <string>
+#include <unordered_map>
 
 #include "base/system.hpp"
 #include "transfer/progress/event_loop.hpp"
+#include "transfer/wire/descriptors.hpp"
 #include "transfer/wire/frames.hpp"
 
 namespace farpoint::detail {
 
-/// A record whose data is sent from the program's memory, without a copy into the frame.
-struct ZeroCopyRecord {
-  Record record;
-  Bytes data;
-};
+class Channel;
 
-/// The limit for one frame: each record takes two of the 16 iovecs that UCX sends in one call.
-inline constexpr std::size_t max_zero_copy_records = 7;
+/// Pieces of memory that a frame's payload is sent from or received into. When receiving, a piece
+/// with a null address is read and thrown away.
+using Pieces = std::vector<iovec>;
 
-/// One connection, which carries frames in order. Sending never blocks or refuses a frame, because
-/// the link's window and the receiver's credit already bound what is sent.
-class Channel {
+inline void add_piece(Pieces& pieces, const std::byte* data, std::size_t size) {
+  if (size != 0) pieces.push_back({const_cast<std::byte*>(data), size});
+}
+
+/// A socket, a pair of rings or a UCP endpoint. It carries the frames of its Channels in order.
+/// Sending never blocks or refuses a frame, because each link's window and credit already bound
+/// what is sent. It closes when its last Channel has. Guarded by the node's lock.
+class Connection : public Actor {
  public:
   struct Limits {
-    std::size_t frame;   // The longest body of a frame.
-    std::size_t window;  // How many bytes of work and replies may be unacknowledged.
-    // A frame that starts with a block this long sends its blocks without copying them.
-    std::size_t zero_copy = SIZE_MAX;
-    // A block this long is never copied: it starts a frame of its own.
-    std::size_t always_zero_copy = SIZE_MAX;
+    std::size_t frame;        // The longest body of a frame.
+    std::size_t window;       // How many bytes of work and replies may be unacknowledged.
+    std::size_t payload = 0;  // The longest payload of a frame.
+    std::size_t detach_from = SIZE_MAX;  // A block this long goes into the payload, uncopied.
+  };
+  /// What it runs over, for routes and statistics.
+  struct Labels {
+    std::string transport;
+    std::string local_device{};
+    std::string remote_device{};
   };
 
-  Channel(EventLoop& loop, Limits limits) : loop_(loop), limits_(limits) {}
-  Channel(const Channel&) = delete;
-  Channel& operator=(const Channel&) = delete;
-  virtual ~Channel() = default;
-
-  /// `owner` is scheduled when the channel breaks and when it has closed.
-  void bind(Actor& owner, std::uint64_t epoch, std::uint16_t lane) {
-    owner_ = &owner;
-    epoch_ = epoch;
-    lane_ = lane;
-  }
-
   const Limits& limits() const { return limits_; }
-  FrameHeader header(FrameType type, std::uint32_t sequence = 0) const {
-    return {epoch_, sequence, lane_, type};
-  }
-
-  /// Returns room for a body of up to `capacity` bytes, which `commit` sends.
-  std::byte* begin(std::size_t capacity);
-  void commit(const FrameHeader& header, std::size_t size);
-  /// The channel may read the records' data until the frame is acknowledged or `closed` is true.
-  virtual void send_zero_copy(const FrameHeader& header, std::span<const ZeroCopyRecord> records);
-  /// Sends a control frame. If another frame is being built, this one follows it.
-  void control(FrameType type, Control control = {}, std::string_view text = {});
-
-  /// Returns the shared memory that the owner sent with its welcome, if the channel can pass any.
-  virtual Fd take_shared_memory() { return {}; }
+  const Labels& labels() const { return labels_; }
+  /// Whether it stays in this host's shared memory.
+  bool local() const { return labels_.transport == "shm" || labels_.transport == "self"; }
   const std::optional<Error>& failure() const { return failure_; }
-  /// Starts to close. Never call it from a transport's callback.
-  virtual void close() = 0;
-  /// Whether the channel has stopped reading zero-copy data, and so may be destroyed.
-  virtual bool closed() const = 0;
+  /// Whether it failed under a Channel that the peer had not closed.
+  bool broke() const { return broke_; }
+  /// Fails all of its Channels. A transport's callback may call this.
+  void fail(const Error& error);
 
-  /// Called for each frame from shared memory. Frames from UCP go to the Rail's receiver instead.
-  std::function<void(const Frame&)> on_frame;
+  /// Keeps new links off it, because it has fallen silent. Its other Channels go on.
+  void retire() { retired_ = true; }
+  /// Closes it as soon as it has no Channel, even if it has never had one.
+  void close_if_idle();
+  bool takes_links() const { return !retired_ && !closing_ && !failure_; }
+
+  /// Whether a new frame would leave at once. The Channels' owners are run when that becomes true.
+  virtual bool writable() const { return true; }
+  /// Hints that the program has been given something that it may answer at once.
+  virtual void expect_answer() {}
+  /// Throws away what is still to arrive of the payload for `bytes`.
+  virtual void stop_receiving_into(Bytes /*bytes*/) {}
+  // An owner passes its shared memory to each initiator on its host.
+  virtual void share_memory() {}
+  virtual Fd take_shared_memory() { return {}; }
+
+  /// Who is at the other end. It is not set for a UCP endpoint.
+  NodeInfo peer;
+  /// Called for a `hello` or `join`, to which no Channel belongs yet.
+  std::function<void(Connection&, const Frame&)> on_new_lane;
+  std::function<void(Connection&)> on_closed;
 
  protected:
+  Connection(EventLoop& loop, Limits limits, Labels labels)
+      : loop_(loop), limits_(limits), labels_(std::move(labels)) {}
+
+  /// Returns room for a body of up to `capacity` bytes, which `transmit` sends. A second call
+  /// before that gives up the first one's room.
   virtual std::byte* reserve(std::size_t capacity) = 0;
-  virtual void transmit(const FrameHeader& header, std::size_t size) = 0;
-  void fail(const Error& error);
-  void wake_owner();
+  virtual void transmit(const FrameHeader& header, std::size_t size, const Pieces& payload) = 0;
+  virtual void opened(std::uint64_t /*lane*/) {}
+  /// The lane has closed, so its payloads must not be read or written any more.
+  virtual void release(std::uint64_t /*lane*/) {}
+  /// Whether that has happened. If not, `wake_closer` is called once it has.
+  virtual bool released() const { return true; }
+  /// Closes the transport. It is called once, from `run`, when no Channel is left.
+  virtual void shut_down() {}
+
+  void run() override;
+  void on_timer(Deadline /*now*/) override { close_if_idle(); }
+  /// Asks the frame's Channel where its payload goes.
+  void locate_payload(const Frame& frame, Pieces& pieces);
+  void deliver(const Frame& frame);
+  void wake_owners();
+  bool retired() const { return retired_; }
+  /// Runs the owner of the last Channel that has closed.
+  void wake_closer();
 
  private:
+  friend Channel;
   struct Postponed {
-    FrameType type;
+    FrameHeader header;
     Control control;
     std::string text;
   };
 
+  std::byte* begin(std::size_t capacity);
+  void commit(const FrameHeader& header, std::size_t size);
+  void end_frame();
+  void control(const FrameHeader& header, Control control, std::string_view text);
+
   EventLoop& loop_;
-  Limits limits_;
-  Actor* owner_ = nullptr;
-  std::uint64_t epoch_ = 0;
-  std::uint16_t lane_ = 0;
-  bool building_ = false;
+  const Limits limits_;
+  const Labels labels_;
+  std::unordered_map<std::uint64_t, Channel*> channels_;
+  std::weak_ptr<Actor> closer_;
+  Pieces payload_;  // That of the frame that is being built.
   std::vector<Postponed> postponed_;
   std::optional<Error> failure_;
+  bool building_ = false;
+  bool used_ = false;
+  bool retired_ = false;
+  bool closing_ = false;
+  bool broke_ = false;
 };
 
-/// Builds a frame record by record. It reserves room in the channel at the first record.
-class FrameWriter {
+/// One end of a lane: the frames of a Connection that carry its id.
+class Channel {
  public:
-  explicit FrameWriter(Channel& channel) : channel_(channel) {}
+  /// `owner` is scheduled when the channel breaks, becomes writable or has closed.
+  Channel(std::shared_ptr<Connection> connection, std::uint64_t id, Actor& owner);
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  ~Channel() { close(); }
 
-  bool empty() const { return size_ == 0; }
-  std::size_t size() const { return size_; }
-  std::size_t room() const { return channel_.limits().frame - size_; }
+  void set_owner(Actor& owner) { owner_ = &owner; }
+  std::uint64_t id() const { return id_; }
+  Connection& connection() const { return *connection_; }
+  const Connection::Limits& limits() const { return connection_->limits(); }
 
-  /// Returns the next `size` bytes, for records that the caller lays out.
-  std::byte* extend(std::size_t size) {
-    if (body_ == nullptr) body_ = channel_.begin(channel_.limits().frame);
-    return body_ + std::exchange(size_, size_ + size);
+  /// Returns room for a body of up to `capacity` bytes, which `commit` sends.
+  std::byte* begin(std::size_t capacity) { return connection_->begin(capacity); }
+  /// Adds to the frame's payload. `data` may be read until the frame is acknowledged or `closed`.
+  void attach(Bytes data) { add_piece(connection_->payload_, data.data(), data.size()); }
+  void commit(FrameType type, std::uint32_t sequence, std::size_t size) {
+    connection_->commit({other_end(id_), sequence, type}, size);
   }
-  /// Returns the place for the `size` bytes that follow the record.
-  std::byte* add(const Record& record, std::size_t size) {
-    return place_record(extend(sizeof record + size), record);
-  }
-  void add(const Record& record, Bytes data) {
-    std::byte* const place = add(record, data.size());
-    if (!data.empty()) std::memcpy(place, data.data(), data.size());
-  }
+  /// Gives up the frame that was begun, so that the connection can go on carrying other lanes.
+  void abandon_frame() { connection_->end_frame(); }
+  /// Sends a control frame. If another frame is being built, this one follows it.
+  void control(FrameType type, Control control = {}, std::string_view text = {});
 
-  void send(const FrameHeader& header) {
-    if (body_ == nullptr) channel_.begin(0);
-    channel_.commit(header, size_);
-  }
+  const std::optional<Error>& failure() const { return failure_; }
+  void fail(const Error& error);
+  /// Starts to close. Never call it from a transport's callback.
+  void close();
+  /// Whether the channel has stopped touching the memory of payloads, and so may be destroyed.
+  bool closed() const { return closing_ && connection_->released(); }
+
+  /// Called when a frame with a payload begins to arrive, to fill in where the payload goes. If the
+  /// pieces do not add up to it, the payload is thrown away.
+  std::function<void(const Frame&, Pieces&)> on_payload;
+  /// Called for each frame, once its payload is in place.
+  std::function<void(const Frame&)> on_frame;
 
  private:
-  Channel& channel_;
-  std::byte* body_ = nullptr;
-  std::size_t size_ = 0;
+  friend Connection;
+
+  const std::shared_ptr<Connection> connection_;
+  const std::uint64_t id_;
+  Actor* owner_;
+  std::optional<Error> failure_;
+  bool closing_ = false;
 };
 
 }  // namespace farpoint::detail

@@ -2,20 +2,15 @@
 
 #include "transfer/context/meters.hpp"
 #include "transfer/rail/rail_watch.hpp"
-#include "transfer/wire/handshake.hpp"
+#include "transfer/socket/dial.hpp"
 
 namespace farpoint::detail {
 
+/// Gets a connection, or else the reason why there is none.
+using Dialled = std::function<void(std::shared_ptr<Connection>, const std::optional<Error>&)>;
+
 /// What the outgoing and the incoming links of a node share. Guarded by the node's lock.
 struct NodeContext {
-  Hello hello(const RailInfo& rail) const {
-    return {.name = self.peer.name,
-            .incarnation = self.peer.incarnation,
-            .born = born,
-            .ucx_version = self.ucx_version,
-            .rail = rail};
-  }
-
   std::vector<Domain> domains() const {
     std::vector<Domain> all;
     all.reserve(rails.size());
@@ -25,11 +20,15 @@ struct NodeContext {
 
   EventLoop& loop;
   NodeInfo self;
-  const std::uint64_t born = 0;
   const Path forced_path = Path::automatic;
   const Duration timeout{};
-  /// Opens a channel to the node on this host that has that incarnation.
-  std::function<std::unique_ptr<Channel>(std::uint64_t)> connect_local{};
+  /// What this node's rails show to a peer's listeners. The peer learns it over the link.
+  const std::uint64_t ticket = random_id();
+  std::vector<std::string> interfaces{};  // Those on which the node makes TCP connections.
+  /// Dials a connection for one more lane. Dropping the result gives up.
+  std::function<std::shared_ptr<Dial>(DialTarget, Dialled)> dial{};
+  /// Opens the `shm` rail or a `tcp` rail for that connection, unless it is there. It may throw.
+  std::function<void(std::string_view family, const Connection&)> open_software_rail{};
   RailWatch::Rails rails{};  // Indexed by id.
   std::unique_ptr<RailWatch> rail_watch{};
   Meters meters{};

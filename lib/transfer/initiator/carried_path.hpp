@@ -21,7 +21,8 @@ class CarriedPath {
   void push(Operation& operation) { queue_.push(operation); }
   /// Sends frames until nothing waits or the windows are full.
   void send();
-  /// Applies a reply. Throws `incompatible_peer` if it does not match what was sent.
+  // These throw `incompatible_peer` if the reply does not match what was sent.
+  static void locate_payload(const Lane& lane, const Frame& frame, Pieces& pieces);
   void receive(Lane& lane, const Frame& frame);
 
  private:

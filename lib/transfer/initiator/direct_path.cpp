@@ -27,7 +27,7 @@ void on_done(ucp::Completion& completion, ucp::Status status) {
     if (--batch.unfinished == 0) delete &batch;  // `release_all` has left it to this call.
     return;
   }
-  if (status.failed()) batch.channel->report(status.error());
+  if (status.failed()) batch.connection->report(status.error());
   if (--batch.unfinished == 0) batch.link->schedule();
 }
 
@@ -100,11 +100,12 @@ void DirectPath::send_batch(Lane& lane) {
   batch.serial = lanes_.next_serial();
   batch.on_done = on_done;
   batch.link = &link_;
-  batch.channel = lane.ucx;
+  batch.connection = lane.ucx;
   batch.meter = &meters_.of(lane, Path::direct, queue_.front().cursor().run().import.get());
   Load load;
   while (!load.full() && queue_.next_for(lane) != nullptr) {
     Operation& operation = queue_.front();
+    queue_.end_turn();
     batch.hold(operation);
     const Import& import = *operation.cursor().run().import;
     try {
@@ -154,7 +155,8 @@ ucp::Status DirectPath::issue(Operation& operation, Lane& lane, RmaBatch& batch,
   // A NIC acknowledges a write before it is in memory. Later traffic on the same rail into host
   // memory cannot overtake the write, but anything else could, so a read must follow it.
   const bool read_back = put && domain.does_rma &&
-                         (lanes_.several() || is_device_location(run.import->segment.location));
+                         (lanes_.stripes() || &lane != &lanes_.messages() ||
+                          is_device_location(run.import->segment.location));
   // A get that could complete after it has failed must not point at the user's buffer.
   const bool bounce = !put && ucp::compat::get_may_outlive_close(lane.pair->local.transport) &&
                       local.type == ucp::MemoryType::host;

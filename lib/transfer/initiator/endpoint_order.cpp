@@ -72,7 +72,8 @@ void EndpointOrder::fail_dependents(const Operation& operation) {
        later = Operations::next(*later)) {
     fenced |= later->kind() == Kind::fence;
     // A notification reaches the Outbox only after the transfers that it depends on are complete.
-    const bool unsent = later->notifies() && later->stage() < Stage::awaiting_credit;
+    const bool unsent =
+        later->notifies() && !later->notified() && later->stage() < Stage::awaiting_credit;
     if (fenced || later->is_barrier() || (unsent && operation.is_transfer()))
       later->fail(*operation.error());
   }

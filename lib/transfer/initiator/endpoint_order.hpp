@@ -40,6 +40,8 @@ class EndpointOrder {
     publish_flags();
   }
 
+  /// Whether the operation's notification has no earlier transfer or notification to wait for.
+  bool may_notify(const Operation& operation) const { return first_incomplete_ == &operation; }
   bool partly_sent_before(const Operation& operation) const;
   bool needs_node_flush() const;
   bool ends_in_fence() const {

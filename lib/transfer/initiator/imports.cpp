@@ -21,7 +21,20 @@ void Imports::ask(std::uint64_t id, std::optional<SegmentInfo> stored) {
   if (open == opens_.end()) return;
   if (stored && stored->incarnation == link_.peer().incarnation)
     open->second.stored = std::move(stored);
-  send(id, open->second);
+  if (lanes_.choose_transport()) {
+    send(id, open->second);
+  } else {
+    open->second.stage = Open::Stage::awaiting_transport;
+    awaiting_transport_ = true;
+  }
+}
+
+void Imports::ask_waiting() {
+  if (!awaiting_transport_ || !lanes_.choose_transport()) return;
+  awaiting_transport_ = false;
+  for (auto& [id, open] : opens_) {
+    if (open.stage == Open::Stage::awaiting_transport) send(id, open);
+  }
 }
 
 void Imports::send(std::uint64_t id, Open& open) {
@@ -45,6 +58,10 @@ Error Imports::expire(std::uint64_t id, Duration timeout) {
   if (open.stage == Open::Stage::reading) {
     return make_error(errc::timed_out, "the store did not answer about segment {} of {} within {}",
                       quote(open.name), link_.name(), time);
+  }
+  if (open.stage == Open::Stage::awaiting_transport) {
+    return make_error(errc::timed_out, "cannot open segment {} of {}: no answer on {} within {}",
+                      quote(open.name), link_.name(), lanes_.describe_joining(), time);
   }
   link_.fail(make_error(errc::timed_out,
                         "no answer about segment {} within {}; it may be stopped or cut off",
@@ -80,7 +97,7 @@ std::shared_ptr<Import> Imports::add_import(std::uint32_t handle, SegmentInfo se
     return known->second;
   }
   const Path forced = link_.node().forced_path;
-  const auto [path, reason] = choose_path(forced, link_.peer_info(), segment, lanes_.transport());
+  const auto [path, reason] = choose_path(forced, lanes_.peer_info(), segment, lanes_.transport());
   auto import = std::make_shared<Import>();
   import->epoch = link_.epoch();
   import->handle = handle;

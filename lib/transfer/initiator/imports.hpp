@@ -15,6 +15,8 @@ class Imports {
   /// Begins an open, which `ask` continues once the store has been read.
   std::uint64_t begin(std::string name, Opened opened);
   void ask(std::uint64_t id, std::optional<SegmentInfo> stored);
+  /// Sends the opens that have waited for the link to choose its transport.
+  void ask_waiting();
   void forget(std::uint64_t id) { opens_.erase(id); }
   /// Returns the error for an open that has timed out. If the owner is silent, the link fails too.
   Error expire(std::uint64_t id, Duration timeout);
@@ -37,7 +39,7 @@ class Imports {
 
  private:
   struct Open {
-    enum class Stage { reading, asked, absent };
+    enum class Stage { reading, awaiting_transport, asked, absent };
     std::string name;
     Opened opened;
     Stage stage = Stage::reading;
@@ -57,6 +59,7 @@ class Imports {
   LinkMeters& meters_;
   std::uint64_t last_id_ = 0;
   std::size_t unanswered_ = 0;
+  bool awaiting_transport_ = false;
   std::map<std::uint64_t, Open> opens_;
   std::unordered_map<std::uint32_t, std::shared_ptr<Import>> imports_;
   std::vector<Revocation> revocations_;

@@ -32,9 +32,12 @@ struct NodeFlushPart final : OperationOf<void> {
 
 }  // namespace
 
-std::shared_ptr<Link> Initiator::make_link(NodeInfo peer) {
-  auto link = std::make_shared<Link>(node_, std::move(peer), ++last_serial_,
+std::shared_ptr<Link> Initiator::make_link(std::shared_ptr<Connection> connection, Secret secret,
+                                           const std::function<void(Link&)>& changed) {
+  auto link = std::make_shared<Link>(node_, connection->peer,
                                      [this](const Link& closed) { links_.erase(closed.epoch()); });
+  link->connect({std::move(connection), std::move(secret), ++last_serial_},
+                [changed, &link = *link] { changed(link); });
   return links_[link->epoch()] = link;
 }
 
@@ -42,12 +45,6 @@ std::shared_ptr<EndpointState> Initiator::make_endpoint(std::shared_ptr<Link> li
   auto endpoint = std::make_shared<EndpointState>(std::move(link));
   endpoints_.add(endpoint);
   return endpoint;
-}
-
-bool Initiator::receive(const Frame& frame) {
-  const auto link = links_.find(frame.header.epoch);
-  if (link != links_.end()) link->second->receive(frame);
-  return link != links_.end();
 }
 
 std::shared_ptr<Result<void>> Initiator::flush(Duration timeout) {

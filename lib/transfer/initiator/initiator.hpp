@@ -16,10 +16,11 @@ class Initiator {
  public:
   explicit Initiator(NodeContext& node) : node_(node) {}
 
-  std::shared_ptr<Link> make_link(NodeInfo peer);
+  /// Starts a link to the node at the other end. `secret` lets it dial more connections, and
+  /// `changed` is that of `Link::connect`.
+  std::shared_ptr<Link> make_link(std::shared_ptr<Connection> connection, Secret secret,
+                                  const std::function<void(Link&)>& changed);
   std::shared_ptr<EndpointState> make_endpoint(std::shared_ptr<Link> link);
-  /// Delivers a frame from a rail, and returns false if its link is not known.
-  bool receive(const Frame& frame);
   /// Flushes every Endpoint that has work or a failure outstanding.
   std::shared_ptr<Result<void>> flush(Duration timeout);
   /// The links that have not closed yet, by epoch.

@@ -6,6 +6,7 @@
 #include "transfer/initiator/link_base.hpp"
 #include "transfer/initiator/operation.hpp"
 #include "transfer/rail/link_plan.hpp"
+#include "transfer/socket/socket_plan.hpp"
 
 namespace farpoint::detail {
 
@@ -43,13 +44,27 @@ struct SentFrame : InFlight {
 /// UCP puts, gets and atomics of the direct path that one flush completes.
 struct RmaBatch : InFlight, ucp::Completion {
   LinkBase* link = nullptr;  // Null once the link has ended without hearing from UCX.
-  RailChannel* channel = nullptr;
+  RailConnection* connection = nullptr;
   unsigned unfinished = 0;  // How many completions UCX still owes.
   std::byte read_back{};
   std::vector<std::byte> bounce;  // Takes the `reads`, one after another, where UCX cannot stop.
 };
 
-/// The initiator's end of one connection of a link: shared memory, or one pair of rails.
+struct Lane;
+
+/// A local and a remote NIC between which a link may have a lane. For a TCP socket, the two
+/// RailInfos only name the interfaces.
+struct LanePair : RailPair {
+  bool socket = false;                 // It is a TCP socket, and not two UCP rails.
+  std::optional<SocketRoute> route{};  // How to dial it, unless it is the link's first lane.
+  Lane* lane = nullptr;
+  std::shared_ptr<Dial> dial{};
+  bool probed = false;  // The choice of the link's transport has tried it.
+  Deadline retry_at{};  // It has failed, and is left alone until then.
+  Backoff pause{std::chrono::milliseconds(500), std::chrono::seconds(8)};
+};
+
+/// The initiator's end of one lane of a link.
 struct Lane {
   enum class State { joining, ready, leaving };
 
@@ -59,12 +74,12 @@ struct Lane {
     if (!busy()) silent_since = now;
   }
 
-  std::uint16_t id = 0;
   State state = State::joining;
-  const RailPair* pair = nullptr;  // Null in shared memory, as is `ucx`.
+  LanePair* pair = nullptr;  // Null for rings.
   std::unique_ptr<Channel> channel;
-  RailChannel* ucx = nullptr;
-  bool demanded = false;  // A transfer needs it although the link uses another transport.
+  RailConnection* ucx = nullptr;  // Set if it is a UCP endpoint.
+  bool dismissed = false;         // The owner has said on it that the link ends.
+  Deadline began;
   Deadline answered;      // When the owner last answered on it.
   Deadline silent_since;  // The same, or when it began to wait if that is later.
   Deadline suspect_since = Deadline::max();

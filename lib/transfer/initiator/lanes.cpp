@@ -1,165 +1,189 @@
+// The part of Lanes that opens, watches and closes lanes.
+
 #include "transfer/initiator/lanes.hpp"
 
-#include <limits>
+#include "transfer/socket/ports.hpp"
 
 namespace farpoint::detail {
 namespace {
 
 using namespace std::chrono_literals;
 
-// How long a transport is tried before the next one, and how long an added lane may take to answer.
+// How long a lane may take to answer, while the owner answers on the first lane.
 constexpr Duration join_time = 4s;
-constexpr Duration first_rejoin_pause = 500ms;
-constexpr Duration last_rejoin_pause = 8s;
-// When a busy lane is silent, all lanes are pinged. If the peer answers on another and this one
-// stays silent, the link fails. With a single lane a cut cable looks like a stopped peer, so the
-// operations' timeouts decide.
+// When a busy lane is silent, all lanes are pinged. If the peer answers on another of the same
+// transport and this one stays silent, the link fails. With a single lane a cut cable looks like a
+// stopped peer, so the operations' timeouts decide.
 constexpr Duration silence_before_ping = 400ms;
 constexpr Duration silence_before_cut = 1s;
+constexpr Duration ping_again_after = 8s;
+
+}  // namespace
 
 std::string describe(const RailPair& pair) {
   return fmt::format("{} from {} to {}", pair.local.transport, pair.local.device,
                      quote(pair.remote.device));
 }
 
-bool has_key(const Import& import, const RailInfo& rail) {
-  return std::ranges::any_of(import.keys, [&](const RailKey& key) {
-    return key.rail == rail.id && key.generation == rail.generation;
-  });
-}
-
-}  // namespace
-
-Lanes::Lanes(LinkBase& link, std::uint64_t serial)
-    : link_(link), link_serial_(serial), rejoin_pause_(first_rejoin_pause, last_rejoin_pause) {}
-
-void Lanes::connect() {
-  began_ = link_.now();
-  plan_ = plan_link(link_.node().self, link_.peer_info());
-  if (!plan_.local_transport.empty()) {
-    try {
-      connect_rings();
-      return;
-    } catch (const Error& error) {
-      // Do not try the network for a dead peer: another process may have its ports by now.
-      if (error.code() == errc::peer_lost) throw;
-      last_error_ = error;
-      plan_.why_not_local = error.what();
-    }
-  }
-  std::erase_if(plan_.pairs, [](const RailPair& pair) { return pair.local.transport == "shm"; });
-  if (!join_next_family()) throw Error(*last_error_);
-  if (!plan_.why_not_local.empty()) {
-    link_.node().log_once(
+void Lanes::connect(Start start) {
+  const Connection& connection = *start.connection;
+  NodeContext& node = link_.node();
+  secret_ = std::move(start.secret);
+  plan_ = plan_link(node.self, peer_);
+  local_ = connection.local();
+  transport_ = connection.labels().transport;
+  if (!local_ && !plan_.tcp && !plan_.rdma)
+    throw Error(errc::unreachable, "its shared memory cannot be used, and no other transport can");
+  if (!local_ && plan_.why_not_local.empty() && !plan_.local_transport.empty())
+    plan_.why_not_local = "its Unix socket cannot be used";
+  if (!local_ && !plan_.why_not_local.empty()) {
+    node.log_once(
         LogLevel::info,
         fmt::format("no shared memory with {}, falling back to the network", link_.name()),
         plan_.why_not_local);
   }
-}
-
-void Lanes::connect_rings() {
-  auto lane = std::make_unique<Lane>();
-  lane->channel = link_.node().connect_local(link_.peer().incarnation);
-  lane->channel->on_frame = [this](const Frame& frame) { link_.receive(frame); };
-  untried_ = plan_.pairs.size();
-  send_hello(*lanes_.emplace_back(std::move(lane)), {});
-}
-
-bool Lanes::join_next_family() {
-  const std::size_t before = lanes_.size();
-  while (untried_ < plan_.pairs.size() && lanes_.size() == before) {
-    const std::string family = plan_.pairs[untried_].local.transport;
-    for (; untried_ < plan_.pairs.size() && plan_.pairs[untried_].local.transport == family;
-         ++untried_) {
-      join(plan_.pairs[untried_], false);
-    }
-  }
-  next_family_at_ = untried_ < plan_.pairs.size() ? link_.now() + join_time : Deadline::max();
-  link_.wake_at(next_family_at_);
-  return lanes_.size() != before;
-}
-
-void Lanes::join(const RailPair& pair, bool demanded) {
+  std::string_view rail = software_rail_needed(connection);
   try {
-    if (last_id_ == std::numeric_limits<std::uint16_t>::max())
-      throw Error(errc::unreachable, "too many lanes have failed");
-    // The rail may have been rebuilt since the plan was made.
-    auto channel = std::make_unique<RailChannel>(link_.node().rails.at(pair.local.id), pair.remote);
-    Lane& lane = *lanes_.emplace_back(std::make_unique<Lane>());
-    lane.pair = &pair;
-    lane.demanded = demanded;
-    lane.ucx = channel.get();
-    lane.channel = std::move(channel);
-    send_hello(lane, lane.ucx->rail().info());
+    if (!rail.empty()) node.open_software_rail(rail, connection);
   } catch (const Error& error) {
-    last_error_ =
-        make_error(error.code() == errc::resource_limit ? errc::resource_limit : errc::unreachable,
-                   "{}: {}", describe(pair), error.what());
+    missing_rail_ = error;
+    rail = {};
   }
+  peer_.rails.clear();  // The owner sends the current ones before its welcome.
+  add_lane(std::move(start.connection), link_.epoch(), nullptr)
+      .channel->control(FrameType::hello, {node.ticket, start.serial}, rail);
 }
 
-void Lanes::send_hello(Lane& lane, const RailInfo& rail) {
-  lane.id = ++last_id_;
-  lane.silent_since = link_.now();
-  lane.channel->bind(link_, link_.epoch(), lane.id);
-  Hello hello = link_.node().hello(rail);
-  hello.serial = link_serial_;
-  hello.target = link_.peer().incarnation;
-  lane.channel->control(FrameType::hello, {connected() ? 1U : 0U, wire_version}, encode(hello));
-  link_.wake_at(lane.silent_since + join_time);
+std::string_view Lanes::software_rail_needed(const Connection& connection) const {
+  if (link_.node().forced_path != Path::direct) return {};
+  if (connection.local() && link_.node().self.place == peer_.place) return "shm";
+  return plan_.tcp && !plan_.rdma ? "tcp" : "";
 }
 
-std::string Lanes::reason(const Lane& lane) const {
-  if (lane.pair == nullptr || lane.pair->local.transport == "shm")
-    return "the peer is on this host";
-  std::string why = lane.demanded ? "the segment needs this rail"
-                    : transport_ == plan_.pairs.front().local.transport || !last_error_
-                        ? fmt::format("{} is the best transport that both offer", transport_)
-                        : fmt::format("a better transport failed ({})", last_error_->what());
-  if (!plan_.why_not_local.empty())
-    why += fmt::format(", and no shared memory ({})", plan_.why_not_local);
-  return several() ? why + "; of the rails that answer, these are nearest to the memory" : why;
+Lane& Lanes::add_lane(std::shared_ptr<Connection> connection, std::uint64_t id, LanePair* pair) {
+  Lane& lane = *lanes_.emplace_back(std::make_unique<Lane>());
+  lane.pair = pair;
+  lane.began = lane.silent_since = link_.now();
+  lane.channel = std::make_unique<Channel>(std::move(connection), id, link_);
+  lane.channel->on_frame = [this, &lane](const Frame& frame) { link_.receive(lane, frame); };
+  lane.channel->on_payload = [this, &lane](const Frame& frame, Pieces& pieces) {
+    link_.locate_payload(lane, frame, pieces);
+  };
+  return lane;
 }
 
-Lane* Lanes::find(std::uint16_t id) const {
-  for (const auto& lane : lanes_) {
-    if (lane->id == id) return lane->state == Lane::State::leaving ? nullptr : lane.get();
-  }
-  return nullptr;
-}
-
-Lane* Lanes::lane_of(const RailPair& pair) const {
-  for (const auto& lane : lanes_) {
-    if (lane->pair == &pair && lane->state != Lane::State::leaving) return lane.get();
-  }
-  return nullptr;
-}
-
-void Lanes::welcomed(Lane& lane) {
+void Lanes::welcomed(Lane& lane, std::string_view missing_rail) {
   if (lane.state != Lane::State::joining) return;
   lane.state = Lane::State::ready;
   choices_.clear();
-  if (lane.pair != nullptr) log::info("link to {}: {} is up", link_.name(), describe(*lane.pair));
-  if (connected() || decide_at_ != Deadline::max()) return;
-  // Give the other lanes a little longer to answer, so that the first transfer can use them too.
-  const Deadline now = link_.now();
-  decide_at_ = now + std::clamp<Duration>(2 * (now - began_), 100ms, 1s);
-  link_.wake_at(decide_at_);
+  if (connected()) {
+    log::info("link to {}: {} is up", link_.name(), describe(*lane.pair));
+    lane.pair->pause.reset();
+    return;
+  }
+  if (!missing_rail.empty())
+    missing_rail_ = make_error(errc::unsupported, "it answers {}", quote(missing_rail));
+  control_ = &lane;
+  set_messages(lane);
+  make_pairs(lane.channel->connection());
+}
+
+void Lanes::make_pairs(const Connection& connection) {
+  const NodeContext& node = link_.node();
+  std::string why_not_local = std::move(plan_.why_not_local);
+  plan_ = plan_link(node.self, peer_);
+  plan_.why_not_local = std::move(why_not_local);
+  for (const RailPair& pair : plan_.pairs) {
+    const std::string& family = pair.local.transport;
+    if (family == "shm" ? local_ : family != "tcp" || node.forced_path == Path::direct)
+      pairs_.push_back({pair});
+  }
+  if (local_) return;
+
+  std::map<std::string, std::uint32_t> ids;
+  const auto nic = [&](const std::string& device) {
+    RailInfo info;
+    info.id = ids.try_emplace(device, ids.size()).first->second;
+    info.transport = "tcp";
+    info.device = device;
+    return info;
+  };
+  const Connection::Labels& first = connection.labels();
+  control_->pair = &pairs_.emplace_back(
+      LanePair{{nic(first.local_device), nic(first.remote_device)}, true, {}, control_});
+  if (node.interfaces.size() < 2 || secret_.bytes.empty() ||
+      same_network(node.self.place, peer_.place))
+    return;
+  const auto own = usable_addresses(interface_addresses(), node.interfaces);
+  for (SocketRoute& route : plan_socket_routes(own, peer_.addresses)) {
+    if (route.local_device != first.local_device || route.remote.device != first.remote_device)
+      pairs_.push_back({{nic(route.local_device), nic(route.remote.device)}, true, route});
+  }
+}
+
+void Lanes::join(LanePair& pair) {
+  try {
+    if (!pair.socket) {
+      // The rail may have been rebuilt since the plan was made.
+      const std::shared_ptr<Rail>& rail = link_.node().rails.at(pair.local.id);
+      const auto connection = std::make_shared<RailConnection>(rail, pair.remote);
+      send_join(connection, pair, encode(rail->info()));
+      pair.lane->ucx = connection.get();
+      return;
+    }
+    const auto dialled = [this, &pair](std::shared_ptr<Connection> connection,
+                                       const std::optional<Error>& error) {
+      pair.dial.reset();
+      error ? pair_failed(pair, *error) : send_join(std::move(connection), pair, {});
+    };
+    pair.dial = link_.node().dial({.intent = {link_.peer().incarnation, secret_, true},
+                                   .addresses = {pair.route->remote},
+                                   .binding = pair.route->binding},
+                                  dialled);
+  } catch (const Error& error) {
+    pair_failed(pair, error);
+  }
+}
+
+void Lanes::send_join(std::shared_ptr<Connection> connection, LanePair& pair,
+                      std::string_view text) {
+  pair.lane = &add_lane(std::move(connection), random_id(), &pair);
+  pair.lane->channel->control(FrameType::join, {.id = other_end(link_.epoch())}, text);
+  // The answer to this tells a lane that does not work from an owner that is stopped.
+  control_->channel->control(FrameType::ping);
+  link_.wake_at(link_.now() + join_time);
+}
+
+void Lanes::pair_failed(LanePair& pair, const Error& why) {
+  last_error_ =
+      make_error(why.code() == errc::resource_limit ? errc::resource_limit : errc::unreachable,
+                 "{}: {}", describe(pair), why.what());
+  log::info("link to {}: avoiding {}", link_.name(), last_error_->what());
+  pair.retry_at = link_.now() + pair.pause.next();
+  link_.wake_at(pair.retry_at);
+  link_.schedule();
+  choices_.clear();
+  if (const auto& watch = link_.node().rail_watch; watch && is_rdma(pair.local.transport))
+    watch->connection_failed(link_.node().rails.at(pair.local.id)->info());
 }
 
 void Lanes::drop(Lane& lane, const Error& why) {
-  lane.state = Lane::State::leaving;
+  if (std::exchange(lane.state, Lane::State::leaving) == Lane::State::joining) {
+    pair_failed(*lane.pair, why);
+  } else {
+    log::info("link to {}: {} ended while idle: {}", link_.name(), describe(*lane.pair),
+              why.what());
+  }
+  lane.pair->lane = nullptr;
+  if (messages_ == &lane) set_messages(*control_);
+  choices_.clear();
+  control_->channel->control(FrameType::lane_ended, {.id = other_end(lane.channel->id())});
   link_.schedule();
-  last_error_ = why;
-  if (lane.pair == nullptr) return;
-  last_error_ = make_error(errc::unreachable, "{}: {}", describe(*lane.pair), why.what());
-  log::info("link to {}: avoiding {}", link_.name(), last_error_->what());
-  if (lane.demanded) link_.fail(*last_error_);
-  report_failure(lane.ucx->rail().info(), connected());
 }
 
-void Lanes::report_failure(const RailInfo& rail, bool peer_lives) {
-  if (const auto& watch = link_.node().rail_watch) watch->connection_failed(rail, peer_lives);
+void Lanes::set_messages(Lane& lane) {
+  messages_ = &lane;
+  only_messages_ = {&lane};
 }
 
 bool Lanes::acknowledged_before(std::uint64_t serial) const {
@@ -170,120 +194,99 @@ bool Lanes::acknowledged_before(std::uint64_t serial) const {
       lanes_, [&](const auto& lane) { return clear(lane->frames) && clear(lane->batches); });
 }
 
-void Lanes::replace_remote(const RailInfo& rail) {
-  for (RailPair& pair : plan_.pairs) {
-    if (pair.remote.id != rail.id || pair.remote.generation >= rail.generation) continue;
-    Lane* const lane = lane_of(pair);
-    if (lane != nullptr && lane->state == Lane::State::ready) {
-      link_.fail(make_error(errc::unreachable, "its rail on {} was rebuilt", quote(rail.device)));
-      return;
+void Lanes::set_remote_rail(const RailInfo& rail) {
+  if (!connected() && peer_.rails.size() < max_recorded_rails) peer_.rails.push_back(rail);
+  for (LanePair& pair : pairs_) {
+    if (pair.socket || pair.remote.id != rail.id || pair.remote.generation >= rail.generation)
+      continue;
+    if (pair.lane != nullptr) {
+      pair.lane->channel->fail(
+          make_error(errc::unreachable, "its rail on {} was rebuilt", quote(rail.device)));
     }
-    if (lane != nullptr) lane->state = Lane::State::leaving;
     pair.remote = rail;
   }
-  rejoin_soon();
+  retry_pairs();
 }
 
-void Lanes::rejoin_soon() {
-  rejoin_pause_.reset();
-  rejoin_at_ = link_.now();
-  link_.wake_at(rejoin_at_);
-}
-
-void Lanes::run() {
+void Lanes::ended_by_owner(std::uint64_t id) {
   for (const auto& lane : lanes_) {
-    if (const auto& failure = lane->channel->failure();
-        failure && lane->state != Lane::State::leaving) {
-      if (lane->state == Lane::State::ready) {
-        link_.fail(*failure);
-        return;
-      }
-      drop(*lane, *failure);
-    }
+    if (lane->channel->id() == id)
+      lane->channel->fail(Error(errc::peer_lost, "it has lost a lane"));
   }
-  if (!connected()) pick_control_lane();
+}
+
+void Lanes::retry_pairs() {
+  for (LanePair& pair : pairs_) {
+    pair.retry_at = {};
+    pair.pause.reset();
+  }
+  choices_.clear();
+}
+
+void Lanes::run(const std::optional<Error>& dismissal) {
+  for (const auto& lane : lanes_) {
+    const auto& failure = lane->channel->failure();
+    if (!failure || lane->state == Lane::State::leaving) continue;
+    // Nobody can tell what has arrived of a busy lane's work.
+    if (lane == lanes_.front() || lane->busy()) {
+      link_.fail(dismissal.value_or(*failure));
+      return;
+    }
+    drop(*lane, *failure);
+  }
   std::erase_if(lanes_, [](const auto& lane) {
     if (lane->state != Lane::State::leaving) return false;
+    lane->keys.clear();
     lane->channel->close();
     return lane->channel->closed();
   });
-  if (connected() && control_->pair != nullptr && rejoin_at_ == Deadline::max() &&
-      std::ranges::any_of(plan_.pairs, [&](const RailPair& pair) {
-        return pair.local.transport == transport_ && lane_of(pair) == nullptr;
-      })) {
-    rejoin_at_ = link_.now() + rejoin_pause_.next();
-    link_.wake_at(rejoin_at_);
-  }
-}
-
-void Lanes::pick_control_lane() {
-  const auto in = [](Lane::State state) {
-    return [state](const auto& lane) { return lane->state == state; };
-  };
-  const bool joining = std::ranges::any_of(lanes_, in(Lane::State::joining));
-  const auto best = std::ranges::find_if(lanes_, in(Lane::State::ready));
-  const Deadline now = link_.now();
-  if (best == lanes_.end()) {
-    if ((!joining || now >= next_family_at_) && !join_next_family() && !joining)
-      link_.fail(*last_error_);
-    return;
-  }
-  if (joining && now < decide_at_) return;
-  control_ = best->get();
-  only_control_ = {control_};
-  transport_ = control_->pair == nullptr ? plan_.local_transport : control_->pair->local.transport;
+  if (exhausted_) link_.fail(*exhausted_);
+  if (!settled_ && probe_began_ != Deadline::max() && !link_.failure()) probe();
+  if (messages_ != control_ || !is_rdma(transport_) || control_->busy()) return;
   for (const auto& lane : lanes_) {
-    if (lane->pair == nullptr || lane->pair->local.transport == transport_) continue;
-    if (lane->state == Lane::State::joining) drop(*lane, Error(errc::unreachable, "no answer"));
-    lane->state = Lane::State::leaving;
-  }
-  if (transport_ == "tcp" && plan_.pairs.front().local.transport != "tcp") {
-    link_.node().log_once(LogLevel::warn, fmt::format("falling back to tcp for {}", link_.name()),
-                          last_error_->what());
-    for (const RailPair& pair : plan_.pairs) {
-      if (pair.local.transport != "tcp") report_failure(pair.local, true);
-    }
-  }
-}
-
-void Lanes::rejoin() {
-  rejoin_at_ = Deadline::max();
-  for (const RailPair& pair : plan_.pairs) {
-    if (pair.local.transport == transport_ && control_->pair != nullptr && lane_of(pair) == nullptr)
-      join(pair, false);
+    if (lane->state == Lane::State::ready && lane->pair->local.transport == transport_)
+      return set_messages(*lane);
   }
 }
 
 void Lanes::on_timer(Deadline now, bool awaits_answer) {
   link_.schedule();
-  if (!connected()) {
-    if (const Deadline next = std::min(next_family_at_, decide_at_); next > now)
-      link_.wake_at(next);
-    if (decide_at_ > now) link_.wake_at(decide_at_);
-    return;
+  if (!connected()) return;
+  expire_joins(now);
+  for (LanePair& pair : pairs_) {
+    if (pair.retry_at > now) {
+      link_.wake_at(pair.retry_at);
+    } else if (std::exchange(pair.retry_at, {}) != Deadline{}) {
+      choices_.clear();
+    }
   }
+  if (stripes_) watch_silence(now, awaits_answer);
+}
+
+void Lanes::expire_joins(Deadline now) {
   for (const auto& lane : lanes_) {
-    // A transfer is waiting for a `demanded` lane, so that transfer's timeout applies instead.
-    if (lane->state != Lane::State::joining || lane->demanded) continue;
+    if (lane->state != Lane::State::joining) continue;
+    // Time counts from when the owner was last known to be silent on the first lane too.
+    if (control_->answered < lane->began) lane->silent_since = now;
     if (now >= lane->silent_since + join_time) {
       drop(*lane, Error(errc::unreachable, "no answer"));
     } else {
       link_.wake_at(lane->silent_since + join_time);
     }
   }
-  if (now >= rejoin_at_) rejoin();
-  link_.wake_at(rejoin_at_);
-  if (several() && control_->pair != nullptr) watch_silence(now, awaits_answer);
 }
 
 void Lanes::watch_silence(Deadline now, bool awaits_answer) {
+  const auto watched = [&](const auto& lane) {
+    return lane->state == Lane::State::ready && lane->pair->local.transport == transport_;
+  };
   Deadline latest{};
   for (const auto& lane : lanes_) {
-    if (lane->state == Lane::State::ready) latest = std::max(latest, lane->answered);
+    if (watched(lane)) latest = std::max(latest, lane->answered);
   }
   bool ping = false;
   for (const auto& lane : lanes_) {
-    if (!lane->busy() && !(awaits_answer && lane.get() == control_)) continue;
+    if (!watched(lane) || (!lane->busy() && !(awaits_answer && lane.get() == control_))) continue;
     link_.wake_at(now + silence_before_ping / 4);
     if (now - lane->silent_since < silence_before_ping) {
       lane->suspect_since = Deadline::max();
@@ -300,65 +303,23 @@ void Lanes::watch_silence(Deadline now, bool awaits_answer) {
     }
   }
   // Keep one ping outstanding, so that they do not pile up for a stopped owner.
-  if (!ping || (pinged_ > latest && now - pinged_ < last_rejoin_pause)) return;
+  if (!ping || (pinged_ > latest && now - pinged_ < ping_again_after)) return;
   pinged_ = now;
   for (const auto& lane : lanes_) {
-    if (lane->state == Lane::State::ready) lane->channel->control(FrameType::ping);
+    if (watched(lane)) lane->channel->control(FrameType::ping);
   }
 }
 
-std::vector<Lane*> Lanes::candidates(Use use, const Import& import) {
-  const bool rings = control_->pair == nullptr;
-  std::string family = rings ? "" : transport_;
-  if (use == Use::nic_atomic) family.clear();
-  std::vector<Lane*> ready;
-  bool joining = false;
-  for (const RailPair& pair : plan_.pairs) {
-    if (use == Use::nic_atomic && pair.remote.id != import.segment.atomic_rail) continue;
-    if (use != Use::frames && !has_key(import, pair.remote)) continue;
-    if (family.empty()) family = pair.local.transport;
-    if (pair.local.transport != family) continue;
-    // Open only one pair of rails on a transport that the link does not otherwise use.
-    if ((rings || family != transport_) && ready.empty() && !joining && lane_of(pair) == nullptr)
-      join(pair, true);
-    Lane* const lane = lane_of(pair);
-    if (lane != nullptr && lane->state == Lane::State::ready) ready.push_back(lane);
-    joining |= lane != nullptr && lane->state == Lane::State::joining;
+void Lanes::hang_up(const Error& why) {
+  for (LanePair& pair : pairs_) {
+    if (pair.dial) pair.dial->stop();
   }
-  if (ready.empty() && !joining) {
-    const std::optional<Error>& why = last_error_ ? last_error_ : plan_.incompatibility;
-    throw make_error(last_error_ || !why ? errc::unreachable : errc::incompatible_peer,
-                     "no rail reaches segment {} of {} for {}{}", quote(import.segment.name),
-                     quote(import.peer), use == Use::nic_atomic ? "NIC atomics" : "direct access",
-                     why ? fmt::format(": {}", why->what()) : "");
-  }
-  return ready;
-}
-
-const std::vector<Lane*>& Lanes::choose(Use use, const Import& import,
-                                        const std::string& local_location) {
-  if (use == Use::frames && (!several() || control_->pair == nullptr)) return only_control_;
-  // Frames need no key, so all segments at one location share a choice.
-  const bool by_location = use == Use::frames;
-  auto& chosen =
-      choices_[{use, by_location ? 0 : import.handle,
-                by_location ? local_location + import.segment.location : local_location}];
-  if (!chosen.empty()) return chosen;
-  const std::vector<Lane*> ready = candidates(use, import);
-  std::vector<const RailPair*> pairs(ready.size());
-  std::ranges::transform(ready, pairs.begin(), &Lane::pair);
-  for (const std::size_t i : choose_pairs(pairs, link_.node().self, local_location,
-                                          link_.peer_info(), import.segment.location)) {
-    chosen.push_back(ready[i]);
-    log::info("link to {}: {} is nearest to {} here and to {} there, of the rails that answer",
-              link_.name(), describe(*pairs[i]), local_location, import.segment.location);
-  }
-  return chosen;
-}
-
-void Lanes::forget(const Import& import) {
-  for (const auto& lane : lanes_) lane->keys.erase(import.handle);
-  choices_.clear();
+  if (lanes_.empty()) return;
+  Channel& first = *lanes_.front()->channel;
+  first.control(FrameType::hang_up);
+  // The connection itself may be what has failed, so the next link dials a new one.
+  if (!local_ && (why.code() == errc::timed_out || why.code() == errc::unreachable))
+    first.connection().retire();
 }
 
 bool Lanes::close(bool rings_too) {
@@ -372,10 +333,11 @@ bool Lanes::close(bool rings_too) {
 }
 
 void Lanes::clear() {
-  control_ = nullptr;
-  only_control_.clear();
+  control_ = messages_ = nullptr;
+  only_messages_.clear();
   choices_.clear();
   lanes_.clear();
+  pairs_.clear();
 }
 
 }  // namespace farpoint::detail

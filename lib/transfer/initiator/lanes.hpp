@@ -6,83 +6,131 @@
 
 namespace farpoint::detail {
 
-/// Opens a link's lanes (its connections), watches them, and chooses which ones a transfer uses.
+/// Opens a link's lanes, watches them, and chooses which ones a transfer uses.
 ///
-/// It tries shared memory first, and then each transport in turn. It connects all of a transport's
-/// rail pairs at once, so one that cannot connect holds up no other. Such pairs are retried later.
+/// The first lane runs on the connection between the two nodes, and the link lives as long as it
+/// does. The others join when a transfer first needs them, and one that is idle may die alone.
 class Lanes {
  public:
-  /// `serial` tells the owner which of this node's links is the newest.
-  Lanes(LinkBase& link, std::uint64_t serial);
+  struct Start {
+    std::shared_ptr<Connection> connection;
+    Secret secret;             // For the connections of further lanes. It may be empty.
+    std::uint64_t serial = 0;  // Tells the owner which of this node's links is the newest.
+  };
+  enum class Use { frames, rma, nic_atomic };
 
-  /// Throws when there is nothing to try.
-  void connect();
+  explicit Lanes(LinkBase& link) : link_(link), peer_(link.peer_info()) {}
+
+  // These are in lanes.cpp, and open and close lanes.
+
+  /// Throws when no transport joins the two nodes.
+  void connect(Start start);
   bool connected() const { return control_ != nullptr; }
-  /// The transport that carries the link's frames.
-  const std::string& transport() const { return transport_; }
-  /// The lane for every frame that must stay in order.
+  /// The first lane, which carries every control frame.
   Lane& control() const { return *control_; }
-  /// Explains why the link uses that lane, for `Route` and `Traffic`.
-  std::string reason(const Lane& lane) const;
-  Lane* find(std::uint16_t id) const;
+  /// The lane for notifications and messages. It changes only while it is idle, so they stay in
+  /// order.
+  Lane& messages() const { return *messages_; }
   const std::vector<std::unique_ptr<Lane>>& all() const { return lanes_; }
+  bool local() const { return local_; }
+  /// The peer's record, with its rails as the link knows them.
+  const NodeInfo& peer_info() const { return peer_; }
 
   /// Numbers the frames and RMA batches of all lanes in the order that they are sent.
   std::uint64_t next_serial() { return ++last_serial_; }
   /// Whether all that was sent before `serial` has been acknowledged.
   bool acknowledged_before(std::uint64_t serial) const;
 
-  void welcomed(Lane& lane);
-  void replace_remote(const RailInfo& rail);
-  /// Retries the pairs that have failed, because a rail has been rebuilt.
-  void rejoin_soon();
-  void run();
+  // These take the owner's `welcome`, `rail` and `lane_ended`.
+  void welcomed(Lane& lane, std::string_view missing_rail);
+  void set_remote_rail(const RailInfo& rail);
+  void ended_by_owner(std::uint64_t id);
+  /// Lets the pairs that have failed be tried again, because a rail has been rebuilt.
+  void retry_pairs();
+
+  /// `dismissal` is the owner's reason, if it has ended the link.
+  void run(const std::optional<Error>& dismissal);
   void on_timer(Deadline now, bool awaits_answer);
-  /// Closes the lanes on rails and, with `rings_too`, the one in shared memory. Returns true once
-  /// all have closed.
+  void hang_up(const Error& why);
+  /// Closes the lanes, but one in shared memory only with `rings_too`. Returns true once all have
+  /// closed.
   bool close(bool rings_too);
   void clear();
 
-  enum class Use { frames, rma, nic_atomic };
-  /// Returns the lanes to stripe over, or none while they are joining. Throws if none can join.
+  // These are in lane_choice.cpp.
+
+  /// Starts to look for an RDMA transport that reaches the peer, and returns whether the link has
+  /// settled on one or on none. The link is run when that changes.
+  bool choose_transport();
+  /// The transport that carries the link's data.
+  const std::string& transport() const { return transport_; }
+  /// Whether that transport has several pairs of NICs to choose from.
+  bool stripes() const { return stripes_; }
+  /// Explains why the link uses that lane, for `Route` and `Traffic`.
+  std::string reason(const Lane& lane) const;
+  std::string describe_joining() const;
+
+  /// Returns the lanes to stripe over, or none while they are joining. Throws if there can be none.
   const std::vector<Lane*>& choose(Use use, const Import& import,
-                                   const std::string& local_location);
+                                   const std::string& local_location) {
+    if (use == Use::frames && !stripes_ && (messages_ != control_ || !is_rdma(transport_)))
+      return only_messages_;
+    return choose_among_pairs(use, import, local_location);
+  }
+  /// Returns the pairs of those lanes or, while there are none, the pairs that are joining.
+  std::vector<const LanePair*> planned(Use use, const Import& import,
+                                       const std::string& local_location);
   /// Drops the import's unpacked remote keys, and the cached choices of lanes.
   void forget(const Import& import);
   void clear_choices() { choices_.clear(); }
-  bool several() const { return lanes_.size() > 1; }
 
  private:
-  void connect_rings();
-  bool join_next_family();
-  void join(const RailPair& pair, bool demanded);
-  void send_hello(Lane& lane, const RailInfo& rail);
+  using Pairs = std::vector<LanePair*>;
+
+  std::string_view software_rail_needed(const Connection& connection) const;
+  void make_pairs(const Connection& connection);
+  Lane& add_lane(std::shared_ptr<Connection> connection, std::uint64_t id, LanePair* pair);
+  void join(LanePair& pair);
+  void send_join(std::shared_ptr<Connection> connection, LanePair& pair, std::string_view text);
   void drop(Lane& lane, const Error& why);
-  void report_failure(const RailInfo& rail, bool peer_lives);
-  void pick_control_lane();
-  void rejoin();
+  void pair_failed(LanePair& pair, const Error& why);
+  void set_messages(Lane& lane);
+  void expire_joins(Deadline now);
   void watch_silence(Deadline now, bool awaits_answer);
-  Lane* lane_of(const RailPair& pair) const;
-  std::vector<Lane*> candidates(Use use, const Import& import);
+
+  void probe();
+  void settle(std::string transport);
+  Pairs candidates(Use use, const Import& import);
+  Pairs nearest(const Pairs& pairs, const std::string& here, const std::string& there) const;
+  Pairs open_pairs(Use use, const Import& import, const std::string& local_location);
+  const std::vector<Lane*>& choose_among_pairs(Use use, const Import& import,
+                                               const std::string& local_location);
 
   LinkBase& link_;
-  const std::uint64_t link_serial_;
+  NodeInfo peer_;
+  Secret secret_;
   std::uint64_t last_serial_ = 0;
   LinkPlan plan_;
+  std::deque<LanePair> pairs_;  // The fastest family comes first.
   std::vector<std::unique_ptr<Lane>> lanes_;
-  std::uint16_t last_id_ = 0;
-  std::size_t untried_ = 0;  // Index of the first pair of the next family.
-  std::string transport_;
   Lane* control_ = nullptr;
-  std::optional<Error> last_error_;
-  Deadline began_;
-  Deadline next_family_at_ = Deadline::max();
-  Deadline decide_at_ = Deadline::max();
-  Deadline rejoin_at_ = Deadline::max();
-  Backoff rejoin_pause_;
+  Lane* messages_ = nullptr;
+  std::vector<Lane*> only_messages_;
+  bool local_ = false;
   Deadline pinged_;
+  std::optional<Error> last_error_;    // Why the last lane failed.
+  std::optional<Error> missing_rail_;  // Why one side has no rail for a forced direct path.
+  std::optional<Error> exhausted_;     // A transfer needs a lane, and none can be made.
+
+  std::string transport_;
+  bool settled_ = false;
+  bool stripes_ = false;
+  std::size_t probed_ = 0;  // Index of the first pair of the family that is being tried.
+  Deadline probe_began_ = Deadline::max();
   std::map<std::tuple<Use, std::uint32_t, std::string>, std::vector<Lane*>> choices_;
-  std::vector<Lane*> only_control_;
 };
+
+/// Names a pair for a message.
+std::string describe(const RailPair& pair);
 
 }  // namespace farpoint::detail

@@ -4,26 +4,46 @@ namespace farpoint::detail {
 
 using namespace std::chrono_literals;
 
-void Link::connect(std::function<void()> changed) {
+namespace {
+
+bool precedes_link(FrameType type) {
+  return type == FrameType::rail || type == FrameType::welcome || type == FrameType::refuse;
+}
+
+}  // namespace
+
+void Link::connect(Lanes::Start start, std::function<void()> changed) {
   changed_ = std::move(changed);
   try {
-    lanes_.connect();
+    lanes_.connect(std::move(start));
   } catch (const Error& error) {
     fail(error);
   }
 }
 
-void Link::receive(const Frame& frame) {
-  Lane* const lane = lanes_.find(frame.header.lane);
-  if (failure() || lane == nullptr || frame.header.epoch != epoch()) return;
-  lane->silent_since = lane->answered = now();
+void Link::locate_payload(Lane& lane, const Frame& frame, Pieces& pieces) {
+  if (failure() || frame.header.type != FrameType::reply) return;
+  lane.silent_since = lane.answered = now();
+  try {
+    CarriedPath::locate_payload(lane, frame, pieces);
+  } catch (const Error& error) {
+    pieces.clear();
+    fail(error);
+  }
+}
+
+void Link::receive(Lane& lane, const Frame& frame) {
+  if (failure() || lane.state == Lane::State::leaving) return;
+  lane.silent_since = lane.answered = now();
   schedule();
   try {
     Bytes body = frame.body;
+    if (!lanes_.connected() && !precedes_link(frame.header.type))
+      throw Error(errc::incompatible_peer, "it sent a frame before its welcome");
     if (frame.header.type == FrameType::reply) {
-      pipeline_.on_reply(*lane, frame);
+      pipeline_.on_reply(lane, frame);
     } else if (const auto fields = take<Control>(body)) {
-      control(*lane, frame.header.type, *fields, text_of(body));
+      control(lane, frame.header.type, *fields, text_of(body));
     } else {
       throw Error(errc::incompatible_peer, "it sent a malformed frame");
     }
@@ -35,21 +55,28 @@ void Link::receive(const Frame& frame) {
 void Link::control(Lane& lane, FrameType type, Control control, std::string_view text) {
   switch (type) {
     case FrameType::welcome:
-      if (!arena()) {
-        if (Fd file = lane.channel->take_shared_memory()) set_arena(std::move(file));
+      if (!lanes_.connected()) {
+        if (Fd file = lane.channel->connection().take_shared_memory()) set_arena(std::move(file));
       }
-      lanes_.welcomed(lane);
+      lanes_.welcomed(lane, text);
       [[fallthrough]];
     case FrameType::credit:
       pipeline_.on_credit(control);
       break;
     case FrameType::refuse:
-      throw make_error(control.value == static_cast<std::uint64_t>(errc::incompatible_peer)
-                           ? errc::incompatible_peer
-                           : errc::peer_lost,
-                       "it refused the link: {}", quote(text));
+      lane.channel->fail(make_error(errc::peer_lost, "it refused the link: {}", quote(text)));
+      break;
     case FrameType::dismiss:
-      throw make_error(errc::peer_lost, "it ended the link: {}", quote(text));
+      lane.dismissed = true;
+      dismissal_ = make_error(errc::peer_lost, "it ended the link: {}", quote(text));
+      accept_dismissal();
+      break;
+    case FrameType::ping:
+      lane.channel->control(FrameType::pong);
+      break;
+    case FrameType::lane_ended:
+      lanes_.ended_by_owner(control.id);
+      break;
     case FrameType::opened:
       imports_.opened(control.id, static_cast<std::uint32_t>(control.value), text);
       break;
@@ -73,11 +100,17 @@ void Link::control(Lane& lane, FrameType type, Control control, std::string_view
       stats_askers_.pop_front();
       break;
     case FrameType::rail:
-      lanes_.replace_remote(decode_hello(text).rail);
+      lanes_.set_remote_rail(decode_rail(text));
       break;
     default:  // A pong has done its work by arriving, and a later version may know more types.
       break;
   }
+}
+
+// The owner dismisses each lane after its last reply there, which may be behind those of others.
+void Link::accept_dismissal() {
+  const auto awaited = [](const auto& lane) { return !lane->dismissed && !lane->frames.empty(); };
+  if (dismissal_ && std::ranges::none_of(lanes_.all(), awaited)) fail(*dismissal_);
 }
 
 void Link::ask_stats(std::function<void(std::string_view)> answered) {
@@ -98,24 +131,21 @@ void Link::fail(const Error& why) {
   log::info("{}", failure()->what());
   meters_.failed(*failure());
   imports_.fail(*failure());
-  for (const auto& lane : lanes_.all()) {
-    if (lane->state == Lane::State::ready) lane->channel->control(FrameType::hang_up);
-  }
+  lanes_.hang_up(why);
   pipeline_.fail_all();
   schedule();
 }
 
 void Link::run() {
-  if (!failure()) {
-    const bool was_up = lanes_.connected();
-    lanes_.run();
-    if (!was_up && lanes_.connected()) {
-      log::info("link to {} is up over {}", name(), lanes_.transport());
-      wake_at(now());
-      changed_();
-    }
+  accept_dismissal();
+  if (connected() && !std::exchange(announced_, true)) {
+    log::info("link to {} is up over {}", name(), lanes_.transport());
+    wake_at(now());
+    changed_();
   }
+  if (!failure()) lanes_.run(dismissal_);
   if (connected()) {
+    imports_.ask_waiting();
     pipeline_.send();
     imports_.confirm_revocations();
   }
@@ -126,7 +156,7 @@ void Link::run() {
 void Link::tear_down() {
   if (changed_) std::exchange(changed_, {})();
   for (const auto& answered : std::exchange(stats_askers_, {})) answered({});
-  // The owner takes the end of the Unix socket as a promise that its memory is left alone.
+  // The owner takes the end of the first lane as a promise that its memory is left alone.
   const bool drained = imports_.drained();
   if (!drained) wake_at(now() + 1ms);
   if (!lanes_.close(drained) || !pipeline_.end_all()) return;
@@ -159,12 +189,12 @@ Route Link::route(Import& import, const std::string& local_location) {
       .path = import.path, .transport = lanes_.transport(), .rails = {}, .reason = import.reason};
   const bool direct = import.path == Path::direct || is_device_location(local_location);
   if (direct) route.path = Path::direct;
-  if (!direct && lanes_.control().pair == nullptr) return route;
-  for (const Lane* lane :
-       lanes_.choose(direct ? Lanes::Use::rma : Lanes::Use::frames, import, local_location)) {
-    if (lane->pair->local.transport == "shm") continue;
-    route.transport = lane->pair->local.transport;
-    route.rails.push_back({lane->pair->local.device, lane->pair->remote.device});
+  if (!direct && lanes_.local()) return route;
+  for (const LanePair* pair :
+       lanes_.planned(direct ? Lanes::Use::rma : Lanes::Use::frames, import, local_location)) {
+    if (pair->local.transport == "shm") continue;
+    route.transport = pair->local.transport;
+    route.rails.push_back({pair->local.device, pair->remote.device});
   }
   if (!route.rails.empty()) {
     route.reason +=

@@ -12,21 +12,20 @@ namespace farpoint::detail {
 /// A handle may keep it beyond its node's threads, but by then it holds nothing of UCX.
 class Link final : public LinkBase {
  public:
-  /// `serial` orders the links of this node. `closed` is called when the link has failed, closed
-  /// its lanes and ended all of its operations.
-  Link(NodeContext& node, NodeInfo peer, std::uint64_t serial, std::function<void(Link&)> closed)
-      : LinkBase(node, std::move(peer)), closed_(std::move(closed)), lanes_(*this, serial) {}
+  /// `closed` is called when the link has failed, closed its lanes and ended all of its operations.
+  Link(NodeContext& node, NodeInfo peer, std::function<void(Link&)> closed)
+      : LinkBase(node, std::move(peer)), closed_(std::move(closed)) {}
 
   /// `changed` is called when the link is up and when it has failed, but never during this call.
-  void connect(std::function<void()> changed);
+  void connect(Lanes::Start start, std::function<void()> changed);
   bool connected() const { return lanes_.connected() && !failure(); }
-  void receive(const Frame& frame) override;
+  void locate_payload(Lane& lane, const Frame& frame, Pieces& pieces) override;
+  void receive(Lane& lane, const Frame& frame) override;
   void fail(const Error& why) override;
 
+  Lanes& lanes() { return lanes_; }
   Imports& imports() { return imports_; }
   Pipeline& pipeline() { return pipeline_; }
-  /// Tries the lanes that have failed again, because a rail of this node has been rebuilt.
-  void rejoin_soon() { lanes_.rejoin_soon(); }
   Route route(Import& import, const std::string& local_location);
   /// Brings its part of the node's statistics up to date.
   void update_meters();
@@ -37,6 +36,7 @@ class Link final : public LinkBase {
   void run() override;
   void on_timer(Deadline now) override;
   void control(Lane& lane, FrameType type, Control control, std::string_view text);
+  void accept_dismissal();
   void tear_down();
 
   std::function<void()> changed_;
@@ -44,8 +44,10 @@ class Link final : public LinkBase {
   std::deque<std::function<void(std::string_view)>> stats_askers_;
   std::string stats_so_far_;
   Deadline collect_at_;
+  bool announced_ = false;
+  std::optional<Error> dismissal_;
 
-  Lanes lanes_;
+  Lanes lanes_{*this};
   LinkMeters meters_{*this, lanes_};
   Imports imports_{*this, lanes_, meters_};
   Pipeline pipeline_{*this, lanes_, meters_};

@@ -7,6 +7,8 @@
 
 namespace farpoint::detail {
 
+struct Lane;
+
 /// All that the parts of a Link know of it: who its peer is, whether it has failed, and how to have
 /// it run. Guarded by the node's lock, except for its identity and `alive`.
 class LinkBase : public Actor {
@@ -16,7 +18,7 @@ class LinkBase : public Actor {
   const Peer& peer() const { return peer_.peer; }
   /// The peer's name, quoted for a message.
   std::string name() const { return quote(peer().name); }
-  /// A random number that marks the frames of this link.
+  /// A random number, which is also the id of its first lane.
   std::uint64_t epoch() const { return epoch_; }
   /// The owner's shared memory, if it is on this host.
   const std::shared_ptr<PeerArena>& arena() const { return arena_; }
@@ -34,8 +36,9 @@ class LinkBase : public Actor {
     if (!failure_ && !alive()) fail(Error(errc::peer_lost, "its process has ended"));
     return !failure_;
   }
-  /// Takes a frame from the owner.
-  virtual void receive(const Frame& frame) = 0;
+  // These are the `on_payload` and `on_frame` of each lane.
+  virtual void locate_payload(Lane& lane, const Frame& frame, Pieces& pieces) = 0;
+  virtual void receive(Lane& lane, const Frame& frame) = 0;
   /// Fails the link and all of its operations. None ends during this call, so any part may make it.
   virtual void fail(const Error& why) = 0;
 

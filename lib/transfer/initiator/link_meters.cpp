@@ -21,11 +21,11 @@ Traffic* LinkMeters::make(const Lane& lane, Path path, const Import* import) {
 }
 
 void LinkMeters::opened(const Import& import) {
-  Lane& control = lanes_.control();
-  // On one host the direct path needs a lane of its own, which its first transfer opens.
-  if (import.path == Path::direct && control.pair == nullptr) return;
-  Traffic* const meter = make(control, import.path, &import);
-  control.meters[static_cast<std::size_t>(import.path)] = meter;
+  Lane& lane = lanes_.messages();
+  // Without RDMA the direct path needs a lane of its own, which its first transfer opens.
+  if (import.path == Path::direct && lane.ucx == nullptr) return;
+  Traffic* const meter = make(lane, import.path, &import);
+  lane.meters[static_cast<std::size_t>(import.path)] = meter;
   if (import.path == Path::mapped) mapped_ = meter;
 }
 
@@ -44,9 +44,9 @@ Traffic* LinkMeters::meter_of(const Operation& operation) {
   const Import* const import = runs.empty() ? nullptr : runs.front().import.get();
   if (import != nullptr && import->path == Path::mapped) return mapped_;
   if (!lanes_.connected()) return held_.empty() ? nullptr : held_.front().get();
-  Lane& control = lanes_.control();
-  const bool direct = import != nullptr && import->path == Path::direct && control.pair != nullptr;
-  return &of(control, direct ? Path::direct : Path::carried, import);
+  Lane& lane = lanes_.messages();
+  const bool direct = import != nullptr && import->path == Path::direct && lane.ucx != nullptr;
+  return &of(lane, direct ? Path::direct : Path::carried, import);
 }
 
 void LinkMeters::ended(const Operation& operation) {

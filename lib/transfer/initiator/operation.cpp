@@ -41,7 +41,7 @@ bool Operation::may_enter(Stage next) const {
     case Stage::copying:
       return is_transfer() && queue_ == nullptr && !error() && !cursor_.at_end();
     case Stage::awaiting_earlier:
-      return idle && notifies() && !error() && cursor_.at_end();
+      return idle && notifies() && !notified_ && !error() && cursor_.at_end();
     case Stage::awaiting_credit:
       return idle && !error() && (stage_ == Stage::blocked ? kind_ == Kind::send : notifies());
     case Stage::sending:
@@ -52,9 +52,10 @@ bool Operation::may_enter(Stage next) const {
       break;
   }
   // Nothing can touch the buffers any more, and success means that nothing was left out.
-  const Stage last = is_barrier()                                          ? Stage::blocked
-                     : is_long_message() || (is_transfer() && !notifies()) ? Stage::transferring
-                                                                           : Stage::sending;
+  const bool only_blocks = is_long_message() || (is_transfer() && (!notifies() || notified_));
+  const Stage last = is_barrier()  ? Stage::blocked
+                     : only_blocks ? Stage::transferring
+                                   : Stage::sending;
   return idle && (error() || (stage_ == last && cursor_.at_end()));
 }
 
@@ -126,7 +127,8 @@ bool Operation::request_cancel() {
   // An operation that has been sent whole ends with its true outcome, and a notification or short
   // message cannot stop halfway.
   if (stage_ == Stage::sending) return is_long_message();
-  return stage_ != Stage::transferring || queue_ != nullptr || holds_ == 0 || notifies();
+  return stage_ != Stage::transferring || queue_ != nullptr || holds_ == 0 ||
+         (notifies() && !notified_);
 }
 
 std::shared_ptr<EndpointOrder> Operation::finish(EventLoop& loop) {

@@ -55,6 +55,9 @@ class Operation : public UnlockedCopy {
   bool is_barrier() const { return kind_ >= Kind::fence; }
   bool is_long_message() const { return message_.size() > eager_message_size; }
   bool notifies() const { return notification_.has_value(); }
+  /// Whether its notification has left in the same frame as its last bytes.
+  bool notified() const { return notified_; }
+  void set_notified() { notified_ = true; }
   Direction direction() const { return kind_ == Kind::get ? Direction::get : Direction::put; }
   std::uint64_t bytes() const { return bytes_; }
   /// The notification or the message.
@@ -134,6 +137,7 @@ class Operation : public UnlockedCopy {
   Stage stage_ = Stage::created;
   unsigned holds_ = 0;
   bool cancel_requested_ = false;
+  bool notified_ = false;
   std::shared_ptr<State> self_;
   std::shared_ptr<EndpointOrder> order_;
   std::uint64_t number_ = 0;

@@ -47,6 +47,18 @@ std::optional<std::size_t> Outbox::write(Operation& operation, FrameWriter& fram
   return part.size();
 }
 
+bool Outbox::write_behind(Operation& put, FrameWriter& frame, std::uint32_t first_record) {
+  Box& box = boxes_[notifications];
+  const Bytes payload = put.payload();
+  if (!box.queue.empty() || box.spent >= box.credit ||
+      frame.room() < sizeof(Record) + payload.size())
+    return false;
+  box.spent += inbox_cost(payload.size());
+  frame.add({RecordKind::notification, first_record + 1, 0, payload.size()}, payload);
+  put.set_notified();
+  return true;
+}
+
 Operation* Outbox::pull(std::uint64_t id, std::uint32_t handle) {
   const auto found = announced_.find(id);
   if (found == announced_.end()) return nullptr;

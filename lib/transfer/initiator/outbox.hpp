@@ -3,7 +3,7 @@
 #include <array>
 #include <unordered_map>
 
-#include "transfer/channel/channel.hpp"
+#include "transfer/channel/frame_writer.hpp"
 #include "transfer/initiator/operation.hpp"
 
 namespace farpoint::detail {
@@ -21,6 +21,10 @@ class Outbox {
   /// Adds as much of it to the frame as fits in one record. Returns how many of the program's bytes
   /// that was, or nothing if the frame is full.
   std::optional<std::size_t> write(Operation& operation, FrameWriter& frame, Deadline now);
+
+  /// Adds a put's notification behind its blocks, which start at `first_record`, if it is next in
+  /// order, has credit and fits whole. Returns whether it did.
+  bool write_behind(Operation& put, FrameWriter& frame, std::uint32_t first_record);
 
   /// Records that a receive offers its buffer for the long message `id`, as the segment `handle`.
   /// Returns the message's operation, or null if it has ended.

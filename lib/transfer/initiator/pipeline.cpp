@@ -102,7 +102,7 @@ void Pipeline::send_payload(Operation& operation) {
 
 void Pipeline::send_soon(std::uint64_t bytes) {
   // While a frame is in flight, short operations gather to share the next one.
-  if (bytes < (std::uint64_t{64} << 10U) && lanes_.control().busy()) {
+  if (bytes < (std::uint64_t{64} << 10U) && lanes_.messages().busy()) {
     link_.node().loop.defer(link_);
   } else {
     link_.schedule();
@@ -160,7 +160,7 @@ void Pipeline::abort(Operation& operation, const Error& error) {
 void Pipeline::advance(Operation& operation) {
   if (operation.held() || operation.queue() != nullptr) return;
   const bool transferred = operation.stage() == Stage::transferring;
-  if (!operation.error() && transferred && operation.notifies()) {
+  if (!operation.error() && transferred && operation.notifies() && !operation.notified()) {
     operation.enter(Stage::awaiting_earlier);
     resume_ready(*std::shared_ptr(operation.order()));
   } else if (operation.error() || transferred || !operation.is_long_message()) {

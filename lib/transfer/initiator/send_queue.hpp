@@ -1,5 +1,7 @@
 #pragma once
 
+#include <list>
+
 #include "transfer/initiator/lanes.hpp"
 
 namespace farpoint::detail {
@@ -19,17 +21,45 @@ class PathEvents {
 };
 
 /// The operations that wait for the carried or the direct path, and the choice of a lane for each.
-class SendQueue : public OperationQueue {
+/// Each Endpoint has a queue of its own, and the Endpoints take turns.
+class SendQueue {
  public:
   SendQueue(Path path, Lanes& lanes, PathEvents& events)
       : path_(path), lanes_(lanes), events_(events) {}
 
+  void push(Operation& operation) {
+    const EndpointOrder* const endpoint = operation.order().get();
+    if (!turns_.empty() && turns_.front().endpoint == endpoint)
+      return turns_.front().push(operation);
+    Turn*& turn = by_endpoint_[endpoint];
+    if (turn == nullptr) {
+      turn = &turns_.emplace_back();
+      turn->endpoint = endpoint;
+    }
+    turn->push(operation);
+  }
+  /// An operation leaves its queue by itself, so this is where empty queues are dropped.
+  bool empty() {
+    for (; turns_.size() > 1 && turns_.front().empty(); turns_.pop_front()) {
+      by_endpoint_.erase(turns_.front().endpoint);
+      turn_ended_ = false;
+    }
+    return turns_.empty() || turns_.front().empty();
+  }
+  /// Call it only after `empty` has returned false.
+  Operation& front() const { return turns_.front().front(); }
+  /// Says that the first Endpoint has been served, so another goes first in the next frame or
+  /// batch.
+  void end_turn() { turn_ended_ = true; }
+
   /// Returns a lane with room for the first operation, taking its lanes in turn, or null.
   template <class HasRoom>
   Lane* next_lane(HasRoom has_room) {
+    if (turns_.size() > 1 && std::exchange(turn_ended_, false))
+      turns_.splice(turns_.end(), turns_, turns_.begin());
     const std::span<Lane* const> lanes = lanes_for_front();
     for (std::size_t i = 0; i < lanes.size(); ++i) {
-      if (Lane* const lane = lanes[++turn_ % lanes.size()]; has_room(*lane)) return lane;
+      if (Lane* const lane = lanes[++stripe_ % lanes.size()]; has_room(*lane)) return lane;
     }
     return nullptr;
   }
@@ -41,6 +71,10 @@ class SendQueue : public OperationQueue {
   }
 
  private:
+  struct Turn : OperationQueue {
+    const EndpointOrder* endpoint = nullptr;  // Only compared, so it may outlive the Endpoint.
+  };
+
   /// Aborts the operations at the front that can never be sent, and returns the next one's lanes.
   std::span<Lane* const> lanes_for_front() {
     // A shorter transfer does not repay the system call that finds its NUMA node.
@@ -54,7 +88,7 @@ class SendQueue : public OperationQueue {
         continue;
       }
       const bool atomic = operation.kind() == Operation::Kind::atomic;
-      const bool locate = lanes_.several() && operation.bytes() >= locate_from;
+      const bool locate = lanes_.stripes() && operation.bytes() >= locate_from;
       try {
         return lanes_.choose(path_ == Path::carried ? Lanes::Use::frames
                              : atomic               ? Lanes::Use::nic_atomic
@@ -73,7 +107,10 @@ class SendQueue : public OperationQueue {
   const Path path_;
   Lanes& lanes_;
   PathEvents& events_;
-  std::size_t turn_ = 0;
+  std::list<Turn> turns_;
+  std::unordered_map<const EndpointOrder*, Turn*> by_endpoint_;
+  bool turn_ended_ = false;
+  std::size_t stripe_ = 0;
 };
 
 /// Reuses released SentFrames or RmaBatches, so that their vectors keep their capacity.

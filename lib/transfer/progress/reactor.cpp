@@ -22,6 +22,8 @@ constexpr Duration spin_time = 100us;
 constexpr Duration stand_back_time = 500us;
 // Polling the descriptors costs a system call, so a spinning thread does it only this often.
 constexpr Duration descriptor_interval = 200us;
+// But it polls them at every turn for this long after a socket has moved bytes.
+constexpr Duration socket_active_time = 10ms;
 // A thread that only posts still reads replies and serves peers this often.
 constexpr Duration poster_interval = 50us;
 
@@ -174,6 +176,11 @@ void Reactor::watch(int fd, EventSource& source) {
     throw system_error("cannot watch a descriptor");
 }
 
+void Reactor::watch_output(int fd, EventSource& source, bool wanted) {
+  epoll_event event{.events = wanted ? EPOLLIN | EPOLLOUT : EPOLLIN, .data = {.ptr = &source}};
+  epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &event);
+}
+
 void Reactor::unwatch(int fd) { epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr); }
 
 bool Reactor::try_drive() {
@@ -201,10 +208,16 @@ bool Reactor::drive_once() {
 bool Reactor::progress() {
   refresh();
   last_progress_ = now();
+  for (const auto& weak : postponed_) {
+    if (const auto actor = weak.lock()) defer(*actor);
+  }
+  postponed_.clear();
   bool worked = false;
   for (EventSource* source : sources_) worked |= source->poll();
-  if (now() - last_descriptor_check_ > descriptor_interval) read_descriptors();
-  return run() || worked;
+  if (now() - last_socket_activity_ < socket_active_time ||
+      now() - last_descriptor_check_ > descriptor_interval)
+    read_descriptors();
+  return run() || worked || last_socket_activity_ == now();
 }
 
 void Reactor::read_descriptors() {

@@ -19,7 +19,7 @@ class EventSource {
   /// Prepares the descriptor to wake the service thread. Returns false if events are waiting.
   virtual bool arm() { return true; }
   virtual void disarm() {}
-  /// Called when the descriptor given to `Reactor::watch` is readable.
+  /// Called when the descriptor given to `Reactor::watch` is ready, or has failed.
   virtual void readable() {}
 
  protected:
@@ -90,7 +90,14 @@ class Reactor final : public EventLoop, public Driver {
   void add(EventSource& source) { sources_.push_back(&source); }
   void remove(EventSource& source) { std::erase(sources_, &source); }
   void watch(int fd, EventSource& source);
+  /// Sets whether a descriptor that is watched also reports that it can be written.
+  void watch_output(int fd, EventSource& source, bool wanted);
   void unwatch(int fd);
+  /// Records that a socket has moved bytes, so the descriptors are polled on every progress.
+  void socket_active() { last_socket_activity_ = now(); }
+  /// Runs the actor at the next progress, after the thread has had a chance to return to the
+  /// program.
+  void postpone(Actor& actor) { postponed_.push_back(actor.weak_from_this()); }
 
  private:
   enum Service : std::uint32_t { running, standing_back, asleep };
@@ -119,6 +126,8 @@ class Reactor final : public EventLoop, public Driver {
 
   Deadline last_progress_;
   Deadline last_descriptor_check_;
+  Deadline last_socket_activity_;
+  std::vector<std::weak_ptr<Actor>> postponed_;
   bool refused_ = false;  // An event source has refused to be armed since the last event.
   Backoff nap_;           // How long to sleep while it keeps refusing.
   std::vector<EventSource*> sources_;

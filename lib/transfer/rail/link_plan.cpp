@@ -28,8 +28,9 @@ std::vector<const RailInfo*> rails_of(const NodeInfo& node, std::string_view fam
 
 std::string describe_transports(const NodeInfo& node) {
   std::vector<std::string> items = node.local_transports;
+  if (node.tcp) items.emplace_back("tcp");
   for (const RailInfo& rail : node.rails) {
-    if (rail.transport != "shm")
+    if (is_rdma(rail.transport))
       items.push_back(fmt::format("{} on {}", rail.transport, rail.device));
   }
   return quote(join(items));
@@ -41,7 +42,7 @@ bool prefers(const NodeInfo& node, const std::string& location, const std::strin
   return choice == node.matrix.end() || std::ranges::count(choice->second.preferred, device) != 0;
 }
 
-/// Returns an error if an endpoint between the two rails would make UCX crash.
+/// Returns an error if an endpoint between the two rails would fail, or make UCX crash.
 std::optional<Error> incompatibility(const NodeInfo& self, const NodeInfo& peer,
                                      const RailPair& pair) {
   const bool within_host = pair.local.transport == "shm" || pair.local.device == "lo";
@@ -52,7 +53,15 @@ std::optional<Error> incompatibility(const NodeInfo& self, const NodeInfo& peer,
         "over UCX's shared memory or loopback; use one version, or a network interface on both",
         quote(peer.ucx_version), quote(self.peer.name), quote(self.ucx_version));
   }
-  if (same_tcp_segments(pair.local, pair.remote)) return std::nullopt;
+  if (pair.local.listener_host.empty() != pair.remote.listener_host.empty()) {
+    return make_error(errc::incompatible_peer,
+                      "only one of {} here and {} there can use RDMA-CM; give both or neither an "
+                      "IP address",
+                      pair.local.device, quote(pair.remote.device));
+  }
+  if (pair.local.tcp_tx_segment == pair.remote.tcp_tx_segment &&
+      pair.local.tcp_rx_segment == pair.remote.tcp_rx_segment)
+    return std::nullopt;
   return make_error(
       errc::incompatible_peer,
       "its TCP segment sizes are tx {} and rx {}, and those of this node {} are tx {} and rx {}; "
@@ -63,8 +72,8 @@ std::optional<Error> incompatibility(const NodeInfo& self, const NodeInfo& peer,
 
 }  // namespace
 
-bool same_tcp_segments(const RailInfo& a, const RailInfo& b) {
-  return a.tcp_tx_segment == b.tcp_tx_segment && a.tcp_rx_segment == b.tcp_rx_segment;
+bool same_network(const Place& a, const Place& b) {
+  return a.boot_id == b.boot_id && a.network_namespace == b.network_namespace;
 }
 
 LinkPlan plan_link(const NodeInfo& self, const NodeInfo& peer) {
@@ -76,12 +85,12 @@ LinkPlan plan_link(const NodeInfo& self, const NodeInfo& peer) {
   }
   LinkPlan plan;
   const bool same_host = self.place.boot_id == peer.place.boot_id;
-  const bool same_network =
-      same_host && self.place.network_namespace == peer.place.network_namespace;
+  const bool one_network = same_network(self.place, peer.place);
+  plan.tcp = self.tcp && peer.tcp;
   const bool both_shm = accepts(self, "shm") && accepts(peer, "shm");
   if (self.peer.incarnation == peer.peer.incarnation && accepts(self, "self")) {
     plan.local_transport = "self";
-  } else if (both_shm && same_network) {
+  } else if (both_shm && one_network) {
     plan.local_transport = "shm";
   } else if (both_shm && same_host) {
     plan.why_not_local = "it is in another network namespace";
@@ -90,8 +99,8 @@ LinkPlan plan_link(const NodeInfo& self, const NodeInfo& peer) {
   for (const std::string_view family : {"shm", "rc", "dc", "ugni", "ud", "tcp"}) {
     // UCX's shared memory finds its peer by process id, so both must share a PID namespace.
     if (family == "shm" && (plan.local_transport.empty() || self.place != peer.place)) continue;
-    const auto locals = rails_of(self, family, same_network);
-    const auto remotes = rails_of(peer, family, same_network);
+    const auto locals = rails_of(self, family, one_network);
+    const auto remotes = rails_of(peer, family, one_network);
     for (std::size_t n = 0; n < std::min(locals.size() * remotes.size(), max_pairs_per_family);
          ++n) {
       const std::size_t i = n % locals.size();
@@ -100,16 +109,17 @@ LinkPlan plan_link(const NodeInfo& self, const NodeInfo& peer) {
         plan.incompatibility = std::move(why);
       } else {
         plan.pairs.push_back(pair);
+        plan.rdma |= is_rdma(family);
       }
     }
   }
-  if (!plan.local_transport.empty() || !plan.pairs.empty()) return plan;
+  if (!plan.local_transport.empty() || plan.tcp || plan.rdma) return plan;
   if (plan.incompatibility) throw Error(*plan.incompatibility);
   throw make_error(errc::unreachable,
                    "no transport joins the two: it offers {} and this node {}{}; check "
-                   "`transports` and `devices` on both",
+                   "`transports`, `devices` and `encrypt` on both",
                    describe_transports(peer), describe_transports(self),
-                   same_network ? "" : ", and they share no loopback");
+                   one_network ? "" : ", and they share no network namespace");
 }
 
 std::vector<std::size_t> choose_pairs(std::span<const RailPair* const> pairs, const NodeInfo& self,
@@ -165,8 +175,8 @@ PathChoice choose_path(Path forced, const NodeInfo& owner, const SegmentInfo& se
     if (keyed) return {Path::direct, "the NIC does RMA"};
     return {Path::carried, "UCX cannot register read-only pages with its NIC"};
   }
-  return {Path::carried, local ? "the owner's own memory cannot be mapped"
-                               : "UCX would emulate RMA on this transport"};
+  return {Path::carried,
+          local ? "the owner's own memory cannot be mapped" : "no NIC does RMA on this transport"};
 }
 
 }  // namespace farpoint::detail

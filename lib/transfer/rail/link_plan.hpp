@@ -18,6 +18,8 @@ struct RailPair {
 struct LinkPlan {
   std::string local_transport;  // `self` or `shm` if shared memory can be tried, or else empty.
   std::string why_not_local;    // Set if only the network namespaces rule out shared memory.
+  bool tcp = false;             // Data may travel on TCP sockets.
+  bool rdma = false;            // Some of the pairs are RDMA rails.
   std::vector<RailPair> pairs;  // The fastest family comes first. Within a family, the pairs that
                                 // join each side's Nth rail come before the others.
   std::optional<Error> incompatibility;  // Why some pairs were left out.
@@ -26,8 +28,8 @@ struct LinkPlan {
 /// Throws `incompatible_peer` or `unreachable` when nothing could work.
 LinkPlan plan_link(const NodeInfo& self, const NodeInfo& peer);
 
-/// UCX crashes if the two ends of a tcp connection differ in their segment sizes.
-bool same_tcp_segments(const RailInfo& a, const RailInfo& b);
+/// Whether the two share a loopback, and all other addresses.
+bool same_network(const Place& a, const Place& b);
 
 /// Returns the indexes of the pairs to stripe a transfer over. It picks those with the most ends
 /// that the NIC matrices prefer for the two memory locations, and uses each NIC at most once.

@@ -1,8 +1,9 @@
 #include "transfer/rail/rail.hpp"
 
 #include "base/log.hpp"
+#include "base/network.hpp"
 #include "ucp/compat/rails.hpp"
-#include "ucp/compat/stand_ins.hpp"
+#include "ucp/sender.hpp"
 
 namespace farpoint::detail {
 namespace {
@@ -15,53 +16,69 @@ constexpr std::size_t max_spare_frames = 16;
 constexpr unsigned max_draining_polls = 4096;
 constexpr unsigned descriptors_per_lane = 6;
 
-// A frame is one system call. Copying short blocks into it costs less than making more calls.
-constexpr Channel::Limits tcp_limits{.frame = max_frame_body,
-                                     .window = std::size_t{4} << 20U,
-                                     .zero_copy = std::size_t{32} << 10U,
-                                     .always_zero_copy = std::size_t{128} << 10U};
-// rc, dc and ud copy an active message into their own packets, so zero-copy would gain nothing.
-constexpr Channel::Limits packet_limits{.frame = std::size_t{64} << 10U,
-                                        .window = std::size_t{1} << 20U};
-
-// The frame that ends a link can be lost, so it is repeated in reply to any later frame.
-void reply_link_ended(ucp::ActiveMessage& message, const FrameHeader& header) {
-  const FrameType type = header.type;
-  if (type == FrameType::hang_up || type == FrameType::dismiss || type == FrameType::refuse) return;
-  struct Reply {
-    FrameHeader header;
-    Control control;
-  };
-  const auto reply = std::make_shared<Reply>();
-  reply->header = {header.epoch, 0, header.lane,
-                   from_initiator(type) ? FrameType::dismiss : FrameType::hang_up};
-  message
-      .reply(frame_message_id, bytes_of(reply->header),
-             {bytes_of(reply->control), ucp::MemoryType::host}, {.protocol = ucp::Protocol::eager})
-      .then([reply](std::error_code /*outcome*/) {});
-}
+constexpr Connection::Limits packet_limits{.frame = std::size_t{64} << 10U,
+                                           .window = std::size_t{1} << 20U};
 
 }  // namespace
 
+// That is the first IPv4 address, or else the first global IPv6 address.
+std::string listening_address(const std::string& interface) {
+  std::string found;
+  if (interface.empty()) return found;
+  for (const InterfaceAddress& each : interface_addresses()) {
+    if (each.interface != interface) continue;
+    if (each.address.family() == AF_INET) return each.address.host();
+    if (found.empty() && !each.address.link_local()) found = each.address.host();
+  }
+  return found;
+}
+
 Rail::Rail(RailPlan plan, std::uint32_t id, std::uint32_t generation, std::optional<Gid> gid,
-           std::optional<int> pinned)
+           std::optional<int> pinned, std::uint64_t ticket)
     : plan_(std::move(plan)),
       gid_(std::move(gid)),
-      limits_(plan_.transport == "tcp" ? tcp_limits : packet_limits) {
+      ticket_(ticket),
+      failed_accepts_(ucp::compat::failed_tcp_accepts()) {
   require_descriptors(descriptors_per_rail,
                       fmt::format("cannot open the {} rail on {}", plan_.transport, plan_.device));
-  const ucp::Context context(context_options(plan_, gid_ ? gid_->index : pinned, ucp::resources()));
-  domain_ = {id, generation, does_rma(plan_.transport), context};
-  worker_ = ucp::Worker(context, {.thread_mode = ucp::ThreadMode::serialized});
-  const ucp::TcpSegments segments =
-      plan_.interface.empty() ? ucp::TcpSegments{} : context.tcp_segments();
-  info_ = {id,
-           generation,
-           plan_.transport,
-           plan_.device,
-           segments.tx,
-           segments.rx,
-           std::string(text_of(worker_.address())), {}, 0};
+  info_.id = id;
+  info_.generation = generation;
+  info_.transport = plan_.transport;
+  info_.device = plan_.device;
+  info_.listener_host = listening_address(plan_.interface);
+  const std::optional<int> gid_index = gid_ ? gid_->index : pinned;
+  try {
+    open(listens() || plan_.transport == "tcp" ? WireUp::listener : WireUp::address, gid_index);
+  } catch (const Error& error) {
+    if (plan_.transport != "rc" || !listens() || error.code() == errc::resource_limit) throw;
+    log::warn("{} has no RDMA-CM, so its connections are set up over ud: {}", plan_.device,
+              error.what());
+    info_.listener_host.clear();
+    open(WireUp::address, gid_index);
+  }
+}
+
+void Rail::open(WireUp wire_up, std::optional<int> gid_index) {
+  ucp::ContextOptions options = context_options(plan_, wire_up, gid_index, ucp::resources());
+  if (plan_.transport == "tcp" && info_.listener_host.find(':') != std::string::npos)
+    options.defaults["TCP_AF_PRIO"] = "inet6";
+  const ucp::Context context(options);
+  domain_ = {info_.id, info_.generation, does_rma(plan_.transport), context};
+  worker_ =
+      ucp::Worker(context, {.thread_mode = ucp::ThreadMode::serialized, .client_id = ticket_});
+  if (plan_.transport == "tcp") {
+    info_.tcp_tx_segment = context.tcp_segments().tx;
+    info_.tcp_rx_segment = context.tcp_segments().rx;
+  }
+  if (wire_up == WireUp::address) {
+    info_.address = text_of(worker_.address());
+    return;
+  }
+  listener_ =
+      ucp::Listener(worker_, {info_.listener_host, 0}, [this](ucp::ConnectionRequest request) {
+        if (!down_) events_.requested(*this, std::move(request));
+      });
+  info_.listener_port = listener_.address().port;
 }
 
 Rail::~Rail() {
@@ -70,13 +87,17 @@ Rail::~Rail() {
   reactor_->remove(*this);
 }
 
-void Rail::attach(Reactor& reactor, Receiver receiver) {
-  receiver_ = std::move(receiver);
+void Rail::attach(Reactor& reactor, Events events) {
+  events_ = std::move(events);
   worker_.on_active_message(frame_message_id, [this](ucp::ActiveMessage& message) {
     proven_ = true;
     const auto frame = parse_frame(message.header(), message.payload());
-    if (frame && !receiver_(*this, *frame) && unpaired_endpoints())
-      reply_link_ended(message, frame->header);
+    if (!frame) return;
+    if (const auto lane = lanes_.find(frame->header.lane); lane != lanes_.end()) {
+      lane->second->deliver(*frame);
+    } else if (frame->header.type == FrameType::join) {
+      events_.joined(*this, *frame, ucp::detail::sender_of(message));
+    }
   });
   reactor.watch(worker_.event_fd(), *this);
   reactor.add(*this);
@@ -85,11 +106,16 @@ void Rail::attach(Reactor& reactor, Receiver receiver) {
 
 void Rail::shut_down(const Error& why) {
   down_ = true;
-  for (RailChannel* channel : channels_) channel->fail(why);
+  for (RailConnection* connection : connections_) connection->fail(why);
+}
+
+bool Rail::stale() const {
+  return plan_.transport == "tcp" && (failed_accepts_ != ucp::compat::failed_tcp_accepts() ||
+                                      info_.listener_host != listening_address(plan_.interface));
 }
 
 std::unique_ptr<Rail::SendBuffer> Rail::take_buffer(std::size_t capacity) {
-  if (capacity <= limits_.frame && !spare_frames_.empty()) {
+  if (capacity <= packet_limits.frame && !spare_frames_.empty()) {
     auto buffer = std::move(spare_frames_.back());
     spare_frames_.pop_back();
     return buffer;
@@ -101,18 +127,17 @@ std::unique_ptr<Rail::SendBuffer> Rail::take_buffer(std::size_t capacity) {
 }
 
 void Rail::give_back(std::unique_ptr<SendBuffer> buffer) {
-  if (buffer->capacity == limits_.frame && spare_frames_.size() < max_spare_frames)
+  if (buffer->capacity == packet_limits.frame && spare_frames_.size() < max_spare_frames)
     spare_frames_.push_back(std::move(buffer));
 }
 
 bool Rail::poll() {
   // Progress costs a system call on tcp, which links in shared memory should not pay on every spin.
-  if (channels_.empty() && reactor_->now() < next_idle_poll_) return false;
-  const ucp::detail::SeparateSockets separate;
+  if (connections_.empty() && reactor_->now() < next_idle_poll_) return false;
   const bool worked = worker_.progress() != 0;
   if (!draining_.empty() && (!worked || ++draining_polls_ > max_draining_polls)) {
     draining_polls_ = 0;
-    for (RailChannel* channel : std::exchange(draining_, {})) channel->finished();
+    for (RailConnection* connection : std::exchange(draining_, {})) connection->finished();
   }
   if (worked) return true;
   next_idle_poll_ = reactor_->now() + 200us;
@@ -128,67 +153,76 @@ bool Rail::arm() {
   } catch (const Error& error) {
     // Without wake-ups, the rail's frames would go unread while the service thread sleeps.
     if (!down_) shut_down(error);
-    return channels_.empty();
+    return connections_.empty();
   }
 }
 
-RailChannel::RailChannel(std::shared_ptr<Rail> rail, const RailInfo& remote)
-    : Channel(*rail->reactor_, rail->limits_), rail_(std::move(rail)) {
+RailConnection::RailConnection(std::shared_ptr<Rail>&& rail, const std::string& remote_device)
+    : Connection(*rail->reactor_, packet_limits,
+                 {rail->info_.transport, rail->info_.device, remote_device}),
+      rail_(std::move(rail)) {
   if (rail_->down_) throw make_error(errc::unreachable, "{} is down", rail_->info_.device);
-  require_descriptors(descriptors_per_lane, "cannot open a link");
-  const ucp::detail::SeparateSockets separate;
-  const Bytes address = bytes_of_text(remote.address);
-  endpoint_ = ucp::Endpoint(
-      rail_->worker_,
-      rail_->unpaired_endpoints() ? Bytes(ucp::compat::unpaired_address(address)) : address,
-      {.on_error = [this](std::error_code code) { report(code); }});
-  rail_->channels_.insert(this);
+  require_descriptors(descriptors_per_lane, "cannot open a lane");
+  rail_->connections_.insert(this);
 }
 
-void RailChannel::report(std::error_code code) {
+RailConnection::RailConnection(std::shared_ptr<Rail> rail, const RailInfo& remote)
+    : RailConnection(std::move(rail), remote.device) {
+  ucp::EndpointOptions options = endpoint_options();
+  if (rail_->listens()) {
+    options.local_address = {rail_->info_.listener_host, 0};
+    options.send_client_id = true;
+    endpoint_ = {rail_->worker_, ucp::SocketAddress{remote.listener_host, remote.listener_port},
+                 std::move(options)};
+    return;
+  }
+  // UCX would join the Nth queue pairs that two workers make to each other, whichever lanes they
+  // are meant for. So each end of an rc lane has a connection of its own, and frames name the lane.
+  const Bytes address = bytes_of_text(remote.address);
+  endpoint_ = {rail_->worker_,
+               remote.transport == "rc" ? Bytes(ucp::compat::unpaired_address(address)) : address,
+               std::move(options)};
+}
+
+RailConnection::RailConnection(std::shared_ptr<Rail> rail, ucp::ConnectionRequest request)
+    : RailConnection(std::move(rail), std::string()) {
+  endpoint_ = request.accept(endpoint_options());
+}
+
+ucp::EndpointOptions RailConnection::endpoint_options() {
+  return {.on_error = [this](std::error_code code) { report(code); }};
+}
+
+void RailConnection::report(std::error_code code) {
   if (closing_) return;
   fail(make_error(errc::peer_lost, "the {} connection on {} ended ({})", rail_->info_.transport,
                   rail_->info_.device, code.message()));
 }
 
-std::byte* RailChannel::reserve(std::size_t capacity) {
+std::byte* RailConnection::reserve(std::size_t capacity) {
   building_ = rail_->take_buffer(capacity);
   return building_->body.get();
 }
 
-void RailChannel::transmit(const FrameHeader& header, std::size_t size) {
-  building_->header = header;
-  const Bytes body(building_->body.get(), size);
-  send(std::move(building_), {body, ucp::MemoryType::host});
-}
-
-void RailChannel::send_zero_copy(const FrameHeader& header,
-                                 std::span<const ZeroCopyRecord> records) {
-  auto buffer = std::make_unique<Rail::SendBuffer>();
+void RailConnection::transmit(const FrameHeader& header, std::size_t size,
+                              const Pieces& /*payload*/) {
+  std::unique_ptr<Rail::SendBuffer> buffer = std::move(building_);
+  // The endpoint is about to be closed by force. The link's first lane tells the peer instead.
+  if (closing_ || failure() || header.type == FrameType::closed) return;
   buffer->header = header;
-  for (std::size_t i = 0; i < records.size(); ++i) {
-    buffer->records[i] = records[i].record;
-    buffer->pieces[2 * i] = {&buffer->records[i], sizeof(Record)};
-    buffer->pieces[2 * i + 1] = {const_cast<std::byte*>(records[i].data.data()),
-                                 records[i].data.size()};
-  }
-  const std::span<const iovec> pieces(buffer->pieces.data(), 2 * records.size());
-  send(std::move(buffer), {pieces, ucp::MemoryType::host});
-}
-
-void RailChannel::send(std::unique_ptr<Rail::SendBuffer> buffer, const ucp::ConstBuffer& body) {
-  if (closing_ || failure()) return;
-  buffer->channel = this;
+  buffer->connection = this;
   buffer->on_done = [](ucp::Completion& completion, ucp::Status status) {
     std::unique_ptr<Rail::SendBuffer> sent(static_cast<Rail::SendBuffer*>(&completion));
-    RailChannel& channel = *sent->channel;
-    if (status.failed()) channel.report(status.error());
-    channel.rail_->give_back(std::move(sent));
-    channel.finished();
+    RailConnection& connection = *sent->connection;
+    if (status.failed()) connection.report(status.error());
+    connection.rail_->give_back(std::move(sent));
+    connection.finished();
   };
-  const ucp::Status status = endpoint_.send_active(
-      frame_message_id, bytes_of(buffer->header), body,
-      {.protocol = ucp::Protocol::eager, .allow_reply = rail_->unpaired_endpoints()}, *buffer);
+  const bool identifies = header.type == FrameType::join && rail_->listens();
+  const ucp::Status status =
+      endpoint_.send_active(frame_message_id, bytes_of(buffer->header),
+                            {Bytes(buffer->body.get(), size), ucp::MemoryType::host},
+                            {.protocol = ucp::Protocol::eager, .allow_reply = identifies}, *buffer);
   if (status.pending()) {
     ++unfinished_;
     std::ignore = buffer.release();  // on_done owns it now.
@@ -198,11 +232,12 @@ void RailChannel::send(std::unique_ptr<Rail::SendBuffer> buffer, const ucp::Cons
   rail_->give_back(std::move(buffer));
 }
 
-void RailChannel::close() {
-  if (std::exchange(closing_, true)) return;
-  closer_.channel = this;
+void RailConnection::release(std::uint64_t lane) {
+  rail_->lanes_.erase(lane);
+  closing_ = true;
+  closer_.connection = this;
   closer_.on_done = [](ucp::Completion& closer, ucp::Status /*status*/) {
-    static_cast<Closer&>(closer).channel->finished();
+    static_cast<Closer&>(closer).connection->finished();
   };
   if (endpoint_.close(ucp::CloseMode::force, closer_).pending()) ++unfinished_;
   if (rail_->domain_.does_rma) return;
@@ -212,8 +247,8 @@ void RailChannel::close() {
   rail_->draining_.push_back(this);
 }
 
-void RailChannel::finished() {
-  if (--unfinished_ == 0 && closing_) wake_owner();
+void RailConnection::finished() {
+  if (--unfinished_ == 0 && closing_) wake_closer();
 }
 
 }  // namespace farpoint::detail

@@ -4,63 +4,70 @@
 #include <set>
 
 #include "farpoint/topology/gid.hpp"
-#include "farpoint/ucp/endpoint.hpp"
+#include "farpoint/ucp/listener.hpp"
 #include "transfer/channel/channel.hpp"
 #include "transfer/memory/region.hpp"
 #include "transfer/progress/reactor.hpp"
 #include "transfer/rail/rail_plan.hpp"
-#include "transfer/wire/descriptors.hpp"
 
 namespace farpoint::detail {
 
-class RailChannel;
+class RailConnection;
 
 /// How many descriptors must be free, with a margin, before UCX is asked to open a rail.
 inline constexpr unsigned descriptors_per_rail = 16;
 
+/// Returns the address of an interface that UCX uses, or nothing if it has none.
+std::string listening_address(const std::string& interface);
+
 /// One UCP context and worker, on one device and one transport family. It is built without the
 /// node's lock, and used and destroyed under it once attached.
-class Rail final : private EventSource {
+class Rail final : public std::enable_shared_from_this<Rail>, private EventSource {
  public:
-  /// Delivers a frame, and returns false if its link is not known.
-  using Receiver = std::function<bool(Rail&, const Frame&)>;
+  struct Events {
+    /// Someone has dialled its listener.
+    std::function<void(Rail&, ucp::ConnectionRequest)> requested;
+    /// A `join` has come, through that endpoint if the rail has a listener.
+    std::function<void(Rail&, const Frame&, const ucp_ep*)> joined;
+  };
 
   /// `gid` is the GID that Farpoint chose, and `pinned` is the GID index that the user set.
+  /// `ticket` is what its endpoints show to other nodes' listeners.
   Rail(RailPlan plan, std::uint32_t id, std::uint32_t generation, std::optional<Gid> gid,
-       std::optional<int> pinned);
+       std::optional<int> pinned, std::uint64_t ticket);
   Rail(const Rail&) = delete;
   Rail& operator=(const Rail&) = delete;
   ~Rail();
 
-  void attach(Reactor& reactor, Receiver receiver);
+  void attach(Reactor& reactor, Events events);
 
   const RailPlan& plan() const { return plan_; }
   const RailInfo& info() const { return info_; }
   const std::optional<Gid>& gid() const { return gid_; }
   const Domain& domain() const { return domain_; }
+  std::uint64_t ticket() const { return ticket_; }
+  bool listens() const { return !info_.listener_host.empty(); }
 
-  /// Fails its channels, and accepts no new ones.
+  /// Fails its connections, and accepts no new ones.
   void shut_down(const Error& why);
   bool down() const { return down_; }
   /// Whether a frame has ever arrived on it, which shows that its GID works.
   bool proven() const { return proven_; }
+  /// Whether a tcp rail has lost its address, or UCX may have stopped listening on it.
+  bool stale() const;
 
  private:
-  friend RailChannel;
+  friend RailConnection;
 
   /// A frame that UCX may still be reading.
   struct SendBuffer : ucp::Completion {
-    RailChannel* channel = nullptr;
+    RailConnection* connection = nullptr;
     std::size_t capacity = 0;
     FrameHeader header;
-    std::array<Record, max_zero_copy_records> records;
-    std::array<iovec, 2 * max_zero_copy_records> pieces{};
     std::unique_ptr<std::byte[]> body;  // NOLINT(*-avoid-c-arrays): left uninitialised
   };
 
-  /// Whether UCX is kept from pairing a lane's two endpoints into one connection, so that closing
-  /// one does not affect the other. On a NIC that would double the queue pairs.
-  bool unpaired_endpoints() const { return !plan_.interface.empty() && plan_.port == 0; }
+  void open(WireUp wire_up, std::optional<int> gid_index);
   std::unique_ptr<SendBuffer> take_buffer(std::size_t capacity);
   void give_back(std::unique_ptr<SendBuffer> buffer);
 
@@ -70,46 +77,52 @@ class Rail final : private EventSource {
 
   RailPlan plan_;
   std::optional<Gid> gid_;
+  std::uint64_t ticket_;
   RailInfo info_;
-  Channel::Limits limits_;
   Reactor* reactor_ = nullptr;
-  Receiver receiver_;
-  std::set<RailChannel*> channels_;
-  std::vector<RailChannel*> draining_;  // These count as closed once the worker is idle.
+  Events events_;
+  std::set<RailConnection*> connections_;
+  std::unordered_map<std::uint64_t, RailConnection*> lanes_;
+  std::vector<RailConnection*> draining_;  // These count as closed once the worker is idle.
   unsigned draining_polls_ = 0;
+  unsigned failed_accepts_;
   std::vector<std::unique_ptr<SendBuffer>> spare_frames_;
   Deadline next_idle_poll_;
   bool down_ = false;
   bool proven_ = false;
   Domain domain_;
   ucp::Worker worker_;
+  ucp::Listener listener_;
 };
 
-/// A lane's UCP endpoint. A frame is one eager active message.
-class RailChannel final : public Channel {
+/// A UCP endpoint, which carries one lane. A frame is one eager active message.
+class RailConnection final : public Connection {
  public:
-  RailChannel(std::shared_ptr<Rail> rail, const RailInfo& remote);
-  ~RailChannel() override { rail_->channels_.erase(this); }
+  /// Connects to the other rail's listener or worker.
+  RailConnection(std::shared_ptr<Rail> rail, const RailInfo& remote);
+  /// Accepts a client of the rail's listener.
+  RailConnection(std::shared_ptr<Rail> rail, ucp::ConnectionRequest request);
+  ~RailConnection() override { rail_->connections_.erase(this); }
 
   Rail& rail() const { return *rail_; }
   const ucp::Endpoint& endpoint() const { return endpoint_; }
-  /// Fails the channel because UCX has reported an error on its endpoint.
+  /// Fails the connection because UCX has reported an error on its endpoint.
   void report(std::error_code code);
-
-  void send_zero_copy(const FrameHeader& header, std::span<const ZeroCopyRecord> records) override;
-  void close() override;
-  bool closed() const override { return closing_ && unfinished_ == 0; }
 
  private:
   friend Rail;
 
   struct Closer : ucp::Completion {
-    RailChannel* channel = nullptr;
+    RailConnection* connection = nullptr;
   };
 
+  RailConnection(std::shared_ptr<Rail>&& rail, const std::string& remote_device);
+  ucp::EndpointOptions endpoint_options();
   std::byte* reserve(std::size_t capacity) override;
-  void transmit(const FrameHeader& header, std::size_t size) override;
-  void send(std::unique_ptr<Rail::SendBuffer> buffer, const ucp::ConstBuffer& body);
+  void transmit(const FrameHeader& header, std::size_t size, const Pieces& payload) override;
+  void opened(std::uint64_t lane) override { rail_->lanes_[lane] = this; }
+  void release(std::uint64_t lane) override;
+  bool released() const override { return unfinished_ == 0; }
   void finished();
 
   std::shared_ptr<Rail> rail_;

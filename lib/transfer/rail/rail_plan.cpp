@@ -33,28 +33,10 @@ bool offered(const Resources& resources, std::string_view transport) {
   return std::ranges::count(resources, transport, &ucp::Resource::transport) != 0;
 }
 
-std::vector<std::string> tcp_interfaces(const Topology& topology, bool named, bool one_host,
-                                        const Resources& resources) {
-  std::vector<std::string> found;
-  if (one_host && !named) return {"lo"};
-  for (const Nic& nic : topology.nics()) {
-    if (nic.kind == NicKind::ethernet && offered(resources, "tcp", nic.name))
-      found.push_back(nic.name);
-  }
-  const bool named_ethernet =
-      named && std::ranges::count(topology.nics(), NicKind::ethernet, &Nic::kind) != 0;
-  if (!found.empty() || named_ethernet) return found;
-  for (const Nic& nic : topology.interfaces()) {
-    if (!one_host && offered(resources, "tcp", nic.name)) return {nic.name};
-  }
-  return {"lo"};
-}
-
 // Adds a rail on each device that has `wanted`, which is a family, an exact name, or empty for the
 // device's fastest transport.
 void add_verbs_rails(std::vector<RailPlan>& rails, std::string_view wanted,
-                     const Topology& topology, const std::string& wire_up, bool one_host,
-                     const Resources& resources) {
+                     const Topology& topology, const Resources& resources) {
   for (const Nic& nic : topology.nics()) {
     if (nic.kind != NicKind::rdma) continue;
     const auto* const kind = std::ranges::find_if(verbs, [&](const VerbsKind& candidate) {
@@ -62,12 +44,8 @@ void add_verbs_rails(std::vector<RailPlan>& rails, std::string_view wanted,
              offered(resources, candidate.ucx, fmt::format("{}:{}", nic.name, nic.port));
     });
     if (kind == verbs.end()) continue;
-    RailPlan rail{std::string(kind->family), nic.name, std::string(kind->ucx), nic.port, ""};
-    // rc wires up over tcp, because UCX aborts the process when a ud interface's link goes down.
-    if (kind->family == "rc")
-      rail.interface =
-          !one_host && offered(resources, "tcp", nic.interface) ? nic.interface : wire_up;
-    rails.push_back(rail);
+    rails.push_back({std::string(kind->family), nic.name, std::string(kind->ucx), nic.port,
+                     kind->family == "rc" ? nic.interface : ""});
   }
 }
 
@@ -136,16 +114,12 @@ void honour_ucx_tls(std::string_view text, Transports& transports, Resources& re
   }
 }
 
-RailPlans plan_rails(const Transports& transports, const Topology& topology, RailWishes wishes,
+RailPlans plan_rails(const Transports& transports, const Topology& topology,
                      const Resources& resources) {
-  const bool named = wishes.named;
-  const bool one_host = wishes.one_host;
   RailPlans plans;
   auto& rails = plans.rails;
-  const auto interfaces = tcp_interfaces(topology, named, one_host, resources);
-  const std::string wire_up = interfaces.empty() ? "lo" : interfaces.front();
   if (!transports.chosen) {
-    add_verbs_rails(rails, "", topology, wire_up, one_host, resources);
+    add_verbs_rails(rails, "", topology, resources);
     if (rails.empty() && !rdma_devices(topology).empty()) {
       plans.warning = "falling back to tcp: " + why_no_rdma(topology);
     }
@@ -153,7 +127,7 @@ RailPlans plan_rails(const Transports& transports, const Topology& topology, Rai
   for (const std::string& wanted : transports.rdma) {
     const std::size_t before = rails.size();
     if (wanted != "ugni") {
-      add_verbs_rails(rails, wanted, topology, wire_up, one_host, resources);
+      add_verbs_rails(rails, wanted, topology, resources);
     } else if (offered(resources, "ugni_rdma")) {
       rails.push_back({"ugni", "ugni", "ugni", 0, ""});
     }
@@ -162,30 +136,50 @@ RailPlans plan_rails(const Transports& transports, const Topology& topology, Rai
                        why_no_rdma(topology));
     }
   }
-  if (transports.tcp) {
-    if (interfaces.empty()) {
-      throw Error(errc::not_found,
-                  "tcp cannot be used: no named interface is up with an address; see `ip address`");
-    }
-    for (const std::string& name : interfaces) rails.push_back({"tcp", name, "tcp", 0, name});
-  }
-  // Only the direct path needs UCX's shared memory, which is slow to open, so it is often left out.
-  const bool devices = offered(resources, "cuda_ipc") || offered(resources, "rocm_ipc");
-  if ((transports.self || transports.shm) && (rails.empty() || devices || wishes.direct))
-    rails.push_back({"shm", "memory", "posix", 0, ""});
+  // Device memory needs a context that can tell it from host memory, and copy it within a host.
+  if (offered(resources, "cuda_copy") || offered(resources, "rocm_copy"))
+    rails.push_back(plan_software_rail("shm", ""));
   return plans;
 }
 
-ucp::ContextOptions context_options(const RailPlan& plan, std::optional<int> gid_index,
-                                    const Resources& resources) {
+RailPlan plan_software_rail(std::string_view family, const std::string& interface) {
+  if (family == "shm") return {"shm", "memory", "posix", 0, ""};
+  return {"tcp", interface, "tcp", 0, interface};
+}
+
+std::vector<std::string> plan_interfaces(const Topology& topology, InterfaceWishes wishes) {
+  std::vector<std::string> names;
+  const auto add = [&](const std::vector<Nic>& nics, NicKind kind) {
+    for (const Nic& nic : nics) {
+      if (nic.kind == kind && !nic.interface.empty() &&
+          std::ranges::count(names, nic.interface) == 0)
+        names.push_back(nic.interface);
+    }
+  };
+  if (wishes.named) add(topology.nics(), NicKind::ethernet);
+  if (!names.empty()) return names;
+  if (wishes.one_host) return {"lo"};
+  // The interface of an InfiniBand port may have no address, and is then not among `interfaces`.
+  if (wishes.named) add(topology.nics(), NicKind::rdma);
+  std::erase_if(names, [&](const std::string& name) {
+    return std::ranges::count(topology.interfaces(), name, &Nic::name) == 0;
+  });
+  if (names.empty()) add(topology.interfaces(), NicKind::ethernet);
+  if (names.empty()) names = {"lo"};
+  return names;
+}
+
+ucp::ContextOptions context_options(const RailPlan& plan, WireUp wire_up,
+                                    std::optional<int> gid_index, const Resources& resources) {
   // A backslash selects exactly one transport, without the auxiliary ones that its alias adds.
   std::vector<std::string> transports{plan.transport == "ugni" ? "ugni"
                                                                : "\\" + plan.ucx_transport};
   std::vector<std::string> devices;
   std::vector<std::string_view> optional{"cuda_copy", "rocm_copy"};
   if (plan.port != 0) devices.push_back(fmt::format("{}:{}", plan.device, plan.port));
-  if (!plan.interface.empty()) devices.push_back(plan.interface);
-  if (plan.transport == "rc") transports.emplace_back("tcp:aux");
+  if (plan.transport == "tcp") devices.push_back(plan.interface);
+  // This is the second choice, since UCX aborts the process when a ud interface's link goes down.
+  if (plan.transport == "rc" && wire_up == WireUp::address) transports.emplace_back("ud_verbs:aux");
   if (plan.transport == "shm") optional.insert(optional.end(), {"self", "cuda_ipc", "rocm_ipc"});
   for (const std::string_view name : optional) {
     if (offered(resources, name)) transports.emplace_back(name);
@@ -198,21 +192,19 @@ ucp::ContextOptions context_options(const RailPlan& plan, std::optional<int> gid
   options.overrides["TLS"] = join(transports, ",");
   options.overrides["NET_DEVICES"] = devices.empty() ? "all" : join(devices, ",");
   options.defaults = {{"KEEPALIVE_INTERVAL", "1s"}, {"MAX_EAGER_RAILS", "1"}};
-  if (!plan.interface.empty()) options.defaults["TCP_CONN_NB"] = "y";
+  if (plan.transport == "rc") options.defaults["SOCKADDR_TLS_PRIORITY"] = "rdmacm";
   if (plan.transport == "tcp") {
-    // One TCP segment of UCX holds a whole frame, so UCX can send the frame without copying it.
-    options.defaults.insert({{"TCP_TX_SEG_SIZE", "280k"},
-                             {"TCP_RX_SEG_SIZE", "280k"},
-                             {"ZCOPY_THRESH", "8k"},
-                             {"TCP_MAX_IOV", "18"}});
+    options.defaults.insert({{"SOCKADDR_TLS_PRIORITY", "tcp"},
+                             {"TCP_CONN_NB", "y"},
+                             {"TCP_TX_SEG_SIZE", "256k"},
+                             {"TCP_RX_SEG_SIZE", "256k"}});
   }
   if (plan.transport == "shm") options.defaults["MM_ERROR_HANDLING"] = "y";
   if (plan.transport == "rc" || plan.transport == "dc") {
     // Detect a dead link in about a second, not a minute. Soft-RoCE takes 7 retries as unlimited.
     options.defaults.insert({{"RC_TIMEOUT", "100ms"}, {"RC_RETRY_COUNT", "6"}});
   }
-  ucp::compat::add_workaround_settings(options.defaults, plan.transport, plan.device,
-                                       !plan.interface.empty());
+  ucp::compat::add_workaround_settings(options.defaults, plan.transport, plan.device);
   if (gid_index && plan.port != 0) options.overrides["IB_GID_INDEX"] = std::to_string(*gid_index);
   return options;
 }

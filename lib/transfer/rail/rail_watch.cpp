@@ -5,9 +5,6 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
-#include "base/network.hpp"
-#include "ucp/compat/rails.hpp"
-
 namespace farpoint::detail {
 namespace {
 
@@ -21,19 +18,7 @@ constexpr Duration settling_time = 1500ms;
 // A failed connection is handled after this delay, so that its link's other lanes can answer first.
 constexpr Duration report_delay = 1s;
 
-bool can_change(const RailPlan& plan) { return plan.port != 0 || !plan.interface.empty(); }
-
-// UCX listens on an interface's first IPv4 address, or else on its first global IPv6 address.
-std::string address_of(const std::string& interface) {
-  std::string found;
-  if (interface.empty()) return found;
-  for (const InterfaceAddress& each : interface_addresses()) {
-    if (each.interface != interface) continue;
-    if (each.address.family() == AF_INET) return each.address.host();
-    if (found.empty() && !each.address.link_local()) found = each.address.host();
-  }
-  return found;
-}
+bool can_change(const RailPlan& plan) { return plan.port != 0; }
 
 Fd listen_for_changes() {
   Fd netlink =
@@ -64,11 +49,11 @@ bool RailWatch::needed(const Rails& rails) {
 }
 
 RailWatch::RailWatch(Reactor& reactor, const Rails& rails, std::optional<int> pinned_gid,
-                     Replace replace)
+                     Events events)
     : reactor_(reactor),
       current_(rails),
       pinned_gid_(pinned_gid),
-      replace_(std::move(replace)),
+      events_(std::move(events)),
       netlink_(listen_for_changes()),
       doorbell_(checked_fd(eventfd(0, EFD_CLOEXEC), "cannot watch the rails")) {
   for (const auto& rail : rails) {
@@ -78,8 +63,8 @@ RailWatch::RailWatch(Reactor& reactor, const Rails& rails, std::optional<int> pi
     watched.id = rail->info().id;
     watched.generation = rail->info().generation;
     watched.gid = rail->gid();
-    watched.lost_listeners = ucp::compat::failed_tcp_accepts();
-    watched.address = address_of(rail->plan().interface);
+    watched.ticket = rail->ticket();
+    watched.address = listening_address(rail->plan().interface);
   }
   thread_ = start_thread("fp-rails", [this] { run(); });
 }
@@ -89,14 +74,10 @@ RailWatch::~RailWatch() {
   thread_.join();
 }
 
-void RailWatch::connection_failed(const RailInfo& rail, bool peer_lives) {
+void RailWatch::connection_failed(const RailInfo& rail) {
   const std::lock_guard lock(mutex_);
-  const auto same = std::ranges::find(reports_, rail, &FailureReport::rail);
-  if (same == reports_.end()) {
-    reports_.push_back({rail, peer_lives, deadline_after(report_delay)});
-  } else {
-    same->peer_lives |= peer_lives;
-  }
+  if (std::ranges::count(reports_, rail, &FailureReport::rail) == 0)
+    reports_.push_back({rail, deadline_after(report_delay)});
 }
 
 std::vector<RailWatch::FailureReport> RailWatch::due_reports() {
@@ -107,7 +88,17 @@ std::vector<RailWatch::FailureReport> RailWatch::due_reports() {
   return due;
 }
 
+bool RailWatch::tell_network_changed() try {
+  events_.network_changed();
+  return true;
+} catch (const Error& error) {
+  log_once_(LogLevel::warn, "cannot follow a change of the network", error.what());
+  return false;
+}
+
 void RailWatch::run() {
+  // Something may have changed before the netlink socket was open.
+  bool told = tell_network_changed();
   for (Deadline settled{};;) {
     std::array<pollfd, 2> events{{{doorbell_.get(), POLLIN, 0}, {netlink_.get(), POLLIN, 0}}};
     poll(events.data(), events.size(),
@@ -118,7 +109,9 @@ void RailWatch::run() {
       for (int i = 0; i < 1024 && recv(netlink_.get(), nullptr, 0, MSG_TRUNC) >= 0; ++i) {
       }
       settled = deadline_after(settling_time);
+      told = false;
     }
+    told = told || tell_network_changed();
     const std::vector<FailureReport> reports = due_reports();
     for (Watched& rail : rails_) {
       const auto report = std::ranges::find_if(reports, [&](const FailureReport& each) {
@@ -126,8 +119,7 @@ void RailWatch::run() {
       });
       try {
         check(rail, Clock::now() < settled || report != reports.end());
-        if (report != reports.end() && report->peer_lives &&
-            report->rail.generation == rail.generation)
+        if (report != reports.end() && report->rail.generation == rail.generation)
           try_another_gid(rail);
       } catch (const Error& error) {
         rail.retry = true;
@@ -148,7 +140,7 @@ ReprobePlan RailWatch::reprobe(const Watched& rail, const std::vector<Gid>& trie
 }
 
 void RailWatch::check(Watched& rail, bool changed) {
-  if (rail.plan.port != 0 && !port_active(rail.plan.device, rail.plan.port)) {
+  if (!port_active(rail.plan.device, rail.plan.port)) {
     if (std::exchange(rail.down, true)) return;
     log::warn("the port of {} is down, and so is its rail", rail.plan.device);
     const Reactor::Change change(reactor_, Reactor::Then::leave);
@@ -157,12 +149,10 @@ void RailWatch::check(Watched& rail, bool changed) {
                    rail.plan.device));
     return;
   }
-  const bool not_listening =
-      !rail.plan.interface.empty() && rail.lost_listeners != ucp::compat::failed_tcp_accepts();
-  if (!std::exchange(rail.retry, false) && !changed && !rail.down && !not_listening) return;
-  const std::string address = address_of(rail.plan.interface);
+  if (!std::exchange(rail.retry, false) && !changed && !rail.down) return;
+  const std::string address = listening_address(rail.plan.interface);
   // The interface has lost its old address and does not have its new one yet.
-  if (address.empty() && !rail.plan.interface.empty()) return;
+  if (address.empty() && !rail.address.empty()) return;
   const ReprobePlan plan = reprobe(rail, rail.tried);
   if (plan.action == ReprobePlan::Action::rebuild) {
     rebuild(rail, plan.gid, "its GID has changed");
@@ -170,10 +160,6 @@ void RailWatch::check(Watched& rail, bool changed) {
     rebuild(rail, rail.gid, "its port is up again");
   } else if (address != rail.address) {
     rebuild(rail, rail.gid, "its address has changed");
-  } else if (not_listening) {
-    // A NIC's keys go with the old rail, so only links over tcp can stay on it.
-    rebuild(rail, rail.gid, "UCX has stopped listening after a failed accept",
-            rail.plan.port == 0 ? OldLinks::keep : OldLinks::fail);
   }
 }
 
@@ -190,21 +176,19 @@ void RailWatch::try_another_gid(Watched& rail) {
   if (plan.action == ReprobePlan::Action::rebuild) rebuild(rail, plan.gid, "it reached no peer");
 }
 
-void RailWatch::rebuild(Watched& rail, const std::optional<Gid>& gid, std::string_view why,
-                        OldLinks old_links) {
-  const std::string address = address_of(rail.plan.interface);
-  const unsigned lost_listeners = ucp::compat::failed_tcp_accepts();
+void RailWatch::rebuild(Watched& rail, const std::optional<Gid>& gid, std::string_view why) {
+  const std::string address = listening_address(rail.plan.interface);
   require_descriptors(descriptors_per_rail, "cannot open a rail");
   ucp::refresh_resources();
-  auto fresh = std::make_shared<Rail>(rail.plan, rail.id, rail.generation + 1, gid, pinned_gid_);
+  auto fresh = std::make_shared<Rail>(rail.plan, rail.id, rail.generation + 1, gid, pinned_gid_,
+                                      rail.ticket);
   {
     const Reactor::Change change(reactor_, Reactor::Then::leave);
-    replace_(std::move(fresh), old_links);
+    events_.replace(std::move(fresh));
   }
   ++rail.generation;
   rail.gid = gid;
   rail.address = address;
-  rail.lost_listeners = lost_listeners;
   rail.down = false;
   log::info("rebuilt the rail on {}{}: {}", rail.plan.device,
             gid ? " with the GID " + to_string(*gid) : "", why);

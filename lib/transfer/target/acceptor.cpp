@@ -2,125 +2,168 @@
 
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "transfer/rail/link_plan.hpp"
 
 namespace farpoint::detail {
+namespace {
 
-using Medium = IncomingLink::Medium;
+// How long a link of another incarnation of the same name may take to show that it is alive.
+constexpr Duration roll_call_time = std::chrono::milliseconds(500);
+constexpr Duration unclaimed_time = std::chrono::seconds(30);
 
-void Acceptor::adopt(std::unique_ptr<Channel> channel) {
-  const Origin origin{Medium::rings, ++last_connection_};
-  channel->on_frame = [this, origin](const Frame& frame) { receive(frame, origin); };
-  channel->bind(*this, 0, 0);
-  connections_.emplace(origin.id, std::move(channel));
+}  // namespace
+
+void Acceptor::receive(Connection& connection, const Frame& frame) {
+  Bytes body = frame.body;
+  const auto fields = take<Control>(body);
+  if (!fields) return;
+  // The channel is made now, so that it sees the lane close even before it has been answered.
+  auto channel =
+      std::make_unique<Channel>(std::static_pointer_cast<Connection>(connection.shared_from_this()),
+                                frame.header.lane, *this);
+  new_lanes_.push_back(
+      {frame.header.type, *fields, std::string(text_of(body)), std::move(channel)});
+  target_.node.loop.schedule(*this);
 }
 
-bool Acceptor::receive(const Frame& frame, Origin origin) {
-  if (frame.header.type != FrameType::hello) {
-    const auto link = by_epoch_.find(frame.header.epoch);
-    if (link != by_epoch_.end()) link->second->receive(frame);
-    return link != by_epoch_.end();
+void Acceptor::requested(Rail& rail, ucp::ConnectionRequest request) {
+  const auto expects = [&](const auto& entry) {
+    return entry.second->ticket() == request.client_id() && !entry.second->ending();
+  };
+  if (std::ranges::none_of(by_id_, expects)) return;
+  try {
+    const Deadline expiry = target_.node.loop.now() + unclaimed_time;
+    unclaimed_.push_back(
+        {std::make_shared<RailConnection>(rail.shared_from_this(), std::move(request)), expiry});
+    target_.node.loop.set_timer(*this, target_.node.loop.now() + roll_call_time);
+  } catch (const Error& error) {
+    target_.node.log_once(LogLevel::warn, "cannot accept a lane", error.what());
   }
+}
+
+void Acceptor::joined(Rail& rail, const Frame& frame, const ucp_ep* sender) {
   Bytes body = frame.body;
-  if (const auto fields = take<Control>(body)) {
-    hellos_.push_back({frame.header, *fields, std::string(text_of(body)), origin});
-    target_.node.loop.schedule(*this);
-  }
-  return true;
+  const auto fields = take<Control>(body);
+  // A link's id is known only to its two nodes, so it vouches for the lane.
+  if (!fields || find_live(fields->id) == nullptr) return;
+  rail_joins_.push_back(
+      {rail.shared_from_this(), frame.header.lane, fields->id, std::string(text_of(body)), sender});
+  target_.node.loop.schedule(*this);
 }
 
 void Acceptor::run() {
-  for (const PendingHello& pending : std::exchange(hellos_, {})) {
+  for (auto lane = new_lanes_.begin(); lane != new_lanes_.end();)
+    lane = answer(*lane) ? new_lanes_.erase(lane) : std::next(lane);
+  for (const RailJoin& join : std::exchange(rail_joins_, {})) {
     try {
-      answer(pending);
+      answer(join);
     } catch (const Error& error) {
-      if (pending.origin.medium == Medium::rings) connections_.erase(pending.origin.id);
       target_.node.log_once(error.code() == errc::unreachable ? LogLevel::info : LogLevel::warn,
-                            "cannot accept a link", error.what());
+                            "cannot accept a lane", error.what());
     }
   }
-  std::erase_if(connections_, [&](const auto& connection) {
-    const auto& failure = connection.second->failure();
-    if (failure && failure->code() != errc::peer_lost)
-      target_.node.log_once(LogLevel::warn, "cannot accept a link", failure->what());
-    return failure.has_value();
+}
+
+void Acceptor::on_timer(Deadline now) {
+  target_.node.loop.schedule(*this);
+  std::erase_if(unclaimed_, [&](const Unclaimed& each) {
+    return each.expiry <= now || each.connection->failure();
   });
+  if (!unclaimed_.empty()) target_.node.loop.set_timer(*this, now + roll_call_time);
 }
 
-std::unique_ptr<Channel> Acceptor::channel_for(const PendingHello& pending, const Hello& hello) {
-  if (pending.origin.medium == Medium::rings) {
-    auto connection = connections_.extract(pending.origin.id);
-    if (!connection) throw Error(errc::incompatible_peer, "a peer said hello twice");
-    return std::move(connection.mapped());
-  }
-  std::shared_ptr<Rail> rail = target_.node.rails.at(pending.origin.id);
-  if (hello.rail.transport != rail->info().transport ||
-      !same_tcp_segments(hello.rail, rail->info())) {
-    throw make_error(errc::incompatible_peer, "{} has another transport or other TCP segment sizes",
-                     quote(hello.name));
-  }
-  return std::make_unique<RailChannel>(std::move(rail), hello.rail);
+IncomingLink* Acceptor::find_live(std::uint64_t id) const {
+  const auto found = by_id_.find(id);
+  return found == by_id_.end() || found->second->ending() ? nullptr : found->second;
 }
 
-std::optional<Error> Acceptor::reason_to_refuse(const PendingHello& pending,
-                                                const Hello& hello) const {
-  if (pending.control.value != wire_version) {
-    return make_error(errc::incompatible_peer, "{} speaks wire version {} and {} speaks {}",
-                      quote(target_.node.self.peer.name), wire_version, quote(hello.name),
-                      pending.control.value);
-  }
-  if (hello.target != target_.node.self.peer.incarnation)
-    return Error(errc::peer_lost, "another node has its address now");
-  if (closed_) return Error(errc::peer_lost, "its node is ending");
-  const auto known = by_epoch_.find(pending.header.epoch);
-  const auto newer = [&](const auto& link) {
-    return link->hello().incarnation == hello.incarnation && link->hello().serial > hello.serial;
-  };
-  const bool joins = pending.control.id != 0;
-  if (known == by_epoch_.end() ? joins || std::ranges::any_of(links(hello.name), newer)
-                               : known->second->ending()) {
-    return Error(errc::peer_lost, "that link has ended");
-  }
-  return std::nullopt;
-}
-
-void Acceptor::answer(const PendingHello& pending) {
-  const Hello hello = decode_hello(pending.text);
-  const std::uint64_t epoch = pending.header.epoch;
-  std::unique_ptr<Channel> channel = channel_for(pending, hello);
-  const auto make_link = [&]() -> IncomingLink& {
-    const auto link = std::make_shared<IncomingLink>(target_, epoch, hello);
-    link->when_gone([this, &link = *link] { forget(link); });
-    return *by_name_.emplace(hello.name, link)->second;
-  };
-  if (const auto why = reason_to_refuse(pending, hello)) {
-    make_link().refuse(pending.header.lane, std::move(channel), *why);
-    return;
-  }
-  if (!by_epoch_.contains(epoch)) {
-    // End older links before the welcome, so that nothing of an old link lands after anything of
-    // the new one.
-    for (const auto& old : links(hello.name)) {
-      const bool same = old->hello().incarnation == hello.incarnation;
-      if (same || old->hello().born <= hello.born) old->end_now("a newer link has replaced it");
+// Nothing orders two incarnations of one name, so it is their links that are asked. One that
+// answers is alive and stays. One that does not may have bytes on their way, and is ended.
+bool Acceptor::rivals_have_answered(NewLane& lane) {
+  EventLoop& loop = target_.node.loop;
+  const Peer& peer = lane.channel->connection().peer.peer;
+  if (!lane.silent) {
+    lane.silent = std::make_shared<std::set<std::uint64_t>>();
+    lane.patience = loop.now() + roll_call_time;
+    for (const auto& rival : links(peer.name)) {
+      if (rival->peer().incarnation == peer.incarnation || rival->ending()) continue;
+      lane.silent->insert(rival->id());
+      rival->call_roll([this, &loop, silent = lane.silent, id = rival->id()] {
+        silent->erase(id);
+        loop.schedule(*this);
+      });
     }
-    by_epoch_[epoch] = &make_link();
   }
-  const RailInfo local = pending.origin.medium == Medium::rings
-                             ? RailInfo()
-                             : target_.node.rails.at(pending.origin.id)->info();
-  by_epoch_[epoch]->welcome(pending.header.lane, std::move(channel), pending.origin.medium, local,
-                            hello.rail);
+  std::erase_if(*lane.silent, [&](std::uint64_t id) { return find_live(id) == nullptr; });
+  if (lane.silent->empty() || loop.now() >= lane.patience) return true;
+  loop.set_timer(*this, lane.patience);
+  return false;
 }
 
-void Acceptor::forget(IncomingLink& link) {
-  if (const auto known = by_epoch_.find(link.epoch());
-      known != by_epoch_.end() && known->second == &link)
-    by_epoch_.erase(known);
-  const auto [first, last] = by_name_.equal_range(link.hello().name);
+bool Acceptor::answer(NewLane& lane) {
+  Channel& channel = *lane.channel;
+  const Peer& peer = channel.connection().peer.peer;
+  const auto refuse = [&](std::string_view why) {
+    channel.control(FrameType::refuse, {}, why);
+    return true;
+  };
+  if (channel.failure()) return true;
+  if (closed_) return refuse("its node is ending");
+  if (lane.type == FrameType::join) {
+    IncomingLink* const link = find_live(lane.control.id);
+    if (link == nullptr || link->peer().incarnation != peer.incarnation)
+      return refuse("that link has ended");
+    link->join(std::move(lane.channel), channel.connection().labels().remote_device);
+    return true;
+  }
+  const auto newer = [&](const auto& link) {
+    return link->peer().incarnation == peer.incarnation && link->serial() >= lane.control.value;
+  };
+  if (by_id_.contains(channel.id()) || std::ranges::any_of(links(peer.name), newer))
+    return refuse("that link has ended");
+  if (!rivals_have_answered(lane)) return false;
+  // End older links before the welcome, so that nothing of an old link lands after anything of the
+  // new one.
+  for (const auto& old : links(peer.name)) {
+    if (old->peer().incarnation == peer.incarnation || old->ending() ||
+        lane.silent->contains(old->id()))
+      old->end_now("a newer link has replaced it");
+  }
+  const auto link = std::make_shared<IncomingLink>(target_, channel, lane.control);
+  link->when_gone([this, &link = *link] { forget(link); });
+  link->welcome(std::move(lane.channel), lane.text);
+  by_name_.emplace(peer.name, link);
+  by_id_[link->id()] = link.get();
+  return true;
+}
+
+void Acceptor::answer(const RailJoin& join) {
+  IncomingLink* const link = find_live(join.link);
+  if (link == nullptr) return;
+  const RailInfo remote = decode_rail(join.text);
+  if (remote.transport != join.rail->info().transport)
+    throw make_error(errc::incompatible_peer, "{} has another transport", quote(link->peer().name));
+  std::shared_ptr<RailConnection> connection;
+  if (join.rail->listens()) {
+    const auto accepted = std::ranges::find_if(unclaimed_, [&](const Unclaimed& each) {
+      return each.connection->endpoint().native() == join.sender;
+    });
+    if (accepted == unclaimed_.end()) return;
+    connection = std::move(accepted->connection);
+    unclaimed_.erase(accepted);
+  } else {
+    connection = std::make_shared<RailConnection>(join.rail, remote);
+  }
+  link->join(std::make_unique<Channel>(std::move(connection), join.lane, *link), remote.device);
+}
+
+void Acceptor::forget(const IncomingLink& link) {
+  by_id_.erase(link.id());
+  const auto [first, last] = by_name_.equal_range(link.peer().name);
   const auto found =
       std::find_if(first, last, [&](const auto& entry) { return entry.second.get() == &link; });
   if (found != last) by_name_.erase(found);
+  // A new link may be waiting for this one.
+  if (!new_lanes_.empty()) target_.node.loop.schedule(*this);
 }
 
 std::vector<std::shared_ptr<IncomingLink>> Acceptor::links() const {
@@ -139,9 +182,9 @@ std::vector<std::shared_ptr<IncomingLink>> Acceptor::links(const std::string& na
 
 void Acceptor::close() {
   closed_ = true;
-  connections_.clear();
-  std::erase_if(hellos_,
-                [](const PendingHello& pending) { return pending.origin.medium == Medium::rings; });
+  new_lanes_.clear();
+  rail_joins_.clear();
+  unclaimed_.clear();
 }
 
 }  // namespace farpoint::detail

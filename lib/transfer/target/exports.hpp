@@ -12,13 +12,13 @@ namespace farpoint::detail {
 /// What Exports needs of an incoming link that has opened segments.
 class Importer {
  public:
-  virtual const Hello& hello() const = 0;
+  virtual const Peer& peer() const = 0;
   /// Asks the initiator to stop using a segment. It answers through `Exports::remove_importer`.
   virtual void revoke(std::uint32_t handle) = 0;
   /// Tells the initiator that a segment has been published, so that it asks for it again.
   virtual void tell_published() = 0;
   /// Stops applying frames. The lanes stay open for up to `linger`, so that the initiator gets its
-  /// last acknowledgements. Segments that it may have mapped are held until its socket closes.
+  /// last acknowledgements. Segments that it may have mapped are held until it closes the link.
   virtual void end(std::string why, Duration linger) = 0;
 
  protected:

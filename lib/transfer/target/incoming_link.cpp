@@ -11,84 +11,102 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration short_linger = 200ms;
-// The initiator may abandon a lane silently, so idle ones are capped. A link needs half this many.
+// A lane may join after the initiator has given it up, so unused ones are capped. A link needs at
+// most half this many.
 constexpr std::size_t max_lanes = 128;
 
 }  // namespace
 
-IncomingLink::IncomingLink(Target& target, std::uint64_t epoch, Hello hello)
+IncomingLink::IncomingLink(Target& target, const Channel& channel, Control hello)
     : target_(target),
       loop_(target.node.loop),
-      epoch_(epoch),
-      hello_(std::move(hello)),
-      usage_(target.inbox.usage(hello_.name)) {}
+      id_(channel.id()),
+      peer_(channel.connection().peer.peer),
+      hello_(hello),
+      usage_(target.inbox.usage(peer_.name)) {}
 
-IncomingLink::Lane& IncomingLink::add_lane(std::uint16_t id, std::unique_ptr<Channel> channel,
-                                           Medium medium) {
-  channel->bind(*this, epoch_, id);
+IncomingLink::Lane& IncomingLink::add_lane(std::unique_ptr<Channel> channel,
+                                           const std::string& remote_device) {
+  const Connection::Labels& labels = channel->connection().labels();
+  Lane& lane = lanes_.emplace_back(Lane{.channel = std::move(channel)});
+  lane.labels.peer = peer_.name;
+  lane.labels.direction = Traffic::Direction::incoming;
+  lane.labels.transport = labels.transport;
+  lane.labels.local_device = labels.local_device;
+  lane.labels.remote_device = remote_device;
+  lane.labels.reason = "the peer chose it";
+  lane.channel->set_owner(*this);
+  lane.channel->on_frame = [this, &lane](const Frame& frame) { receive(lane, frame); };
+  lane.channel->on_payload = [this, &lane](const Frame& frame, Pieces& pieces) {
+    if (!ending_ && !lane.leaving && frame.header.type == FrameType::work &&
+        frame.header.sequence == lane.sequence + 1)
+      locate_payload(frame, pieces);
+  };
   loop_.schedule(*this);
-  return lanes_.emplace_back(Lane{.id = id, .channel = std::move(channel), .medium = medium});
+  return lane;
 }
 
-void IncomingLink::welcome(std::uint16_t lane, std::unique_ptr<Channel> channel, Medium medium,
-                           const RailInfo& local, const RailInfo& remote) {
-  if (lanes_.empty()) usage_->link = weak_from_this();
-  if (lanes_.size() >= max_lanes) {
-    const auto idle =
-        std::ranges::find_if(lanes_, [](const Lane& each) { return !each.used && !each.leaving; });
-    if (idle != lanes_.end()) idle->leaving = true;
+void IncomingLink::welcome(std::unique_ptr<Channel> channel, std::string_view rail) {
+  Connection& connection = channel->connection();
+  usage_->link = weak_from_this();
+  control_ = add_lane(std::move(channel), connection.labels().remote_device).channel.get();
+  std::string missing;
+  try {
+    if (!rail.empty()) target_.node.open_software_rail(rail, connection);
+  } catch (const Error& error) {
+    missing = error.what();
   }
-  Lane& added = add_lane(lane, std::move(channel), medium);
-  const bool own = hello_.incarnation == target_.node.self.peer.incarnation;
-  added.labels.peer = hello_.name;
-  added.labels.direction = Traffic::Direction::incoming;
-  added.labels.transport = medium == Medium::rail ? local.transport : own ? "self" : "shm";
-  added.labels.local_device = local.device;
-  added.labels.remote_device = remote.device;
-  added.labels.reason = "the peer chose it";
-  added.channel->control(FrameType::welcome, raise_credit());
+  for (const RailInfo& each : target_.node.self.rails)
+    control_->control(FrameType::rail, {}, encode(each));
+  connection.share_memory();
+  control_->control(FrameType::welcome, raise_credit(), missing);
 }
 
-void IncomingLink::refuse(std::uint16_t lane, std::unique_ptr<Channel> channel, const Error& why) {
-  add_lane(lane, std::move(channel), Medium::rail)
-      .channel->control(FrameType::refuse,
-                        {.value = static_cast<std::uint64_t>(why.code().value())}, why.what());
-  dismissed_ = true;
-  end(why.what(), short_linger);
+void IncomingLink::join(std::unique_ptr<Channel> channel, const std::string& remote_device) {
+  if (lanes_.size() >= max_lanes) {
+    const auto unused = std::find_if(std::next(lanes_.begin()), lanes_.end(),
+                                     [](const Lane& each) { return !each.used && !each.leaving; });
+    if (unused != lanes_.end()) unused->channel->fail(Error(errc::too_large, "too many lanes"));
+  }
+  add_lane(std::move(channel), remote_device).channel->control(FrameType::welcome, raise_credit());
 }
 
-void IncomingLink::receive(const Frame& frame) {
-  const auto lane = std::ranges::find(lanes_, frame.header.lane, &Lane::id);
-  if (lane == lanes_.end()) return;
+void IncomingLink::call_roll(std::function<void()> answered) {
+  if (roll_calls_.empty()) control_->control(FrameType::ping);
+  roll_calls_.push_back(std::move(answered));
+}
+
+void IncomingLink::receive(Lane& lane, const Frame& frame) {
   const FrameType type = frame.header.type;
   if (type == FrameType::hang_up) {
     dismissed_ = true;
     end("it hung up", {});
   }
-  if (ending_ || lane->leaving) return;
-  if (type == FrameType::ping) {
-    lane->channel->control(FrameType::pong);
-    return;
-  }
-  lane->used = true;
+  if (ending_ || lane.leaving) return;
   try {
     Bytes body = frame.body;
     if (type == FrameType::work) {
-      work(*lane, frame);
+      work(lane, frame);
     } else if (const auto fields = take<Control>(body)) {
-      control_ = lane->channel.get();
-      control(type, *fields, text_of(body));
+      control(lane, type, *fields, text_of(body));
     } else {
       throw Error(errc::incompatible_peer, "a frame is malformed");
     }
   } catch (const Error& error) {
-    log::warn("ending the link from {}: {}", quote(hello_.name), error.what());
+    log::warn("ending the link from {}: {}", quote(peer_.name), error.what());
     end(error.what(), short_linger);
   }
 }
 
-void IncomingLink::control(FrameType type, Control control, std::string_view text) {
-  if (type == FrameType::open) {
+void IncomingLink::control(Lane& lane, FrameType type, Control control, std::string_view text) {
+  if (type == FrameType::ping) {
+    lane.channel->control(FrameType::pong);
+  } else if (type == FrameType::pong) {
+    for (const auto& answered : std::exchange(roll_calls_, {})) answered();
+  } else if (type == FrameType::lane_ended) {
+    for (Lane& each : lanes_) each.leaving |= each.channel->id() == control.id && control.id != id_;
+    loop_.schedule(*this);
+  } else if (type == FrameType::open) {
     open(control.id, control.value, text);
   } else if (type == FrameType::retract) {
     retract(control.id);
@@ -142,10 +160,7 @@ void IncomingLink::tell_published() {
 
 void IncomingLink::tell_rail(const RailInfo& rail) {
   if (ending_) return;
-  const std::string text = encode(target_.node.hello(rail));
-  for (const Lane& lane : lanes_) {
-    if (!lane.leaving) lane.channel->control(FrameType::rail, {}, text);
-  }
+  control_->control(FrameType::rail, {}, encode(rail));
   for (const auto& [handle, segment] : segments_) {
     if (!segment->withdrawn)
       control_->control(FrameType::keys, {.id = handle}, encode(segment->info));
@@ -156,13 +171,23 @@ bool IncomingLink::pull(std::shared_ptr<Receive> receive) {
   if (ending_) return false;
   const std::uint32_t handle = new_handle();
   control_->control(FrameType::pull, {receive->message_id(), handle});
-  pulls_[handle] = {.receive = std::move(receive), .progressed = loop_.now()};
+  const std::span<std::byte> room = receive->room();
+  pulls_[handle] = {.receive = std::move(receive), .room = room, .progressed = loop_.now()};
   loop_.set_timer(*this, deadline_after(target_.node.timeout, loop_.now()));
   return true;
 }
 
+/// Ends a pull, after which nothing more is written to its buffer.
+std::shared_ptr<Receive> IncomingLink::take_pull(std::uint32_t handle) {
+  const Pull pull = std::move(pulls_.extract(handle).mapped());
+  for (const Lane& lane : lanes_) lane.channel->connection().stop_receiving_into(pull.room);
+  return pull.receive;
+}
+
 void IncomingLink::forget_pull(const Receive& receive) {
-  std::erase_if(pulls_, [&](const auto& entry) { return entry.second.receive.get() == &receive; });
+  const auto pull = std::ranges::find_if(
+      pulls_, [&](const auto& entry) { return entry.second.receive.get() == &receive; });
+  if (pull != pulls_.end()) take_pull(pull->first);
 }
 
 void IncomingLink::retract(std::uint64_t id) {
@@ -171,7 +196,7 @@ void IncomingLink::retract(std::uint64_t id) {
   if (pull == pulls_.end()) {
     target_.inbox.retract(*this, id);
   } else {
-    pulls_.extract(pull).mapped().receive->retracted();
+    take_pull(pull->first)->retracted();
   }
 }
 
@@ -189,7 +214,7 @@ Control IncomingLink::raise_credit() {
 void IncomingLink::acknowledge() {
   for (Lane& lane : lanes_) {
     if (std::exchange(lane.owes_reply, false))
-      FrameWriter(*lane.channel).send(lane.channel->header(FrameType::reply, lane.sequence));
+      FrameWriter(*lane.channel).send(FrameType::reply, lane.sequence);
   }
 }
 
@@ -197,14 +222,13 @@ void IncomingLink::check_lanes() {
   for (Lane& lane : lanes_) {
     const auto& failure = lane.channel->failure();
     if (!failure || lane.leaving) continue;
-    const bool last = std::ranges::all_of(
-        lanes_, [](const Lane& each) { return each.leaving || each.channel->failure(); });
-    if (lane.used || last) {
+    if (lane.channel.get() == control_) {
       if (lane.meter) count_error(*lane.meter, *failure);
-      end(failure->what(), short_linger);
-      if (target_.on_broken) target_.on_broken(hello_);
+      end(failure->what(), {});
       return;
     }
+    // Only the initiator knows whether the lane was busy, and so whether the link must end too.
+    control_->control(FrameType::lane_ended, {.id = other_end(lane.channel->id())});
     lane.leaving = true;
   }
   std::erase_if(lanes_, [](const Lane& lane) {
@@ -224,13 +248,8 @@ void IncomingLink::run() {
     const Credit& credit = credit_[kind];
     const std::int64_t gain = credit_limit(kind) - credit.granted;
     // Credit is sent in large steps, unless the sender has run out.
-    if (gain >= target_.budget / 4 || (gain > 0 && credit.received >= credit.granted)) {
-      const Control limits = raise_credit();
-      for (const Lane& lane : lanes_) {
-        if (control_ == nullptr || lane.channel.get() == control_)
-          lane.channel->control(FrameType::credit, limits);
-      }
-    }
+    if (gain >= target_.budget / 4 || (gain > 0 && credit.received >= credit.granted))
+      control_->control(FrameType::credit, raise_credit());
   }
 }
 
@@ -249,13 +268,13 @@ void IncomingLink::on_timer(Deadline now) {
   for (const auto& receive : stalled) {
     receive->give_up(make_error(
         errc::timed_out, "{} sent no more of its message for {}; it may be stopped or cut off",
-        quote(hello_.name), format_duration(timeout)));
+        quote(peer_.name), format_duration(timeout)));
   }
 }
 
 void IncomingLink::end(std::string why, Duration linger) {
   if (!std::exchange(ending_, true)) {
-    log::debug("the link from {} ends: {}", quote(hello_.name), why);
+    log::debug("the link from {} ends: {}", quote(peer_.name), why);
     why_ = std::move(why);
   }
   close_at_ = std::min(close_at_, loop_.now() + linger);
@@ -277,22 +296,22 @@ void IncomingLink::tear_down() {
   if (!std::exchange(dismissed_, true)) {
     for (const Lane& lane : lanes_) lane.channel->control(FrameType::dismiss, {}, why_);
   }
-  for (const auto& [handle, pull] : std::exchange(pulls_, {})) pull.receive->lost();
+  while (!pulls_.empty()) take_pull(pulls_.begin()->first)->lost();
   const auto works = [](const Lane& lane) {
     return !lane.leaving && !lane.channel->failure() && !lane.channel->closed();
   };
-  if (loop_.now() < close_at_ && std::ranges::any_of(lanes_, works)) {
+  if (loop_.now() < close_at_ && !lanes_.empty() && works(lanes_.front())) {
     loop_.set_timer(*this, close_at_);
     return;
   }
 
-  // The initiator may still use its mappings until it has closed its socket.
+  // The initiator may still use its mappings until it has closed the first lane.
   const auto mappable = [](const auto& entry) { return entry.second->info.arena_offset != 0; };
   bool mapped = false;
   bool closed = true;
   for (const Lane& lane : lanes_) {
-    if (lane.medium == Medium::rings && !abandoned_ && works(lane) &&
-        std::ranges::any_of(segments_, mappable)) {
+    if (lane.channel.get() == control_ && control_->connection().local() && !abandoned_ &&
+        works(lane) && std::ranges::any_of(segments_, mappable)) {
       mapped = true;
     } else {
       lane.channel->close();

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <list>
 #include <unordered_map>
 
+#include "transfer/channel/frame_writer.hpp"
 #include "transfer/target/exports.hpp"
 #include "transfer/target/inbox.hpp"
 
@@ -11,8 +13,6 @@ namespace farpoint::detail {
 struct Target {
   NodeContext& node;
   std::function<Stats()> stats{};
-  /// Called when a link has broken without its initiator hanging up.
-  std::function<void(const Hello&)> on_broken{};
   std::int64_t budget = inbox_budget;
   Inbox inbox{node.loop};
   Exports exports{node};
@@ -22,19 +22,25 @@ struct Target {
 /// opened segment until the initiator can no longer access it. Guarded by the node's lock.
 class IncomingLink final : public Actor, public Importer, public MessageSource {
  public:
-  enum class Medium { rings, rail };
+  /// `hello` has the fields of the frame that asked for the link on `channel`.
+  IncomingLink(Target& target, const Channel& channel, Control hello);
 
-  IncomingLink(Target& target, std::uint64_t epoch, Hello hello);
-
-  std::uint64_t epoch() const { return epoch_; }
-  const Hello& hello() const override { return hello_; }
+  /// The id of its first lane.
+  std::uint64_t id() const { return id_; }
+  const Peer& peer() const override { return peer_; }
+  std::uint64_t ticket() const { return hello_.id; }
+  std::uint64_t serial() const { return hello_.value; }
   bool ending() const { return ending_; }
 
-  /// `local` and `remote` are empty for a lane in shared memory.
-  void welcome(std::uint16_t lane, std::unique_ptr<Channel> channel, Medium medium,
-               const RailInfo& local, const RailInfo& remote);
-  void refuse(std::uint16_t lane, std::unique_ptr<Channel> channel, const Error& why);
-  void receive(const Frame& frame);
+  /// Starts the link on its first lane. `rail` is the family that the initiator asks for, if any.
+  void welcome(std::unique_ptr<Channel> channel, std::string_view rail);
+  /// Adds a lane. `remote_device` is the initiator's NIC.
+  void join(std::unique_ptr<Channel> channel, const std::string& remote_device);
+  /// Gives a frame to the first lane, as if it had arrived there.
+  void receive(const Frame& frame) { receive(lanes_.front(), frame); }
+
+  /// Pings the initiator. `answered` is called if it answers, and so after all that it had sent.
+  void call_roll(std::function<void()> answered);
 
   void end(std::string why, Duration linger) override;
   /// Ends the link and closes its rails in this call. Never call it from a transport's callback.
@@ -53,11 +59,9 @@ class IncomingLink final : public Actor, public Importer, public MessageSource {
 
  private:
   struct Lane {
-    std::uint16_t id = 0;
     std::unique_ptr<Channel> channel;
-    Medium medium = Medium::rail;
     std::uint32_t sequence = 0;
-    bool used = false;  // If it fails now, frames may be lost, so the link fails too.
+    bool used = false;  // It has carried work.
     bool owes_reply = false;
     bool leaving = false;
     Traffic labels{};
@@ -65,6 +69,7 @@ class IncomingLink final : public Actor, public Importer, public MessageSource {
   };
   struct Pull {
     std::shared_ptr<Receive> receive;
+    std::span<std::byte> room;
     std::uint64_t arrived = 0;
     Deadline progressed;
   };
@@ -75,16 +80,18 @@ class IncomingLink final : public Actor, public Importer, public MessageSource {
   };
 
   // These are in incoming_work.cpp, and throw `incompatible_peer` at a malformed frame.
+  void locate_payload(const Frame& frame, Pieces& pieces);
   void work(Lane& lane, const Frame& frame);
   /// Applies a put, get or atomic. Returns why it is refused, or `errc{}`.
   errc access(const Record& record, Bytes data, std::uint32_t index, FrameWriter& reply);
   Export* segment_of(std::uint32_t handle);
   errc fill(Pull& pull, const Record& record, Bytes data);
-  bool reply_zero_copy(Lane& lane, const Frame& frame);
-  void deliver(const Record& record, Bytes data);
+  void deliver(const Record& record, Bytes data, bool vouched);
 
-  Lane& add_lane(std::uint16_t id, std::unique_ptr<Channel> channel, Medium medium);
-  void control(FrameType type, Control control, std::string_view text);
+  Lane& add_lane(std::unique_ptr<Channel> channel, const std::string& remote_device);
+  void receive(Lane& lane, const Frame& frame);
+  void control(Lane& lane, FrameType type, Control control, std::string_view text);
+  std::shared_ptr<Receive> take_pull(std::uint32_t handle);
   void open(std::uint64_t id, std::uint64_t generation, std::string_view name);
   void retract(std::uint64_t id);
   void tell_stats();
@@ -99,10 +106,12 @@ class IncomingLink final : public Actor, public Importer, public MessageSource {
 
   Target& target_;
   EventLoop& loop_;
-  const std::uint64_t epoch_;
-  const Hello hello_;
-  std::vector<Lane> lanes_;
-  Channel* control_ = nullptr;  // The lane that the initiator uses for ordered frames.
+  const std::uint64_t id_;
+  const Peer peer_;
+  const Control hello_;
+  std::list<Lane> lanes_;
+  Channel* control_ = nullptr;  // The first lane.
+  std::vector<std::function<void()>> roll_calls_;
 
   std::uint32_t last_handle_ = 0;
   std::unordered_map<std::uint32_t, std::shared_ptr<Export>> segments_;

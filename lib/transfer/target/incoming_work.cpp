@@ -23,6 +23,18 @@ errc check(const Export* segment, std::uint64_t offset, std::size_t length, Acce
   return segment->on_device ? errc::unsupported : accepted;
 }
 
+void answer_get(const Record& get, const std::byte* from, std::uint32_t index, FrameWriter& reply) {
+  const std::size_t length = get.length();
+  const Record answer(RecordKind::data, 0, index, length);
+  if (get.detached()) {
+    require(reply.room() >= sizeof(Record) && reply.payload_room() >= length);
+    reply.add(answer.detach(), Bytes(from, length));
+  } else {
+    require(reply.room() >= sizeof(Record) + length);
+    read_segment(reply.add(answer, length), from, length);
+  }
+}
+
 /// The segment that the last put or get of this frame was allowed to access. Further blocks of the
 /// same batch need only their bounds checked.
 struct CheckedAccess {
@@ -39,16 +51,36 @@ struct CheckedAccess {
 
 }  // namespace
 
+// `work` checks each record again once the payload is in. Nothing that is refused here can be
+// accepted there, since a handle never becomes valid again.
+void IncomingLink::locate_payload(const Frame& frame, Pieces& pieces) {
+  for (FrameReader reader(frame); reader.next();) {
+    const Record record = reader.record();
+    if (!record.detached() || record.kind() != RecordKind::put) continue;
+    const Export* const segment = segment_of(record.handle);
+    const auto pull = segment == nullptr ? pulls_.find(record.handle) : pulls_.end();
+    std::byte* place = nullptr;
+    if (check(segment, record.offset, record.length(), Access::read_write) == accepted) {
+      place = segment->bytes + record.offset;
+    } else if (pull != pulls_.end() &&
+               within(record.offset, record.length(), pull->second.room.size())) {
+      place = pull->second.room.data() + record.offset;
+    }
+    add_piece(pieces, place, record.length());
+  }
+}
+
 void IncomingLink::work(Lane& lane, const Frame& frame) {
   require(frame.header.sequence == lane.sequence + 1);
   if (!lane.meter) lane.meter = target_.node.meters.find(lane.labels);
-  if (reply_zero_copy(lane, frame)) return;
+  lane.used = true;
   FrameWriter reply(*lane.channel);
   FrameReader reader(frame);
   CheckedAccess checked;
   std::uint64_t sent = 0;
   std::uint64_t received = 0;
   std::uint32_t index = 0;
+  std::uint32_t refused_before = 0;  // One past the last record that was refused.
   for (; reader.next(); ++index) {
     const Record record = reader.record();
     if (record.kind() == RecordKind::get) {
@@ -57,17 +89,18 @@ void IncomingLink::work(Lane& lane, const Frame& frame) {
       received += record.length();
     }
     if (checked.covers(record) && record.kind() == RecordKind::put) {
-      write_segment(checked.bytes + record.offset, reader.data().data(), record.length());
-    } else if (checked.covers(record) && reply.room() >= sizeof(Record) + record.length()) {
-      read_segment(reply.add({RecordKind::data, 0, index, record.length()}, record.length()),
-                   checked.bytes + record.offset, record.length());
+      write_segment(checked.bytes + record.offset, reader.data().data(), reader.data().size());
+    } else if (checked.covers(record)) {
+      answer_get(record, checked.bytes + record.offset, index, reply);
     } else if (record.kind() >= RecordKind::notification) {
-      control_ = lane.channel.get();
-      deliver(record, reader.data());
+      require(!record.detached());
+      deliver(record, reader.data(), record.handle == 0 || refused_before < record.handle);
+      lane.channel->connection().expect_answer();
     } else if (const errc refusal = access(record, reader.data(), index, reply);
                refusal != accepted) {
       require(reply.room() >= sizeof(Record));
       reply.add({RecordKind::refusal, static_cast<std::uint32_t>(refusal), index, 0}, 0);
+      refused_before = index + 1;
       if (record.kind() == RecordKind::get) sent -= record.length();
       count_error(*lane.meter, Error(refusal, make_error_code(refusal).message()));
     } else if (const Export* const segment = segment_of(record.handle);
@@ -82,36 +115,8 @@ void IncomingLink::work(Lane& lane, const Frame& frame) {
   lane.meter->bytes_received += received;
   // One empty reply acknowledges all the frames that arrived together.
   lane.owes_reply = reply.empty();
-  if (!reply.empty()) reply.send(lane.channel->header(FrameType::reply, lane.sequence));
+  if (!reply.empty()) reply.send(FrameType::reply, lane.sequence);
   loop_.schedule(*this);
-}
-
-/// If the frame holds only long, valid gets, replies from the segments' memory and returns true.
-bool IncomingLink::reply_zero_copy(Lane& lane, const Frame& frame) {
-  const Channel::Limits& limits = lane.channel->limits();
-  if (frame.body.empty() || frame.body.size() > max_zero_copy_records * sizeof(Record))
-    return false;
-  std::array<ZeroCopyRecord, max_zero_copy_records> records;
-  std::uint32_t count = 0;
-  std::size_t bytes = 0;
-  for (Bytes rest = frame.body; !rest.empty(); ++count) {
-    const auto record = take<Record>(rest);
-    if (!record || record->kind() != RecordKind::get || record->length() < limits.zero_copy)
-      return false;
-    const std::size_t length = record->length();
-    const Export* const segment = segment_of(record->handle);
-    if (check(segment, record->offset, length, Access::read_only) != accepted) return false;
-    records[count] = {{RecordKind::data, 0, count, length},
-                      {segment->bytes + record->offset, length}};
-    bytes += length;
-  }
-  if (bytes + frame.body.size() > limits.frame) return false;
-  lane.owes_reply = false;
-  lane.meter->operations += count;
-  lane.meter->bytes_sent += bytes;
-  lane.channel->send_zero_copy(lane.channel->header(FrameType::reply, ++lane.sequence),
-                               std::span(records).first(count));
-  return true;
 }
 
 Export* IncomingLink::segment_of(std::uint32_t handle) {
@@ -127,25 +132,19 @@ Export* IncomingLink::segment_of(std::uint32_t handle) {
 errc IncomingLink::access(const Record& record, Bytes data, std::uint32_t index,
                           FrameWriter& reply) {
   const Export* const segment = segment_of(record.handle);
-  const auto answer = [&](std::size_t length) {
-    require(reply.room() >= sizeof(Record) + length);
-    return reply.add({RecordKind::data, 0, index, length}, length);
-  };
-
   if (record.kind() == RecordKind::put) {
     if (const auto pull = segment == nullptr ? pulls_.find(record.handle) : pulls_.end();
         pull != pulls_.end()) {
       return fill(pull->second, record, data);
     }
-    const errc refusal = check(segment, record.offset, data.size(), Access::read_write);
+    const errc refusal = check(segment, record.offset, record.length(), Access::read_write);
     if (refusal == accepted)
       write_segment(segment->bytes + record.offset, data.data(), data.size());
     return refusal;
   }
   if (record.kind() == RecordKind::get) {
     const errc refusal = check(segment, record.offset, record.length(), Access::read_only);
-    if (refusal == accepted)
-      read_segment(answer(record.length()), segment->bytes + record.offset, record.length());
+    if (refusal == accepted) answer_get(record, segment->bytes + record.offset, index, reply);
     return refusal;
   }
   const auto operands = take<Operands>(data);
@@ -156,23 +155,24 @@ errc IncomingLink::access(const Record& record, Bytes data, std::uint32_t index,
     return refusal;
   if ((segment->info.address + record.offset) % operands->width != 0) return errc::misaligned;
   if (segment->info.atomics != AtomicAgent::cpu) return errc::unsupported;
-  std::byte* const place = answer(sizeof(std::uint64_t));
+  require(reply.room() >= sizeof(Record) + sizeof(std::uint64_t));
   const std::uint64_t previous = apply_atomic(segment->bytes + record.offset, *operands);
-  std::memcpy(place, &previous, sizeof previous);
+  reply.add({RecordKind::data, 0, index, sizeof previous}, bytes_of(previous));
   return accepted;
 }
 
 errc IncomingLink::fill(Pull& pull, const Record& record, Bytes data) {
-  const std::span<std::byte> room = pull.receive->room();
-  require(within(record.offset, data.size(), room.size()));
+  const std::span<std::byte> room = pull.room;
+  require(within(record.offset, record.length(), room.size()));
   std::ranges::copy(data, room.subspan(record.offset).begin());
-  pull.arrived += data.size();
+  pull.arrived += record.length();
   pull.progressed = loop_.now();
-  if (pull.arrived >= room.size()) pulls_.extract(record.handle).mapped().receive->filled();
+  if (pull.arrived >= room.size()) take_pull(record.handle)->filled();
   return accepted;
 }
 
-void IncomingLink::deliver(const Record& record, Bytes data) {
+/// An entry that is not `vouched` for uses up its credit, and is dropped.
+void IncomingLink::deliver(const Record& record, Bytes data, bool vouched) {
   const RecordKind type = record.kind();
   require(type <= RecordKind::announce);
   const MessageClass kind =
@@ -198,7 +198,7 @@ void IncomingLink::deliver(const Record& record, Bytes data) {
   credit.received += inbox_cost(entry.payload.size());
   entry.usage = usage_;
   entry.tag = record.offset;
-  target_.inbox.deliver(kind, std::move(entry));
+  if (vouched) target_.inbox.deliver(kind, std::move(entry));
 }
 
 }  // namespace farpoint::detail

@@ -9,8 +9,6 @@
 
 namespace farpoint::detail {
 
-inline constexpr std::size_t max_recorded_rails = 256;
-
 /// A 64-bit number that is stored as hexadecimal text, since many JSON parsers round past 53 bits.
 struct Hex {
   std::uint64_t value = 0;

@@ -51,6 +51,7 @@ struct NodeAddress {
 };
 
 inline constexpr std::size_t max_node_addresses = 64;
+inline constexpr std::size_t max_recorded_rails = 256;
 
 struct NodeInfo {
   Peer peer;

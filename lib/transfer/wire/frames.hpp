@@ -1,8 +1,9 @@
 #pragma once
 
-// The wire format. A lane carries frames, each a FrameHeader and a body. Numbers are little-endian.
-// The header, `hello` and `refuse` keep their layout in every version, so a mismatch is detected.
+// The wire format. A lane carries frames, each a FrameHeader, a body and perhaps a payload. Numbers
+// are little-endian. greeting.hpp has what comes first on a connection.
 
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -10,6 +11,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "farpoint/transfer/types.hpp"
 
@@ -17,15 +19,16 @@ namespace farpoint::detail {
 
 static_assert(std::endian::native == std::endian::little);
 
-inline constexpr std::uint32_t wire_version = 1;
+inline constexpr std::uint32_t wire_version = 2;
 
 using Bytes = std::span<const std::byte>;
 
 enum class FrameType : std::uint8_t {
   // The body of `work` and `reply` is a list of Records. Every other body is a Control followed by
   // text, and the comments say what their fields mean. These come from the link's initiator:
-  hello = 1,  // id: 1 if the link is up already; value: the wire version; text: a Hello
-  ping,
+  hello = 1,  // Opens a link. id: the ticket for the owner's UCP listeners; value: a number that
+              // orders the sender's links; text: `shm` or `tcp` if the link needs such a rail
+  join,       // Adds a lane. id: the link's first lane; text: the sender's RailInfo, on a rail
   work,
   open,     // id: the request; value: the generation of the stored record, or 0; text: the name
   revoked,  // id: the handle of a segment that the initiator no longer touches
@@ -33,9 +36,8 @@ enum class FrameType : std::uint8_t {
   hang_up,
   ask_stats,
   // These come from the owner:
-  refuse = 64,  // value: an errc; text: the reason
-  welcome,      // id and value: as in `credit`
-  pong,
+  refuse = 64,  // text: the reason
+  welcome,    // id and value: as in `credit`; text: why the rail that `hello` asked for is missing
   reply,      // Its `sequence` acknowledges every work frame up to that one.
   opened,     // id: the request; value: the handle, or 0 if there is no such segment; text: its
               // SegmentInfo, unless the stored record is current
@@ -43,20 +45,26 @@ enum class FrameType : std::uint8_t {
   revoke,     // id: the handle of a segment that is being withdrawn
   credit,     // id, value: the total cost of notifications, and of messages, that may be sent
   pull,       // id: a long message; value: the handle of the buffer to put it into
-  rail,       // text: a Hello with a rail that was rebuilt
-  dismiss,    // text: why the owner ends the link
-  keys,       // id: a handle; text: its SegmentInfo, with the keys of a rebuilt rail
-  stats,      // value: how many bytes are still to come; text: a part of the node's Stats
+  rail,     // text: a RailInfo. One for each rail comes before `welcome`, and one after a rebuild.
+  dismiss,  // text: why the owner ends the link
+  keys,     // id: a handle; text: its SegmentInfo, with the keys of a rebuilt rail
+  stats,    // value: how many bytes are still to come; text: a part of the node's Stats
+  // These come from either side:
+  ping = 128,
+  pong,
+  lane_ended,  // id: another lane of the link, which the sender has given up
+  closed,      // The last frame of a lane. Its sender no longer touches the receiver's memory.
 };
 
-constexpr bool from_initiator(FrameType type) { return type < FrameType::refuse; }
+/// A lane has a random id at each end. The two differ in their lowest bit, so that a node can hold
+/// both ends of a lane to itself.
+constexpr std::uint64_t other_end(std::uint64_t lane) { return lane ^ 1U; }
 
 struct FrameHeader {
-  std::uint64_t epoch = 0;
+  std::uint64_t lane = 0;  // The lane's id at the receiver.
   std::uint32_t sequence = 0;
-  std::uint16_t lane = 0;
   FrameType type{};
-  std::uint8_t reserved = 0;
+  std::array<std::uint8_t, 3> reserved{};
 };
 
 struct Control {
@@ -69,7 +77,8 @@ enum class RecordKind : std::uint8_t {
   put = 1,       // The data follows.
   get,           // `length` is how much to read, and no data follows.
   atomic,        // An Operands follows.
-  notification,  // The last or only part of a notification.
+  notification,  // The last or only part of one. If `handle` is not 0, it vouches for this frame's
+                 // records from index `handle` - 1 on, and is dropped if one of them is refused.
   message,       // The last or only part of a message, whose tag is in `offset`.
   notification_part,
   message_part,
@@ -80,13 +89,24 @@ enum class RecordKind : std::uint8_t {
 };
 
 struct Record {
+  static constexpr std::uint32_t detached_flag = 0x80;
+
   Record() = default;
   Record(RecordKind kind, std::uint32_t segment, std::uint64_t where, std::size_t length)
       : offset(where),
         handle(segment),
         packed(static_cast<std::uint32_t>(length) << 8U | static_cast<std::uint32_t>(kind)) {}
 
-  RecordKind kind() const { return static_cast<RecordKind>(packed & 0xffU); }
+  /// Returns the record with its data in the frame's payload, and not behind it in the body. For a
+  /// get, that is what the reply is to do.
+  Record detach() const {
+    Record copy = *this;
+    copy.packed |= detached_flag;
+    return copy;
+  }
+
+  RecordKind kind() const { return static_cast<RecordKind>(packed & (detached_flag - 1)); }
+  bool detached() const { return (packed & detached_flag) != 0; }
   std::size_t length() const { return packed >> 8U; }
 
   std::uint64_t offset = 0;
@@ -133,6 +153,9 @@ inline std::byte* place_record(std::byte* place, const Record& record) {
 struct Frame {
   FrameHeader header;
   Bytes body;
+  /// The size of the detached records' data. It follows the body on a socket, and is read straight
+  /// into its place.
+  std::size_t payload = 0;
 };
 
 inline std::optional<Frame> parse_frame(Bytes head, Bytes body) {
@@ -144,27 +167,33 @@ inline std::optional<Frame> parse_frame(Bytes head, Bytes body) {
 /// Walks a frame's records. It never reads past the frame, whatever the frame says.
 class FrameReader {
  public:
-  explicit FrameReader(const Frame& frame) : rest_(frame.body) {}
+  explicit FrameReader(const Frame& frame) : rest_(frame.body), payload_(frame.payload) {}
 
   /// Moves to the next record. Returns false at the end, or at a record that does not fit.
   bool next() {
-    if (rest_.empty()) return false;
     const auto found = take<Record>(rest_);
-    const std::size_t size = !found || found->kind() == RecordKind::get ? 0 : found->length();
-    damaged_ = !found || size > rest_.size();
-    if (damaged_) return false;
+    if (!found) {
+      damaged_ = !rest_.empty() || payload_ != 0;
+      return false;
+    }
     record_ = *found;
+    std::size_t size = record_.kind() == RecordKind::get ? 0 : record_.length();
+    damaged_ = size > (record_.detached() ? payload_ : rest_.size());
+    if (damaged_) return false;
+    if (record_.detached()) payload_ -= std::exchange(size, 0);
     data_ = rest_.first(size);
     rest_ = rest_.subspan(size);
     return true;
   }
 
   const Record& record() const { return record_; }
+  /// This is empty for a detached record.
   Bytes data() const { return data_; }
   bool damaged() const { return damaged_; }
 
  private:
   Bytes rest_;
+  std::size_t payload_;
   Record record_;
   Bytes data_;
   bool damaged_ = false;
@@ -182,9 +211,5 @@ inline constexpr std::size_t eager_message_size = std::size_t{64} << 10U;
 constexpr std::int64_t inbox_cost(std::size_t size) {
   return static_cast<std::int64_t>(size) + 128;
 }
-
-/// The longest body of any frame. It holds 256 KiB of short blocks with their records, so that a
-/// batch of a round size does not need an extra frame for a small remainder.
-inline constexpr std::size_t max_frame_body = std::size_t{256 + 20} << 10U;
 
 }  // namespace farpoint::detail

@@ -1,6 +1,7 @@
 #pragma once
 
-// The bodies of the control frames. These frames are rare, so they use JSON, which can gain fields.
+// The descriptors that nodes send each other. These are rare, so they use JSON, which can gain
+// fields.
 
 #include <cstdint>
 #include <string>
@@ -10,22 +11,26 @@
 
 namespace farpoint::detail {
 
-/// The first frame that a connecting node sends on each channel of a link.
-struct Hello {
-  std::string name;
-  std::uint64_t incarnation = 0;
-  std::uint64_t born = 0;    // When the node started, in wall-clock ns. It orders restarts.
-  std::uint64_t serial = 0;  // Orders the links that one incarnation opens.
-  std::uint64_t target = 0;  // The incarnation that the sender wants to reach.
-  std::string ucx_version;
-  RailInfo rail;  // The rail to reply to. It is empty for shared memory.
+/// What each side of a connection says first, once both have proved that they hold the secret.
+struct Introduction {
+  NodeInfo node;            // Its key is never sent.
+  std::string device{};     // The network interface of the sender's end.
+  bool extra_lane = false;  // The connection is one lane of a link that stands on another.
+  bool crossed = false;     // The listener turns it down, since it is dialling the dialler.
 };
 
 // Each encoding carries a format version and a checksum. Each decoder checks both before it reads
 // a field, ignores unknown fields, and throws `bad_record` and nothing else.
-std::string encode(const Hello& hello);
-Hello decode_hello(std::string_view text);
+std::string encode(const Introduction& introduction);
+Introduction decode_introduction(std::string_view text);
+std::string encode(const RailInfo& rail);
+RailInfo decode_rail(std::string_view text);
 std::string encode(const SegmentInfo& segment);
 SegmentInfo decode_segment(std::string_view text);
+
+/// A card is one word of printable ASCII. White space and quotes in it are ignored, since it may
+/// have passed through a file, a shell or an editor.
+std::string encode_card(NodeInfo node);
+NodeInfo decode_card(std::string_view text);
 
 }  // namespace farpoint::detail

@@ -8,8 +8,7 @@
 namespace farpoint::ucp::compat {
 
 /// Adds the settings that avoid UCX's bugs on a rail. `family` is `rc`, `ud`, `tcp` and so on.
-void add_workaround_settings(Config& defaults, std::string_view family, std::string_view device,
-                             bool opens_tcp);
+void add_workaround_settings(Config& defaults, std::string_view family, std::string_view device);
 
 /// Whether two results of `ucp::version()` agree on UCX's internal formats. Versions differ in the
 /// layout of shared memory, in how they recognise their own host's loopback, and in packed keys.

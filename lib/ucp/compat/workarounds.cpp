@@ -60,17 +60,13 @@ void inspect_log_line(std::string_view line) {
 
 unsigned failed_tcp_accepts() { return failed_accepts; }
 
-void add_workaround_settings(Config& defaults, std::string_view family, std::string_view device,
-                             bool opens_tcp) {
+void add_workaround_settings(Config& defaults, std::string_view family, std::string_view device) {
   // On 1.22 a fence is otherwise a blocking flush of the whole worker. 1.13 lacks this setting.
   defaults["FENCE_MODE"] = "weak";
   // Handling one socket's event can close another, and 1.13 aborts if that one's event is next.
-  if (opens_tcp) defaults["TCP_MAX_POLL"] = "1";
-  // UCX crashes if a keep-alive arrives on rc's wire-up socket in one read with the request. The
-  // socket shows a peer's death anyway. The value `inf` would remove the socket as well.
-  if (family == "rc") defaults["KEEPALIVE_INTERVAL"] = "2000000000s";
+  if (family == "tcp") defaults["TCP_MAX_POLL"] = "1";
   // UCX 1.13 otherwise drops the ud packets that Soft-RoCE delivers.
-  if (family == "ud" && device.starts_with("rxe")) defaults["UD_VERBS_ETH_DGID_CHECK"] = "n";
+  if (device.starts_with("rxe")) defaults["UD_VERBS_ETH_DGID_CHECK"] = "n";
 }
 
 std::vector<std::byte> unpaired_address(std::span<const std::byte> address) {

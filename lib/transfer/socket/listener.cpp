@@ -1,0 +1,115 @@
+#include "transfer/socket/listener.hpp"
+
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include "transfer/socket/unix_socket.hpp"
+
+namespace farpoint::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The handshakes that have begun get their turn between two batches.
+constexpr int accept_batch = 8;
+// A connection may keep its place for this long against newer ones: a silent one until its greeting
+// would have come, and one that has greeted for a few round trips.
+constexpr Duration silent_grace = 20ms;
+constexpr Duration greeted_grace = 200ms;
+
+/// Strangers get an eighth of the process's descriptors, so that they leave it the rest.
+std::size_t max_strangers() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return std::clamp<rlim_t>(limit.rlim_cur / 8, accept_batch, 1024);
+}
+
+}  // namespace
+
+void Listener::add(int socket) {
+  if (!paused_) identity_.reactor.watch(socket, *this);
+  sockets_.push_back(socket);
+}
+
+void Listener::remove(int socket) {
+  identity_.reactor.unwatch(socket);
+  std::erase(sockets_, socket);
+}
+
+void Listener::close() {
+  for (const int socket : std::exchange(sockets_, {})) identity_.reactor.unwatch(socket);
+  for (const Stranger& stranger : std::exchange(strangers_, {})) stranger.handshake->abandon();
+}
+
+void Listener::run() {
+  if (paused_) return;
+  try {
+    for (const int socket : sockets_) {
+      for (int i = 0; i < accept_batch && accept_one(socket); ++i) {
+      }
+    }
+  } catch (const Error& error) {
+    log_once_(LogLevel::warn, "links have to wait", error.what());
+    if (!evict_one()) pause(50ms);
+  }
+}
+
+bool Listener::accept_one(int socket) {
+  if (pollfd waiting{socket, POLLIN, 0}; ::poll(&waiting, 1, 0) != 1) return false;
+  if (strangers_.size() >= max_strangers() && !evict_one()) {
+    pause(silent_grace / 2);
+    return false;
+  }
+  sockaddr from{};
+  socklen_t size = sizeof from;
+  Fd accepted(accept4(socket, &from, &size, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (!accepted && (errno == EAGAIN || errno == ECONNABORTED)) return false;
+  if (!accepted) throw system_error("cannot accept a link");
+  if (from.sa_family == AF_UNIX && !same_user(accepted)) return true;
+
+  std::list<Stranger> added(1);
+  const auto done = [this, place = added.begin()](Established established) {
+    strangers_.erase(place);
+    events_.done(std::move(established));
+  };
+  const auto failed = [this, place = added.begin()](const Error& error) {
+    if (error.code() == errc::unauthorized || error.code() == errc::resource_limit)
+      log_once_(LogLevel::warn, "turned a dialler away", error.what());
+    strangers_.erase(place);
+  };
+  added.front() = {identity_.reactor.now(),
+                   Handshake::answer(identity_, std::move(accepted),
+                                     {.crosses = events_.crosses, .done = done, .failed = failed})};
+  strangers_.splice(strangers_.end(), added);
+  return true;
+}
+
+bool Listener::evict_one() {
+  const auto overdue = std::ranges::find_if(strangers_, [&](const Stranger& stranger) {
+    return identity_.reactor.now() - stranger.accepted >
+           (stranger.handshake->greeted() ? greeted_grace : silent_grace);
+  });
+  if (overdue == strangers_.end()) return false;
+  overdue->handshake->abandon();
+  strangers_.erase(overdue);
+  return true;
+}
+
+// A socket with a waiting connection stays readable, and would keep the service thread spinning.
+void Listener::pause(Duration time) {
+  paused_ = true;
+  for (const int socket : sockets_) identity_.reactor.unwatch(socket);
+  identity_.reactor.set_timer(*this, identity_.reactor.now() + time);
+}
+
+void Listener::on_timer(Deadline /*now*/) {
+  try {
+    paused_ = false;
+    for (const int socket : sockets_) identity_.reactor.watch(socket, *this);
+  } catch (const Error&) {
+    pause(50ms);
+  }
+}
+
+}  // namespace farpoint::detail

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "transfer/progress/reactor.hpp"
+#include "transfer/socket/output_queue.hpp"
+
+namespace farpoint::detail {
+
+/// A connection over a TCP socket. Long blocks go between the socket and their own memory with
+/// scatter and gather, and short ones are copied into the frame.
+class SocketConnection final : public Connection, private EventSource {
+ public:
+  SocketConnection(Reactor& reactor, BufferPool& pool, std::unique_ptr<Stream> stream,
+                   Labels labels);
+  ~SocketConnection() override { shut_down(); }
+
+  bool writable() const override { return !blocked_; }
+  void expect_answer() override { delivered_at_ = reactor_.now(); }
+  void stop_receiving_into(Bytes bytes) override;
+
+ private:
+  std::byte* reserve(std::size_t capacity) override { return output_.reserve(capacity); }
+  void transmit(const FrameHeader& header, std::size_t size, const Pieces& payload) override;
+  void release(std::uint64_t lane) override;
+  void shut_down() override;
+  void run() override;
+  void readable() override;
+
+  bool holds_acknowledgement();
+  void send();
+  void receive();
+  /// Reads once. Returns how many bytes came, and whether the socket may have more.
+  std::pair<std::size_t, bool> read();
+  void parse();
+  StreamHeader header_at(std::size_t offset) const;
+  Frame frame_at(std::size_t offset) const;
+  bool scattering() const { return next_target_ < targets_.size(); }
+
+  Reactor& reactor_;
+  BufferPool& pool_;
+  std::unique_ptr<Stream> stream_;
+
+  OutputQueue output_;
+  bool blocked_ = false;      // The socket is full.
+  bool send_failed_ = false;  // What has arrived is still read, up to the socket's end.
+  bool only_acknowledgements_ = true;
+  bool answers_promptly_ = false;
+  Deadline delivered_at_;
+
+  // The buffer starts with the frame that is arriving. While its payload goes to `targets_`, the
+  // buffer ends with its body.
+  std::unique_ptr<FrameBuffer> input_;
+  Pieces targets_;
+  std::size_t next_target_ = 0;
+};
+
+}  // namespace farpoint::detail
