@@ -80,8 +80,13 @@ detail::NodeInfo simulated_node(std::string name) {
   info.place = detail::current_place();
   info.matrix["cpu:0"] = {.preferred = {"mlx5_0"}, .others = {"eth0"}};
   const std::string address(300, 'a');
-  info.rails = {{.id = 0, .transport = "rc", .device = "mlx5_0", .address = address},
-                {.id = 1, .transport = "tcp", .device = "eth0", .address = address}};
+  info.rails = {{.id = 0,
+                 .transport = "rc",
+                 .device = "mlx5_0",
+                 .address = address,
+                 .listener_host = "",
+                 .listener_port = 0}};
+  info.addresses = {{"127.0.0.1", 7400, "lo"}};
   return info;
 }
 

@@ -202,29 +202,40 @@ VARIANT_TEST("a peer of another wire version is refused, naming both sides", "[f
   owner.kill();
 }
 
-TEST_CASE("peers whose TCP segment sizes differ are refused, and those that agree work",
-          "[faults]") {
+TEST_CASE(
+    "peers whose TCP segment sizes differ are refused the direct path, and those that agree work",
+    "[faults]") {
   const Strings sizes = GENERATE(Strings{"UCX_TCP_TX_SEG_SIZE=32k", "UCX_TCP_RX_SEG_SIZE=32k"},
                                  Strings{"UCX_TCP_TX_SEG_SIZE=32k", "UCX_TCP_RX_SEG_SIZE=512k"});
   CAPTURE(sizes);
   const Job job(tcp_carried());
-  NodeProcess usual(job.options("usual"));
-  NodeProcess tuned(job.options("tuned"), {.env = sizes});
-  NodeProcess alike(job.options("alike"), {.env = sizes});
+  const auto direct = [&](const char* name) {
+    NodeOptions options = job.options(name);
+    options.path = Path::direct;
+    return options;
+  };
+  NodeProcess usual(direct("usual"));
+  NodeProcess tuned(direct("tuned"), {.env = sizes});
+  NodeProcess alike(direct("alike"), {.env = sizes});
   tuned.create("data", MiB);
   usual.create("data", MiB);
-  const auto own_size =
-      detail::decode_node(node_entry(job, "usual")).info.rails.at(0).tcp_tx_segment;
+  usual.open("tuned");
+  tuned.open("usual");
 
-  for (const Error& error :
-       {thrown([&] { usual.open("tuned"); }), thrown([&] { tuned.open("usual"); })}) {
+  for (NodeProcess* user : {&usual, &tuned}) {
+    const Error error = thrown([&] { round_trip(*user, MiB, 1); });
     CHECK(error.code() == errc::incompatible_peer);
-    for (const std::string& part : Strings{"usual", "tuned", "32768", std::to_string(own_size)}) {
+    for (const std::string& part : Strings{"usual", "tuned", "32768", "262144"}) {
       CHECK(mentions(error, part));
     }
   }
   alike.open("tuned");
   round_trip(alike, MiB, 1);
+
+  // The carried path does not go through UCX, so the sizes do not matter to it.
+  NodeProcess plain(job.options("plain"));
+  plain.open("tuned");
+  round_trip(plain, MiB, 2);
 }
 
 std::atomic<int> alarms = 0;
@@ -268,6 +279,7 @@ TEST_ROLE("faults.host-program") {
                      .rendezvous = args.at(0),
                      .transports = args.at(1),
                      .devices = args.at(2),
+                     .path = parse_path(args.at(3)),
                      .timeout = scaled(30s)});
     const itimerval often{.it_interval = {0, 2000}, .it_value = {0, 2000}};
     setitimer(ITIMER_REAL, &often, nullptr);
@@ -302,20 +314,21 @@ TEST_ROLE("faults.host-program") {
 }
 
 VARIANT_TEST("a program's signal handlers, stdout and environment stay as it left them", "[faults]",
-             .feature = "failure", .except = self_and_ud_rows, .paths = "first") {
+             .feature = "failure", .except = self_and_ud_rows, .paths = "first,tcp direct") {
   const Job job(variant);
   NodeProcess owner(job.options("owner"));
   owner.create("data", MiB);
   // UCX warns of a variable that it does not know, and would do so on stdout.
   Peer program("faults.host-program",
-               {.args = {job.directory.url(), variant.row.transports, variant.row.devices},
+               {.args = {job.directory.url(), variant.row.transports, variant.row.devices,
+                         std::string(to_string(variant.path))},
                 .env = {"FARPOINT_LOG=debug", "UCX_NO_SUCH_SETTING=1"},
                 .capture = true});
   program.expect("kill the owner");
   owner.kill();
   program.finish();
   CHECK(program.out() == "before\nafter\n");
-  CHECK_THAT(program.err(), contains("UCX_NO_SUCH_SETTING"));
+  if (variant.path == Path::direct) CHECK_THAT(program.err(), contains("UCX_NO_SUCH_SETTING"));
 }
 
 }  // namespace

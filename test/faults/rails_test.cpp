@@ -338,6 +338,54 @@ TEST_CASE("two RDMA devices share a transfer, survive a link that goes down, and
   check_striped();
 }
 
+TEST_CASE("lanes are made when a transfer needs them, and an idle one dies without its link",
+          "[.guest]") {
+  const SecondWire job;
+  NodeProcess owner(on_devices(job, "owner", "rc", "rxe0,rxe2"));
+  NodeProcess user(on_devices(job, "user", "rc", "rxe1,rxe3"));
+  const auto queue_pairs = [] {
+    return std::ranges::count_if(
+        split(run({"rdma", "resource", "show", "qp"}).out, '\n'), [](auto& line) {
+          return line.find("state RTS") != line.npos && line.find("type RC") != line.npos;
+        });
+  };
+  owner.create("data", size);
+  user.run([](ProcessState& state) { result(result(state.node->connect("owner")).notify("hi")); });
+  CHECK(queue_pairs() == 0);
+  user.open("owner");
+  await_route(user, "rc rxe1>rxe0 rxe3>rxe2");
+  // Two lanes of the four pairs of NICs, with a queue pair at each end.
+  CHECK(queue_pairs() == 4);
+  CHECK(run({"ss", "-Htln"}).out.find("198.51.100.1:") != std::string::npos);
+  CHECK(split(run({"ss", "-Htn"}).out, '\n').size() == 3);  // One socket's two ends.
+
+  round_trip(user, size, 1);
+  shell("ip link set eth2 down");
+  await_route(user, "rc rxe1>rxe0");
+  round_trip(user, size, 2);
+  CHECK(owner.holds(pattern(size, 2)));
+}
+
+TEST_CASE("without RDMA-CM, rc is set up by worker address, and lanes of both directions work",
+          "[.guest]") {
+  require_guest();
+  const Job job;
+  const PeerOptions without_cm{.env = {"UCX_SOCKADDR_TLS_PRIORITY=none"}};
+  std::array nodes{NodeProcess(on_devices(job, "a", "rc", "rxe0"), without_cm),
+                   NodeProcess(on_devices(job, "b", "rc", "rxe0"), without_cm)};
+  for (NodeProcess& node : nodes) node.create("data", MiB);
+  for (std::uint64_t link = 0; link < 2; ++link) {
+    nodes[0].open("b");
+    nodes[1].open("a");
+    for (NodeProcess& node : nodes) round_trip(node, MiB, link);
+    CHECK(route_of(nodes[0]) == "rc rxe0>rxe0");
+    nodes[0].run([](ProcessState& state) { result(state.node->disconnect("b")); });
+  }
+
+  NodeProcess other(on_devices(job, "other", "rc", "rxe0"));
+  CHECK(mentions(thrown([&] { other.open("a"); }), "RDMA-CM"));
+}
+
 TEST_CASE("an address changes under traffic, and the peer reconnects with no restart", "[.guest]") {
   const SecondWire job;
   NodeProcess owner(on_devices(job, "owner", "rc", "rxe2"));
@@ -368,19 +416,10 @@ TEST_CASE("RDMA devices that cannot reach each other give an error, or tcp and o
   const SecondWire job;
   NodeProcess owner(on_devices(job, "owner", "rc,tcp", "rxe0,lo"));
   owner.create("data", MiB);
-  NodeProcess strict(on_devices(job, "strict", "rc", "rxe3"));
-  // UCX does not always tell the other side that its half of the wire-up has failed, so the
-  // attempt either fails or gets no answer.
-  const Error error = thrown([&] {
-    strict.run(
-        [](ProcessState& state) { result(state.node->connect("owner", {.timeout = scaled(1s)})); });
-  });
-  if (error.code() == errc::timed_out) {
-    CHECK(mentions(error, "no answer"));
-  } else {
-    CHECK(error.code() == errc::unreachable);
-    CHECK(mentions(error, "rxe3"));
-  }
+  NodeProcess strict(on_devices(job, "strict", "rc", "rxe3,lo"));
+  const Error error = thrown([&] { strict.open("owner"); });
+  CHECK(error.code() == errc::unreachable);
+  CHECK(mentions(error, "rxe3"));
 
   NodeProcess user(on_devices(job, "user", "rc,tcp", "rxe3,lo"));
   collect_log(user, LogLevel::warn);

@@ -92,7 +92,7 @@ std::set<std::string> refusals(const Variant& variant, const std::string& device
 VARIANT_TEST("peers on different versions of UCX work together, or are told both versions",
              "[faults]", .feature = "failure", .rows = "shm,tcp") {
   if (other_ucx().empty()) not_applicable("FARPOINT_TEST_OTHER_UCX names no other UCX");
-  const bool passes_through_ucx = variant.family == "tcp" || variant.path == Path::direct;
+  const bool passes_through_ucx = variant.path == Path::direct;
   CHECK(refusals(variant, "lo", {}).size() == (passes_through_ucx ? 2 : 0));
   if (variant.family != "tcp") return;
 

@@ -1,11 +1,10 @@
-// What each release wrote, which every later one must read. The files never change.
+// What each release wrote, which every later one must read. The files never change. Frames are not
+// stored, so no later version of the wire has to read those of `frames.txt`.
 
-#include <map>
 #include <sstream>
 
 #include "farpoint/topology/topology.hpp"
 #include "membership/samples.hpp"
-#include "node/core.hpp"
 #include "support/test.hpp"
 #include "transfer/context/stats_text.hpp"
 #include "transfer/wire/handshake.hpp"
@@ -26,22 +25,6 @@ Store::Entry stored(const std::string& kind) {
     return {line.substr(0, space), line.substr(space + 1)};
   }
   throw std::runtime_error("no record of the kind " + kind);
-}
-
-/// A line is a name and the frame in hexadecimal words.
-std::vector<std::byte> frame_bytes(const std::string& name) {
-  const std::string text = fixture("frames.txt");
-  const std::size_t start = text.find('\n' + name + ' ') + name.size() + 2;
-  std::string digits = text.substr(start, text.find('\n', start) - start);
-  std::erase(digits, ' ');
-  std::vector<std::byte> bytes;
-  for (std::size_t i = 0; i < digits.size(); i += 2)
-    bytes.push_back(static_cast<std::byte>(std::stoul(digits.substr(i, 2), nullptr, 16)));
-  return bytes;
-}
-
-Frame frame_in(Bytes bytes) {
-  return parse_frame(bytes.first(sizeof(FrameHeader)), bytes.subspan(sizeof(FrameHeader))).value();
 }
 
 TEST_CASE("the records of format 1 open whole") {
@@ -71,60 +54,6 @@ TEST_CASE("a matrix and statistics of format 1 open whole") {
   CHECK(stats.traffic.at(0).path == Path::direct);
   CHECK(stats.traffic.at(0).bytes_received == 2);
   CHECK(stats.traffic.at(0).last_error == "lost");
-}
-
-TEST_CASE("the frames of wire version 1 keep their numbers and layout") {
-  using enum FrameType;
-  const std::map<std::string, FrameType> types{
-      {"hello", hello},     {"ping", ping},       {"open", open},           {"revoked", revoked},
-      {"retract", retract}, {"hang_up", hang_up}, {"ask_stats", ask_stats}, {"refuse", refuse},
-      {"welcome", welcome}, {"pong", pong},       {"opened", opened},       {"news", published},
-      {"revoke", revoke},   {"grant", credit},    {"pull", pull},           {"rail", rail},
-      {"dismiss", dismiss}, {"keys", keys},       {"stats", stats}};
-  for (const auto& [name, type] : types) {
-    CAPTURE(name);
-    const std::vector<std::byte> bytes = frame_bytes(name);
-    Frame frame = frame_in(bytes);
-    CHECK(frame.header.type == type);
-    CHECK(frame.header.epoch == 0x0807060504030201);
-    CHECK(frame.header.lane == 1);
-    const Control control = take<Control>(frame.body).value();
-    CHECK((control.id == 2 && control.value == 3 && text_of(frame.body) == "kv"));
-  }
-
-  const std::vector<std::byte> bytes = frame_bytes("reply");
-  CHECK(frame_in(bytes).header.type == reply);
-  FrameReader reader(frame_in(bytes));
-  REQUIRE(reader.next());
-  CHECK((reader.record().kind() == RecordKind::data && reader.record().offset == 1));
-  CHECK(text_of(reader.data()) == "hi");
-  REQUIRE(reader.next());
-  CHECK(reader.record().kind() == RecordKind::refusal);
-  CHECK(static_cast<errc>(reader.record().handle) == errc::withdrawn);
-}
-
-TEST_CASE("an owner applies a work frame of wire version 1") {
-  alignas(8) std::array<std::byte, 32> memory{};
-  const Node node(
-      {.name = "owner", .rendezvous = "mem://formats", .transports = "self,tcp", .devices = "lo"});
-  const Segment segment = node.expose("kv", memory);
-  const Endpoint ep = node.connect("owner").wait();
-  ep.open("kv").wait();
-  const auto& [core, endpoint] = Handles::of(ep);
-  const std::vector<std::byte> bytes = frame_bytes("work");
-  Frame frame = frame_in(bytes);
-  frame.header.epoch = endpoint->link->epoch();
-  {
-    const Reactor::Change change(core->reactor());
-    core->engine().acceptor().receive(frame, {IncomingLink::Medium::rings, 0});
-  }
-  CHECK(text_of(std::span(memory).subspan(3, 2)) == "hi");
-  CHECK(memory[16] == std::byte{5});
-  CHECK(node.next_notification().wait().payload == "done");
-  std::array<std::byte, 2> message{};
-  CHECK(node.recv(7, message).wait().size == 2);
-  CHECK(text_of(message) == "ok");
-  CHECK(node.probe(8).value().size == 0x20000);
 }
 
 }  // namespace
