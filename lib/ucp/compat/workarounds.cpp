@@ -65,6 +65,8 @@ void add_workaround_settings(Config& defaults, std::string_view family, std::str
   defaults["FENCE_MODE"] = "weak";
   // Handling one socket's event can close another, and 1.13 aborts if that one's event is next.
   if (family == "tcp") defaults["TCP_MAX_POLL"] = "1";
+  // The kernel misses an ARP reply that comes at once, and looks again only at this timeout.
+  if (family == "rc") defaults["RDMA_CM_TIMEOUT"] = "2s";
   // UCX 1.13 otherwise drops the ud packets that Soft-RoCE delivers.
   if (device.starts_with("rxe")) defaults["UD_VERBS_ETH_DGID_CHECK"] = "n";
 }
