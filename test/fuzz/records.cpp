@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "membership/keys.hpp"
-#include "transfer/wire/checksummed_json.hpp"
+#include "transfer/wire/descriptor_json.hpp"
 #include "transfer/wire/handshake.hpp"
 
 namespace {
@@ -28,6 +28,8 @@ void check(const std::string& text, std::string_view kind, Rewrite rewrite) {
   if (rewrite(written) != written) std::abort();
 }
 
+std::string rewrite_card(const std::string& card) { return encode_card(decode_card(card)); }
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
@@ -36,7 +38,12 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const std::string text = with_checksum(raw);
   check(raw, "crc32", [](Text t) { return encode(decode_segment(t)); });
   check(text, "", [](Text t) { return encode(decode_segment(t)); });
-  check(text, "hello", [](Text t) { return encode(decode_hello(t)); });
+  check(text, "introduction", [](Text t) { return encode(decode_introduction(t)); });
+  if (text.find("card") != std::string::npos) {
+    check("farpoint:" + Json(Base64{text}).get<std::string>(), "", rewrite_card);
+  }
+  check(raw, "farpoint:", rewrite_card);
+  check(text, "rail", [](Text t) { return encode(decode_rail(t)); });
   check(text, "request", [](Text t) {
     return encode_request(decode_request({keys::request(2, 1), t}));
   });
