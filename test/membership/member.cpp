@@ -85,8 +85,10 @@ std::string execute(Member& member, const std::string& line) {
 detail::NodeInfo listening_node(const std::string& name, const MemberOptions& options) {
   detail::NodeInfo info = node_info(name);
   const bool advertised = !options.advertise.empty();
-  if (const auto address = parse_host_ports(advertised ? options.advertise : options.listen)) {
-    info.addresses = {{address->host, address->port, advertised ? "" : "eth0"}};
+  std::istringstream words(advertised ? options.advertise : options.listen);
+  for (std::string word; words >> word;) {
+    const HostPorts address = parse_host_ports(word).value_or(HostPorts{});
+    info.addresses.push_back({address.host, address.port, advertised ? "" : "eth0"});
   }
   return info;
 }

@@ -60,7 +60,7 @@ struct MemberOptions {
   Duration timeout = scaled(default_timeout);
   /// The `HOST:PORT` at which it answers probes. If this is empty, it has no address.
   std::string listen{};
-  std::string advertise{};  // The `HOST:PORT` that its record gives instead.
+  std::string advertise{};  // What its record gives instead, with spaces between addresses.
 };
 
 class Member {

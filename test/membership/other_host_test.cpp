@@ -8,6 +8,7 @@
 #include "membership/keys.hpp"
 #include "membership/member.hpp"
 #include "membership/probe.hpp"
+#include "membership/remote_node.hpp"
 #include "support/test.hpp"
 
 namespace farpoint::test {
@@ -46,6 +47,15 @@ struct SplitJob {
     return message_of([&] { Remote(url, name, options).finish(); });
   }
 
+  /// Starts the process of a whole Node, with those environment variables.
+  RemoteNode node(const std::string& name, Strings prefix, const Strings& variables = {}) const {
+    NodeOptions options = on_loopback(url, name);
+    options.devices = "eth0";
+    prefix.emplace_back("env");
+    prefix.insert(prefix.end(), variables.begin(), variables.end());
+    return RemoteNode(options, prefix);
+  }
+
   TwoHosts hosts;
   TempDir dir;
   std::string url = dir.url();
@@ -70,6 +80,30 @@ TEST_CASE("a holder on another host keeps its name while it answers or is stoppe
   REQUIRE(holder.ask("publish written-after-it 1") == "ok");
   holder.stop();
   CHECK_THAT(job.claim("a", job.right()), held_by_a_live_node);
+}
+
+TEST_CASE("a holder is found at its last address, whatever the others do") {
+  const SplitJob job;
+  const Remote neighbour(job.url, "neighbour", job.left(7401));
+  RemoteOptions options = job.left();
+  options.advertise = fmt::format("198.51.100.3:7400 {} {} {}", job.left_port(9),
+                                  job.left_port(7401), options.listen);
+  const Remote holder(job.url, "a", options);
+  CHECK_THAT(job.claim("a", impatient(job.right())), held_by_a_live_node);
+}
+
+TEST_CASE("a node gets its name back once its successor on another host has died") {
+  const SplitJob job;
+  RemoteOptions options = job.right();
+  options.lease = 300ms;
+  Remote old(job.url, "a", options);
+  old.stop();
+  REQUIRE(eventually([&] { return !has_node(*job.store, "a"); }));
+  Remote successor(job.url, "a", job.left(7400, scaled(1s)));
+  old.resume();
+  CHECK_THAT(old.ask("publish kv 1"), contains(describe(errc::name_taken)));
+  job.kill_left(successor);
+  CHECK(eventually([&] { return old.ask("publish kv 1") == "ok"; }));
 }
 
 TEST_CASE("a holder whose port is rejected keeps its name, and says so within a third of a lease") {
@@ -251,6 +285,43 @@ TEST_CASE("the expiry of a killed job's records on another host fails no barrier
   CHECK(Remote(job.url, "c", job.right()).ask("barrier start 3") == "ok");
   CHECK(a.receive() == "ok");
   CHECK(b.receive() == "ok");
+}
+
+TEST_CASE("a linked Node on another host is lost at once if it is killed, and not if it leaves") {
+  const SplitJob job;
+  const bool rejects = GENERATE(false, true);
+  const bool killed = GENERATE(false, true);
+  CAPTURE(rejects, killed);
+  RemoteNode far =
+      job.node("far", job.hosts.on_left(),
+               rejects ? Strings{"FARPOINT_ADVERTISE=" + job.left_port(9)} : Strings{});
+  RemoteNode watcher = job.node("watcher", job.hosts.on_right());
+  far.start();
+  watcher.start();
+  REQUIRE(watcher.ask("event") == "joined far");
+  REQUIRE(far.ask("transfer watcher") == "tcp");
+  REQUIRE(far.ask("disconnect watcher") == "ok");
+  REQUIRE(far.ask("transfer watcher") == "tcp");
+  CHECK(watcher.ask("peers") == "1");
+  killed ? far.kill() : far.finish();
+  CHECK(watcher.ask("event") == (killed ? "lost far" : "left far"));
+}
+
+TEST_CASE("a Node on another host keeps its name while stopped, and a restart takes it at once") {
+  const SplitJob job;
+  const Strings fixed{"FARPOINT_LISTEN=:7400", "FARPOINT_ADVERTISE=" + job.left_port(7400)};
+  RemoteNode first = job.node("a", job.hosts.on_left(), fixed);
+  first.start();
+  CHECK_THAT(job.claim("a", job.right()), held_by_a_live_node);
+  first.stop();
+  CHECK_THAT(job.claim("a", job.right()), held_by_a_live_node);
+
+  // In a new network namespace, the restarted node cannot ask the kernel about its predecessor.
+  const Netns restarted;
+  const Netns bridge;
+  wire(restarted, job.hosts.left_address + "/24", bridge, "198.51.100.2/24");
+  first.kill();
+  CHECK(job.node("a", TwoHosts::with_own_pids(restarted), fixed).ask("start") == "ok");
 }
 
 }  // namespace farpoint::test

@@ -30,6 +30,12 @@ class NodeDriver {
       const Endpoint endpoint = node_->connect(name).wait();
       const RemoteSegment kv = endpoint.open("kv").wait();
       return round_trip(endpoint, kv, 1) ? kv.route().transport : "wrong bytes";
+    } else if (command == "disconnect") {
+      node_->disconnect(name);
+    } else if (command == "event") {
+      return next_event(*node_);
+    } else if (command == "peers") {
+      return std::to_string(node_->peers().size());
     } else {
       throw std::runtime_error("unknown command: " + line);
     }
