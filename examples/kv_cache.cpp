@@ -112,8 +112,6 @@ struct Server {
 void prefill(int fatal_request) {
   Server self("prefill", 48);
   const auto next_note = [&] { return Note::parse(self.node.next_notification().wait().payload); };
-  // Connect only after decode's first notification. Until then decode may still be disconnecting
-  // from the previous worker of this name, which would also close our link.
   Note note = next_note();
   const fp::Endpoint decode = self.node.connect("decode").wait();
   const fp::RemoteSegment kv = decode.open("kv").wait();

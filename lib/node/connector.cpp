@@ -90,8 +90,7 @@ std::vector<std::shared_ptr<IncomingLink>> Connector::disconnect(const std::stri
   if (link != links_.end() && link->second->peer().name != name)
     return disconnect(Peer(link->second->peer()));
   // A program that fences a peer which it has lost does not know of the successor yet.
-  std::optional<std::uint64_t> spared = engine_.connections().successor(name);
-  if (link != links_.end() && spared == link->second->peer().incarnation) spared.reset();
+  const std::optional<std::uint64_t> spared = engine_.connections().successor(name);
   return cut(name, [spared](std::uint64_t incarnation) { return incarnation != spared; });
 }
 

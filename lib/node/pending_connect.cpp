@@ -232,7 +232,10 @@ void PendingConnect::end(const std::shared_ptr<Link>& link, const std::optional<
   // A link that has had no answer may be on a connection that has died unnoticed.
   if (link_) link_->fail(Error(errc::timed_out, "no answer"));
   give_up_attempt();
-  if (link) connector_.links_[name_] = link;
+  if (link) {
+    connector_.links_[name_] = link;
+    engine_.connections().forget_predecessors(link->peer());
+  }
   if (link && record_ && look_up_) {
     if (connector_.last_records_.size() == max_last_records) connector_.last_records_.clear();
     connector_.last_records_[name_] = *record_;

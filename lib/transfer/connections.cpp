@@ -169,6 +169,11 @@ void Connections::forget(const std::string& name,
   for (Incarnation& incarnation : known->second) incarnation.forgotten |= chosen(incarnation.id);
 }
 
+void Connections::forget_predecessors(const Peer& peer) {
+  bool earlier = true;
+  forget(peer.name, [&](std::uint64_t id) { return earlier &= id != peer.incarnation; });
+}
+
 void Connections::stop() {
   listener_->close();
   for (const auto& dial : dials_.alive()) dial->stop();

@@ -38,6 +38,7 @@ class Connections {
   std::optional<std::uint64_t> successor(const std::string& name) const;
   /// Stops counting the incarnations that `chosen` picks as predecessors.
   void forget(const std::string& name, const std::function<bool(std::uint64_t)>& chosen);
+  void forget_predecessors(const Peer& peer);
 
   /// Stops listening and dialling.
   void stop();
