@@ -61,8 +61,6 @@ SSL_CTX* TlsStream::context() {
     SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION);
     SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256");
     SSL_CTX_set_num_tickets(made, 0);
-    // No certificate is trusted, so only the pre-shared key can complete a handshake.
-    SSL_CTX_set_verify(made, SSL_VERIFY_PEER, nullptr);
     // Frames carry their lengths, so a stream that is cut short is noticed without a close alert.
     SSL_CTX_set_options(made, SSL_OP_IGNORE_UNEXPECTED_EOF);
     SSL_CTX_set_read_ahead(made, 1);
@@ -104,6 +102,8 @@ TlsStream::TlsStream(Fd socket, Role role, const Proof& key)
   BIO_set_init(output.get(), 1);
   SSL_set0_wbio(ssl_.get(), output.release());
   SSL_set_app_data(ssl_.get(), this);
+  // No certificate is trusted, so only the pre-shared key can complete a handshake.
+  if (role == Role::dialler) SSL_set_verify(ssl_.get(), SSL_VERIFY_PEER, nullptr);
   role == Role::dialler ? SSL_set_connect_state(ssl_.get()) : SSL_set_accept_state(ssl_.get());
 }
 
