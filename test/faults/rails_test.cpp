@@ -287,12 +287,15 @@ void break_rdma_rail(NodeProcess& user, const std::string& script) {
   CHECK((code == errc::unreachable || code == errc::peer_lost));
 }
 
-/// Wires rxe2 to rxe3 as well, since taking one end of a wire down takes the other with it.
+/// Wires rxe2 to rxe3 through a switch, whose ports can be turned off. Taking eth2 itself down
+/// would make a send of RDMA-CM's fail, after which Soft-RoCE sends none on that device again.
 struct SecondWire : Job {
   SecondWire() {
     require_guest();
     shell(
-        "ip link add eth2 type veth peer name eth3;"
+        "ip link add switch type bridge; ip link set switch up;"
+        "for i in 2 3; do ip link add eth$i type veth peer name port$i;"
+        "ip link set port$i mtu 4200 master switch up; done;"
         "echo 1 > /proc/sys/net/ipv4/conf/eth2/promote_secondaries;"
         "ip address add 203.0.113.1/24 dev eth2; ip address add 203.0.113.2/24 dev eth3;"
         "for i in 2 3; do ip link set eth$i mtu 4200 up; done;"
@@ -306,8 +309,11 @@ struct SecondWire : Job {
   SecondWire(const SecondWire&) = delete;
   SecondWire& operator=(const SecondWire&) = delete;
   ~SecondWire() {
-    const std::string failure = message_of(
-        [] { shell("rdma link delete rxe2; rdma link delete rxe3; ip link delete eth2"); });
+    const std::string failure = message_of([] {
+      shell(
+          "rdma link delete rxe2; rdma link delete rxe3;"
+          "for name in eth2 eth3 switch; do ip link delete $name; done");
+    });
     if (!failure.empty()) check_failed(__FILE__, __LINE__, failure.c_str());
   }
 };
@@ -331,10 +337,10 @@ TEST_CASE("two RDMA devices share a transfer, survive a link that goes down, and
   };
   check_striped();
 
-  break_rdma_rail(user, "ip link set eth2 down");
+  break_rdma_rail(user, "ip link set port2 down; ip link set port3 down");
   check_recovery(user, owner, "rc rxe1>rxe0");
 
-  shell("ip link set eth2 up");
+  shell("ip link set port2 up; ip link set port3 up");
   check_striped();
 }
 
@@ -360,7 +366,7 @@ TEST_CASE("lanes are made when a transfer needs them, and an idle one dies witho
   CHECK(split(run({"ss", "-Htn"}).out, '\n').size() == 3);  // One socket's two ends.
 
   round_trip(user, size, 1);
-  shell("ip link set eth2 down");
+  shell("ip link set port2 down; ip link set port3 down");
   await_route(user, "rc rxe1>rxe0");
   round_trip(user, size, 2);
   CHECK(owner.holds(pattern(size, 2)));

@@ -6,7 +6,7 @@ package=$1 image=$2
 [[ ! -f $image/initrd ]] || exit 0
 
 modules=(virtio_pci virtio_console 9pnet_virtio 9p overlay crc32_generic rdma_rxe rdma_ucm veth
-  virtio_net sch_netem)
+  virtio_net sch_netem bridge)
 PATH=$PATH:/usr/sbin:/sbin
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

@@ -52,7 +52,8 @@ bool write(const std::string& path, std::string_view content) {
 }
 
 bool make_directory(const std::string& path) {
-  return succeeded(mkdir(path.c_str(), 0777), "create", path);
+  // The records hold the nodes' keys, so they are hidden from others whatever the umask is.
+  return succeeded(mkdir(path.c_str(), 0770), "create", path);
 }
 
 bool link(const std::string& from, const std::string& to) {
