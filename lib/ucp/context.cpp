@@ -2,7 +2,7 @@
 
 #include "base/text.hpp"
 #include "ucp/compat/config_tables.hpp"
-#include "ucp/compat/stand_ins.hpp"
+#include "ucp/compat/peer_death.hpp"
 #include "ucp/compat/workarounds.hpp"
 #include "ucp/state.hpp"
 
@@ -32,8 +32,8 @@ ucp_params_t context_params(const ContextOptions& options) {
   return params;
 }
 
-/// Applies the options' defaults and overrides to `config`, and returns those that it applied.
-Config apply_settings(ucp_config_t& config, const ContextOptions& options) {
+/// Applies the defaults and overrides to `config`, and returns those that it applied.
+Config apply_settings(ucp_config_t& config, const Config& defaults, const Config& overrides) {
   load_transports();
   Config applied;
   const auto apply = [&](const std::string& name, const std::string& value) {
@@ -44,13 +44,11 @@ Config apply_settings(ucp_config_t& config, const ContextOptions& options) {
     }
     applied[name] = value;
   };
-  Config defaults = options.defaults;
-  defaults.emplace("CM_REUSEADDR", "y");  // A closed listener's port can be used again at once.
   for (const auto& [name, value] : defaults) {
-    if (options.overrides.contains(name)) continue;
+    if (overrides.contains(name)) continue;
     if (compat::setting_exists(name) && !compat::set_in_environment(name)) apply(name, value);
   }
-  for (const auto& [name, value] : options.overrides) {
+  for (const auto& [name, value] : overrides) {
     if (!compat::setting_exists(name)) {
       throw make_error(errc::invalid_argument,
                        "UCX {} has no setting {}; `ucx_info -c` lists them (leave out UCX_)",
@@ -59,6 +57,17 @@ Config apply_settings(ucp_config_t& config, const ContextOptions& options) {
     apply(name, value);
   }
   return applied;
+}
+
+void start_ucx(ContextState& state, const ucp_params_t& params, const Config& defaults,
+               const Config& overrides) {
+  ucp_config_t* config = nullptr;
+  call_or_throw("cannot read UCX's settings from the UCX_ environment variables",
+                [&] { return ucp_config_read(nullptr, nullptr, &config); });
+  const Owned<ucp_config_t, ucp_config_release> owner(config);
+  state.tcp = read_tcp_settings(apply_settings(*config, defaults, overrides));
+  state.atomics_with_error_handling = compat::has_atomics_with_error_handling(*config);
+  call_or_throw("cannot start UCX", [&] { return ucp_init(&params, config, &state.native); });
 }
 
 }  // namespace
@@ -71,19 +80,21 @@ detail::ContextState::~ContextState() {
 }
 
 Context::Context(const ContextOptions& options) : state_(std::make_shared<ContextState>()) {
-  const ucp_params_t params = context_params(options);
+  ucp_params_t params = context_params(options);
   if (params.features == 0) {
     throw Error(errc::invalid_argument, "a context needs at least one feature");
   }
-  link_stand_ins();
-  ucp_config_t* config = nullptr;
-  call_or_throw("cannot read UCX's settings from the UCX_ environment variables",
-                [&] { return ucp_config_read(nullptr, nullptr, &config); });
-  const Owned<ucp_config_t, ucp_config_release> owner(config);
-  state_->tcp = read_tcp_settings(apply_settings(*config, options));
-  state_->atomics_with_error_handling = compat::has_atomics_with_error_handling(*config);
+  Config defaults = options.defaults;
+  defaults.emplace("CM_REUSEADDR", "y");  // A closed listener's port can be used again at once.
+  compat::prepare_for_peer_deaths(params, defaults);
   state_->features = options.features;
-  call_or_throw("cannot start UCX", [&] { return ucp_init(&params, config, &state_->native); });
+  start_ucx(*state_, params, defaults, options.overrides);
+  if (compat::better_without_registration_cache(state_->native) &&
+      defaults.emplace("RCACHE_ENABLE", "n").second) {
+    ucp_cleanup(std::exchange(state_->native, nullptr));
+    start_ucx(*state_, params, defaults, options.overrides);
+  }
+  compat::guard_against_peer_deaths(state_->native);
 
   ucp_context_attr_t attributes{};
   attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES | UCP_ATTR_FIELD_REQUEST_SIZE;

@@ -2,7 +2,8 @@ ucp_sources += files(
   'active.cpp',
   'compat/atomics.cpp',
   'compat/config_tables.cpp',
-  'compat/stand_ins.cpp',
+  'compat/imports.cpp',
+  'compat/peer_death.cpp',
   'compat/workarounds.cpp',
   'context.cpp',
   'endpoint.cpp',
@@ -19,5 +20,5 @@ ucp_sources += files(
   'worker_state.cpp',
 )
 
-# UCX keeps our log handler until the process ends, so the library must never be unloaded.
+# UCX calls back into this library until the process ends, so it must never be unloaded.
 ucp_deps += [cpp.find_library('dl'), declare_dependency(link_args: '-Wl,-z,nodelete')]

@@ -1,6 +1,7 @@
 // Completes a worker's pending operations, runs its callbacks, and destroys it.
 
 #include "base/log.hpp"
+#include "ucp/compat/peer_death.hpp"
 #include "ucp/compat/workarounds.hpp"
 #include "ucp/state.hpp"
 
@@ -111,7 +112,7 @@ unsigned WorkerState::progress() noexcept {
   const CallbackLock lock(*this);
   if (inside_ucx != 0) [[unlikely]]
     return 0;
-  const unsigned events = enter_ucx(*this, [this] { return ucp_worker_progress(native); });
+  const unsigned events = enter_ucx(*this, [this] { return compat::guarded_progress(native); });
   return queued == 0 ? events : events + run_callbacks(*this, lock);
 }
 

@@ -7,9 +7,6 @@ import re
 import sys
 from pathlib import Path
 
-STAND_INS = {"ucp_ep_err_pending_purge", "ucp_wireup_msg_progress", "ucs_socket_send_nb",
-             "uct_tcp_cm_get_ep"}
-
 
 def is_public(symbol: str, words: set[str]) -> bool:
     name = re.search(r"farpoint(::~?\w+)+(?=[(\[]|<unsigned \w+>\(|$|[=<]+\()", symbol)
@@ -20,12 +17,10 @@ def main() -> int:
     headers = "".join(path.read_text() for path in Path(sys.argv[2]).rglob("*.hpp"))
     words = set(re.findall(r"\w+", re.sub(r"//.*", "", headers)))
     symbols = set(Path(sys.argv[1]).read_text().splitlines())
-    strays = [symbol for symbol in sorted(symbols - STAND_INS) if not is_public(symbol, words)]
+    strays = [symbol for symbol in sorted(symbols) if not is_public(symbol, words)]
     for symbol in strays:
         print(f"exported, but in no public header: {symbol}")
-    for symbol in STAND_INS - symbols:
-        print(f"not exported, so UCX would call its own: {symbol}")
-    return bool(strays or STAND_INS - symbols)
+    return bool(strays)
 
 
 if __name__ == "__main__":

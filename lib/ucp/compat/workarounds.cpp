@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <sstream>
 
 #include "ucp/compat/rails.hpp"
 #include "ucp/printed.hpp"
@@ -41,10 +42,22 @@ void restore_signal_handlers() {
   for (const int signal : {SIGILL, SIGSEGV, SIGBUS, SIGFPE}) restore_handler(signal);
 }
 
+std::set<std::string> transports_of(ucp_context_h context) {
+  std::set<std::string> names;
+  std::istringstream lines(
+      detail::printed([&](FILE* out) { ucp_context_print_info(context, out); }));
+  // The lines look like "#      resource 0  :  md 0  dev 0  flags -- tcp/lo".
+  for (std::string line; std::getline(lines, line);) {
+    const std::size_t slash = line.find('/');
+    if (line.find(" resource ") == std::string::npos || slash == std::string::npos) continue;
+    const std::size_t start = line.rfind(' ', slash) + 1;
+    names.insert(line.substr(start, slash - start));
+  }
+  return names;
+}
+
 int safe_address_family(ucp_context_h context, std::string_view tcp_af_prio) {
-  const std::string info =
-      detail::printed([&](FILE* out) { ucp_context_print_info(context, out); });
-  if (info.find(" tcp/") == std::string::npos) return AF_UNSPEC;
+  if (!transports_of(context).contains("tcp")) return AF_UNSPEC;
   return tcp_af_prio == "inet6" ? AF_INET6 : AF_INET;
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
-// The thin layer's workarounds for UCX, apart from those for settings and atomics.
+// The thin layer's workarounds for UCX, apart from those for settings, atomics and dead peers.
 
 #include <ucp/api/ucp.h>
+
+#include <set>
 
 #include "base/network.hpp"
 #include "farpoint/ucp/types.hpp"
@@ -27,6 +29,9 @@ void keep_context_until_exit(ucp_context_h context);
 /// Loading libucs installs a handler for SIGHUP, and on 1.13 also for SIGILL, SIGSEGV, SIGBUS and
 /// SIGFPE, which a JVM needs. This removes them, unless a `UCX_` variable asks for them.
 void restore_signal_handlers();
+
+/// Returns the names of the context's transports, which no query of UCP tells.
+std::set<std::string> transports_of(ucp_context_h context);
 
 /// The only address family that is safe on this context, or AF_UNSPEC if both are. In all versions,
 /// a tcp transport that uses IPv4 writes an IPv6 peer's address past the end of its endpoint.

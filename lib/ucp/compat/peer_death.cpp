@@ -1,0 +1,152 @@
+#include "ucp/compat/peer_death.hpp"
+
+#include <dlfcn.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <uct/api/uct.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <mutex>
+#include <utility>
+
+#include "base/log.hpp"
+#include "ucp/compat/imports.hpp"
+#include "ucp/compat/version.hpp"
+#include "ucp/compat/workarounds.hpp"
+
+extern "C" {
+#include <ucs/async/async_fwd.h>
+#include <ucs/sys/sock.h>
+}
+
+namespace farpoint::ucp::compat {
+namespace {
+
+thread_local bool in_progress = false;
+std::atomic<std::size_t> request_header_size = 0;
+
+// When UCX drops a queued reply to a get, a put or an atomic, it reads the request's datatype,
+// which it never set. In memory that is fresh from malloc, that can look like a list to free.
+void clear_request(void* request) {
+  const std::size_t size = request_header_size;
+  std::memset(static_cast<std::byte*>(request) - size, 0, size);
+}
+
+// In all versions, a send that fails while UCX handles an event is fatal: a reply to a get, a put
+// or an atomic aborts, and a wire-up goes on to use the endpoint that the failure has freed. So a
+// dead socket seems full instead. UCX then finds the failure when it next reads from that socket.
+ucs_status_t postpone_failure(int fd, ucs_status_t status) {
+  if (status == UCS_OK || status == UCS_ERR_NO_PROGRESS || !in_progress) return status;
+  pollfd socket{.fd = fd, .events = 0, .revents = 0};
+  const bool dead = poll(&socket, 1, 0) == 1 && (socket.revents & POLLHUP) != 0;
+  return dead ? UCS_ERR_NO_PROGRESS : status;
+}
+
+ucs_status_t send_bytes_or_postpone(int fd, const void* data, std::size_t* length) {
+  return postpone_failure(fd, ucs_socket_send_nb(fd, data, length));
+}
+
+ucs_status_t send_list_or_postpone(int fd, iovec* list, std::size_t count, std::size_t* length) {
+  return postpone_failure(fd, ucs_socket_sendv_nb(fd, list, count, length));
+}
+
+uct_pending_purge_callback_t ucx_purge = nullptr;
+uct_pending_callback_t ucx_send_wireup = nullptr;
+
+// 1.13 asserts here that a failed endpoint has no wire-up request or reply queued, yet it has one
+// whenever its socket was still connecting. Only UCX could free that message, so it joins a list,
+// where a leak checker does not report it.
+void purge(uct_pending_req_t* request, void* status) {
+  if (request->func != ucx_send_wireup) {
+    ucx_purge(request, status);
+    return;
+  }
+  static std::atomic<void*> abandoned = nullptr;
+  const void* const earlier = abandoned.exchange(request);
+  std::memcpy(request->priv, &earlier, sizeof earlier);
+}
+
+ucs_async_event_cb_t ucx_handle_event = nullptr;
+
+bool is_established(int fd) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
+         info.tcpi_state == TCP_ESTABLISHED;
+}
+
+// A progress ends by replaying the events that UCX's own thread could not handle at the time.
+// Before 1.22, it aborts if one says that an accepted socket is writable, and it has just shut that
+// socket down. If such an event still holds, UCX's thread gets it again.
+void handle_event(int fd, ucs_event_set_types_t events, void* argument) {
+  if (in_progress && events == UCS_EVENT_SET_EVWRITE && !is_established(fd)) return;
+  ucx_handle_event(fd, events, argument);
+}
+
+template <class Function>
+bool find_function(const char* name, Function*& function) {
+  function = reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
+  return function != nullptr;
+}
+
+bool redirect_libuct() {
+  const char* const handler = "uct_tcp_sa_data_handler";
+  return redirect_import("libuct.so", "ucs_socket_send_nb", send_bytes_or_postpone) &&
+         redirect_import("libuct.so", "ucs_socket_sendv_nb", send_list_or_postpone) &&
+         (!older_than(22) || (find_function(handler, ucx_handle_event) &&
+                              redirect_import("libuct.so", handler, handle_event)));
+}
+
+bool redirect_libucp() {
+  if (!older_than(14)) return true;
+  const char* const name = "ucp_ep_err_pending_purge";
+  return find_function(name, ucx_purge) &&
+         find_function("ucp_wireup_msg_progress", ucx_send_wireup) &&
+         redirect_import("libucp.so", name, purge);
+}
+
+void redirect_calls() {
+  const bool uct = redirect_libuct();
+  const bool ucp = redirect_libucp();
+  if (uct && ucp) return;
+  log::warn(
+      "UCX may crash this process when a peer dies over tcp, because Farpoint cannot redirect the "
+      "calls of {}; use UCX's shared libraries under their own names, linked without -Bsymbolic",
+      uct ? "libucp.so" : "libuct.so");
+}
+
+}  // namespace
+
+void prepare_for_peer_deaths(ucp_params_t& params, Config& defaults) {
+  params.field_mask |= UCP_PARAM_FIELD_REQUEST_INIT;
+  params.request_init = clear_request;
+  // If a blocking connect succeeds and the first send fails, UCX frees an endpoint that is in use.
+  defaults.emplace("TCP_CONN_NB", "y");
+}
+
+bool better_without_registration_cache(ucp_context_h context) {
+  if (older_than(16)) return false;
+  const std::set<std::string> used = transports_of(context);
+  const std::set<std::string> never_pinning{"cma", "posix", "self", "sysv", "tcp"};
+  return used.contains("tcp") && std::ranges::includes(never_pinning, used);
+}
+
+void guard_against_peer_deaths(ucp_context_h context) {
+  ucp_context_attr_t attributes{};
+  attributes.field_mask = UCP_ATTR_FIELD_REQUEST_SIZE;
+  ucp_context_query(context, &attributes);
+  request_header_size = attributes.request_size;
+  static std::once_flag once;
+  if (transports_of(context).contains("tcp")) std::call_once(once, redirect_calls);
+}
+
+unsigned guarded_progress(ucp_worker_h worker) {
+  const bool outer = std::exchange(in_progress, true);
+  const unsigned events = ucp_worker_progress(worker);
+  in_progress = outer;
+  return events;
+}
+
+}  // namespace farpoint::ucp::compat

@@ -1,0 +1,27 @@
+#pragma once
+
+// Keeps UCX's tcp transport from crashing the process when a peer dies. Endpoints need this whether
+// they come from a worker's address or from a listener.
+
+#include <ucp/api/ucp.h>
+
+#include "farpoint/ucp/context.hpp"
+
+namespace farpoint::ucp::compat {
+
+/// Adds what a new context needs to its parameters and to its default settings.
+void prepare_for_peer_deaths(ucp_params_t& params, Config& defaults);
+
+/// Whether the context should be made again with RCACHE_ENABLE=n. From 1.16, a failed rendezvous in
+/// a registered range ends only when the range is unmapped, which crashes if the worker is gone by
+/// then. Contexts whose transports pin memory keep the cache, because they are slow without it.
+bool better_without_registration_cache(ucp_context_h context);
+
+/// Must be called before the context has a worker. If the context has tcp, this redirects some of
+/// UCX's calls for the rest of the process, or logs a warning if it cannot.
+void guard_against_peer_deaths(ucp_context_h context);
+
+/// Replaces ucp_worker_progress. A send that finds its peer dead fails only in a later call.
+unsigned guarded_progress(ucp_worker_h worker);
+
+}  // namespace farpoint::ucp::compat
