@@ -2,6 +2,7 @@ test_sources += files(
   'allocations.cpp',
   'connection_test.cpp',
   'context_test.cpp',
+  'kill_test.cpp',
   'message_test.cpp',
   'rma_test.cpp',
   'session.cpp',
