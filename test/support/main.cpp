@@ -89,8 +89,8 @@ int main(int argc, char** argv) try {
     return harness::run_role({argv + 2, argv + argc});
   }
   // A developer's own settings must not point the tests at a real job.
-  for (const char* name :
-       {"NAME", "RENDEZVOUS", "TRANSPORTS", "DEVICES", "PATH", "TOPOLOGY", "TIMEOUT", "TOKEN"}) {
+  for (const char* name : {"NAME", "RENDEZVOUS", "TRANSPORTS", "DEVICES", "PATH", "TOPOLOGY",
+                           "TIMEOUT", "TOKEN", "LISTEN", "ADVERTISE", "ENCRYPT"}) {
     unsetenv((std::string("FARPOINT_") + name).c_str());
   }
   const std::string wanted = farpoint::environment("FARPOINT_TEST_UCX_VERSION");

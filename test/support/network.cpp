@@ -82,20 +82,28 @@ std::string Netns::run(const Strings& command) const {
   return done.out;
 }
 
+void Netns::add_rule(const std::string& hook, const std::string& rule) const {
+  if (!have_program("nft")) skip("nft is not installed");
+  const std::string type = hook == "input" ? "filter" : "nat";
+  run({"nft", "add table inet test; add chain inet test " + hook + " { type " + type + " hook " +
+                  hook + " priority 0; }; add rule inet test " + hook + " " + rule});
+}
+
+void Netns::await_up(const std::string& interface) const {
+  const Strings state{"cat", "/sys/class/net/" + interface + "/operstate"};
+  if (!eventually([&] { return run(state) == "up\n"; })) {
+    throw std::runtime_error(interface + " did not come up");
+  }
+}
+
 void wire(const Netns& left, const std::string& left_address, const Netns& right,
           const std::string& right_address, const std::string& interface) {
   left.run({"ip", "link", "add", interface, "type", "veth", "peer", "name", interface, "netns",
             std::to_string(right.pid())});
-  left.run({"ip", "address", "add", left_address, "dev", interface});
-  right.run({"ip", "address", "add", right_address, "dev", interface});
+  if (!left_address.empty()) left.run({"ip", "address", "add", left_address, "dev", interface});
+  if (!right_address.empty()) right.run({"ip", "address", "add", right_address, "dev", interface});
   for (const Netns* side : {&left, &right}) side->run({"ip", "link", "set", interface, "up"});
-  for (const Netns* side : {&left, &right}) {
-    if (!eventually([&] {
-          return side->run({"cat", "/sys/class/net/" + interface + "/operstate"}) == "up\n";
-        })) {
-      throw std::runtime_error(interface + " did not come up");
-    }
-  }
+  for (const Netns* side : {&left, &right}) side->await_up(interface);
 }
 
 }  // namespace farpoint::test
