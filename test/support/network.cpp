@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include <atomic>
 #include <mutex>
 #include <vector>
 
@@ -98,7 +99,10 @@ void Netns::await_up(const std::string& interface) const {
 
 void wire(const Netns& left, const std::string& left_address, const Netns& right,
           const std::string& right_address, const std::string& interface) {
-  left.run({"ip", "link", "add", interface, "type", "veth", "peer", "name", interface, "netns",
+  // If the two ends have the same index, the kernel takes up to a second to report them as up.
+  static std::atomic<int> next_index = 1000;
+  left.run({"ip", "link", "add", interface, "index", std::to_string(next_index++), "type", "veth",
+            "peer", "name", interface, "index", std::to_string(next_index++), "netns",
             std::to_string(right.pid())});
   if (!left_address.empty()) left.run({"ip", "address", "add", left_address, "dev", interface});
   if (!right_address.empty()) right.run({"ip", "address", "add", right_address, "dev", interface});
