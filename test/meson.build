@@ -9,7 +9,7 @@ subdir('support')
 # where needed, to `test_deps`, `test_args` (for the compiler) and `test_depends` (other targets).
 foreach folder : [
   'base', 'ucp', 'topology', 'rendezvous', 'transfer', 'formats', 'membership', 'node', 'faults',
-  'global', 'tools',
+  'links', 'global', 'tools',
 ]
   test_sources = []
   test_deps = folder == 'ucp' ? ucp_deps : []
