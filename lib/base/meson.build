@@ -1,3 +1,4 @@
 lib_sources += files(
-  'assert.cpp', 'error.cpp', 'log.cpp', 'network.cpp', 'system.cpp', 'text.cpp', 'version.cpp',
+  'assert.cpp', 'error.cpp', 'listening.cpp', 'log.cpp', 'network.cpp', 'system.cpp',
+  'text.cpp', 'version.cpp',
 )

@@ -1,4 +1,6 @@
-test_sources += files('conformance_test.cpp', 'file_test.cpp', 'servers_test.cpp', 'url_test.cpp')
+test_sources += files(
+  'conformance_test.cpp', 'file_test.cpp', 'host_name_test.cpp', 'servers_test.cpp', 'url_test.cpp',
+)
 # A plug-in finds register_store in the executable.
 test_deps += [dependency('dl'), declare_dependency(link_args: '-rdynamic')]
 test_depends += [farpoint_exe, rendezvous_bench, store_examples]

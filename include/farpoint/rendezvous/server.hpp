@@ -8,8 +8,9 @@
 namespace farpoint {
 
 struct ServerOptions {
-  /// The address to listen on, as `HOST:PORT` with an IPv6 address in brackets. With port 0 the
-  /// kernel picks a free port.
+  /// The address to listen on, as `HOST:PORT` with an IPv6 address in brackets. A name stands for
+  /// all its addresses, and `:PORT` for all of this host's. With port 0 the kernel picks a free
+  /// port.
   std::string listen = "127.0.0.1:7420";
   /// The token that clients must send. If it is empty, `FARPOINT_TOKEN` is used.
   std::string token{};

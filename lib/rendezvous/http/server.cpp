@@ -6,6 +6,9 @@
 #include <netinet/tcp.h>
 #include <sys/eventfd.h>
 
+#include <algorithm>
+
+#include "base/listening.hpp"
 #include "base/log.hpp"
 #include "base/network.hpp"
 #include "base/text.hpp"
@@ -21,8 +24,23 @@ namespace http = rendezvous::http;
 constexpr std::size_t longest_headers = 16384;
 constexpr int idle_seconds = 60;
 
-bool is_loopback(const IpAddress& address) {
-  return address.host() == "::1" || address.host().starts_with("127.");
+/// Returns the addresses that a server without a token may use: those of the host that are on
+/// loopback.
+std::vector<IpAddress> loopback_part(const rendezvous::Address& address,
+                                     const std::string& failed) {
+  std::vector<IpAddress> kept = resolve(address.host, address.port, failed);
+  std::erase_if(kept, std::not_fn(&IpAddress::loopback));
+  constexpr std::string_view cure =
+      "set FARPOINT_TOKEN, or pass --insecure (the option `insecure`)";
+  if (kept.empty()) {
+    throw make_error(errc::invalid_argument,
+                     "{} without a token: whoever reaches it could read the keys to every "
+                     "segment; {}",
+                     failed, cure);
+  }
+  log::warn("the store on {} serves this host alone, because it has no token; for other hosts, {}",
+            quote(address.text()), cure);
+  return kept;
 }
 
 // When descriptors run out, the listener stays readable and the event loop would spin on it.
@@ -85,23 +103,22 @@ class StoreServer::Loop {
     if (thread_.joinable()) thread_.join();
   }
 
-  /// Listens on `address` and starts the thread. Returns the port, or nothing with errno set.
-  std::optional<std::uint16_t> start(const IpAddress& address) {
-    evconnlistener* listener =
-        evconnlistener_new_bind(base_.get(), nullptr, nullptr,
-                                LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE,
-                                SOMAXCONN, address.get(), static_cast<int>(address.size()));
-    if (listener == nullptr) return std::nullopt;
-    const evutil_socket_t socket = evconnlistener_get_fd(listener);
-    const int on = 1;  // Accepted sockets inherit it.
-    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    evhttp_bind_listener(http_.get(), listener);
-    evconnlistener_set_error_cb(listener, pause_after_failed_accept);
+  /// Serves the listening `sockets` from a new thread.
+  void start(std::vector<Fd> sockets) {
+    sockets_ = std::move(sockets);
+    for (const Fd& socket : sockets_) {
+      set_socket_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);  // Accepted sockets inherit it.
+      evconnlistener* listener =
+          evconnlistener_new(base_.get(), nullptr, nullptr, LEV_OPT_CLOSE_ON_EXEC, 0, socket.get());
+      if (listener == nullptr) throw std::bad_alloc();
+      evhttp_bind_listener(http_.get(), listener);
+      evconnlistener_set_error_cb(listener, pause_after_failed_accept);
+    }
     thread_ = start_thread("fp-store", [this] { event_base_dispatch(base_.get()); });
-    return bound_address(socket).port();
   }
 
  private:
+  std::vector<Fd> sockets_;  // They outlive the listeners, which `http_` frees.
   Owned<event_base, event_base_free> base_{new_base()};
   Owned<evhttp, evhttp_free> http_{evhttp_new(base_.get())};
   http::Routes routes_;
@@ -112,27 +129,20 @@ class StoreServer::Loop {
 
 StoreServer::StoreServer(const ServerOptions& options) {
   const std::string failed = "cannot listen on " + quote(options.listen);
-  auto address = rendezvous::parse_address(options.listen, http::default_port, failed);
+  // `:PORT` means every address. A URL needs a host, so it gets the IPv4 wildcard.
+  const bool everywhere = options.listen.rfind(':') == 0;
+  auto address = rendezvous::parse_address((everywhere ? "0.0.0.0" : "") + options.listen,
+                                           http::default_port, failed);
   const std::string token = http::choose_token(options.token);
 
-  const std::vector<IpAddress> candidates = resolve(address.host, address.port, failed);
+  std::vector<IpAddress> addresses =
+      listen_addresses(everywhere ? "" : address.host, address.port, failed);
+  if (token.empty() && !options.insecure && !std::ranges::all_of(addresses, &IpAddress::loopback))
+    addresses = loopback_part(address, failed);
   loop_ = std::make_unique<Loop>(token);
-  for (const IpAddress& candidate : candidates) {
-    if (token.empty() && !options.insecure && !is_loopback(candidate)) {
-      throw make_error(errc::invalid_argument,
-                       "{} without a token: whoever reaches it could read the keys to every "
-                       "segment; set FARPOINT_TOKEN, or pass --insecure (the option `insecure`)",
-                       failed);
-    }
-    if (const auto port = loop_->start(candidate)) {
-      address.port = *port;
-      break;
-    }
-    // Try the next address only if this host lacks this one. If it is in use, a second server on
-    // the name's other address would split the job in two.
-    const bool lacking = errno == EADDRNOTAVAIL || errno == EAFNOSUPPORT;
-    if (!lacking || &candidate == &candidates.back()) throw system_error(failed);
-  }
+  std::vector<Fd> sockets = listen_on(addresses, failed);
+  address.port = bound_address(sockets.front().get()).port();
+  loop_->start(std::move(sockets));
   url_ = "http://" + address.text();
 }
 
