@@ -116,11 +116,6 @@ std::optional<IpAddress> parse_ip_address(const std::string& host, std::uint16_t
   return std::nullopt;
 }
 
-bool names_this_host(const std::string& host, const std::vector<IpAddress>& found) {
-  return !parse_ip_address(host, 0) && lower_case(host).find("localhost") == std::string::npos &&
-         std::ranges::all_of(found, &IpAddress::loopback);
-}
-
 bool bind_to_device(int socket, const std::string& interface) {
   return setsockopt(socket, SOL_SOCKET, SO_BINDTODEVICE, interface.data(), interface.size()) == 0;
 }

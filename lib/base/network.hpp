@@ -43,10 +43,6 @@ std::vector<IpAddress> resolve(const std::string& host, std::uint16_t port, std:
 /// Returns nothing unless `host` is an address in numeric form. It never blocks.
 std::optional<IpAddress> parse_ip_address(const std::string& host, std::uint16_t port);
 
-/// Whether `host`, which resolves to `found`, is this host's own name although it gives only
-/// loopback addresses. Debian and Ubuntu map that name to 127.0.1.1.
-bool names_this_host(const std::string& host, const std::vector<IpAddress>& found);
-
 /// Makes a socket send and receive through one interface alone. Before Linux 5.7 that fails without
 /// CAP_NET_RAW.
 bool bind_to_device(int socket, const std::string& interface);

@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 
 #include "base/format.hpp"
+#include "base/listening.hpp"
 #include "base/text.hpp"
 
 namespace farpoint::detail {
@@ -56,7 +57,7 @@ ListenPlan ListenPlan::parse(std::string_view listen, std::string_view advertise
   plan.everywhere = parsed->host.empty() && !devices_named;
   if (parsed->host.empty()) return plan;
   plan.hosts = resolve(parsed->host, 0, what);
-  if (names_this_host(parsed->host, plan.hosts)) {
+  if (hides_behind_loopback(parsed->host, plan.hosts)) {
     plan.hosts.clear();
     plan.everywhere = true;
   }
