@@ -15,6 +15,9 @@ std::shared_ptr<Store> open_redis(std::string_view url, const StoreOptions& opti
 std::shared_ptr<Store> open_etcd(std::string_view url, const StoreOptions& options);
 std::shared_ptr<Store> open_default(const StoreOptions& options);
 
+/// Whether `url` is the word `none`, with which a node has no store.
+bool means_no_store(std::string_view url);
+
 /// Makes the error for a Meson feature that this build lacks, which says how to enable it.
 Error left_out(std::string_view feature);
 

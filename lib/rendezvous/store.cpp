@@ -9,10 +9,12 @@
 namespace farpoint {
 namespace rendezvous {
 
+bool means_no_store(std::string_view url) { return join(split_list(lower_case(url))) == "none"; }
+
 Error left_out(std::string_view feature) {
   const std::string_view packages = feature == "http"    ? " and libevent-dev"
                                     : feature == "redis" ? " and libhiredis-dev"
-                                                         : " and libssl-dev";
+                                                         : "";
   return make_error(errc::unsupported,
                     "this build of Farpoint has no {0}:// store; install libcurl4-openssl-dev{1} "
                     "(Debian's names) and rebuild with `meson configure -D{0}=enabled`",
@@ -105,6 +107,11 @@ std::shared_ptr<Store> open_store(std::string_view url, const StoreOptions& opti
     throw Error(errc::invalid_argument, "a store's timeout must be longer than zero");
   }
   if (url.empty()) return rendezvous::open_default(options);
+  if (rendezvous::means_no_store(url)) {
+    throw Error(errc::unsupported,
+                "this needs a store, and the rendezvous is \"none\"; name a store such as "
+                "file:///DIR or http://HOST:PORT/JOB");
+  }
 
   // Messages never quote a malformed URL, because any part of it could be a password.
   const std::size_t end = url.find("://");

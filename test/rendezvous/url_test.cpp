@@ -25,6 +25,11 @@ TEST_CASE("a mistyped or missing scheme is named, without the URL's secrets") {
                  {"file://", "absolute path"}});
 }
 
+TEST_CASE("the rendezvous none opens no store, and says so") {
+  CHECK(error_of([] { open_store("none"); }) == errc::unsupported);
+  CHECK_THAT(message_of([] { open_store("None"); }), contains("needs a store"));
+}
+
 TEST_CASE("a scheme is registered once, and found in any case") {
   const auto factory = [](std::string_view url, const StoreOptions&) {
     return open_store("mem://" + std::string(url));
