@@ -152,6 +152,8 @@ void add_node(const Natives& natives) {
   natives.add("openNode", [](Reader in) {
     NodeOptions options{.name = in.text(),
                         .rendezvous = in.text(),
+                        .listen = in.text(),
+                        .advertise = in.text(),
                         .transports = in.text(),
                         .devices = in.text(),
                         .topology = in.text(),
@@ -161,17 +163,28 @@ void add_node(const Natives& natives) {
                         .metadata = in.text(),
                         .serve = in.flag(),
                         .insecure = in.flag()};
+    if (const auto encrypt = in.number(); encrypt >= 0) options.encrypt = encrypt != 0;
     if (const auto path = in.number(); path >= 0) options.path = static_cast<Path>(path);
     if (const auto index = in.number(); index >= 0) options.gid_index = static_cast<int>(index);
     const Node node(options);
     return Fields(box(node), encode(node.self()));
   });
+  natives.add("card", [](Node& node) { return Fields(node.card()); });
+  natives.add("introduce",
+              [](Node& node, ByteArray card) { return encode(node.introduce(card.text)); });
   natives.add("connect", [](Node& node, ByteArray name, jlong timeout) {
     return pending(node.connect(name.text, {duration(timeout)}));
   });
   natives.add("disconnect", [](Node& node, ByteArray name, jlong timeout) {
     return pending(node.disconnect(name.text, {duration(timeout)}));
   });
+  natives.add("disconnectPeer",
+              [](Node& node, ByteArray name, std::uint64_t incarnation, jlong timeout) {
+                Peer peer;
+                peer.name = name.text;
+                peer.incarnation = incarnation;
+                return pending(node.disconnect(peer, {duration(timeout)}));
+              });
   natives.add("flushNode",
               [](Node& node, jlong timeout) { return pending(node.flush({duration(timeout)})); });
   natives.add("barrier", [](Node& node, ByteArray name, jint members, jlong timeout) {

@@ -17,8 +17,11 @@ final class Jni {
   static native byte[] exposeFile(long node, byte[] name, byte[] file, byte[] options);
   static native byte[] register(
       long node, ByteBuffer buffer, long offset, long size, byte[] location);
+  static native byte[] card(long node);
+  static native byte[] introduce(long node, byte[] card);
   static native long connect(long node, byte[] name, long timeout);
   static native long disconnect(long node, byte[] name, long timeout);
+  static native long disconnectPeer(long node, byte[] name, long incarnation, long timeout);
   static native long flushNode(long node, long timeout);
   static native long nextNotification(long node);
   static native long nextPeerEvent(long node);

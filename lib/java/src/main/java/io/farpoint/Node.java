@@ -126,11 +126,30 @@ public final class Node implements AutoCloseable {
     });
   }
 
+  /**
+   * Returns one line of text with which another node can reach this one, with or without a store.
+   * It holds this node's key, so whoever has it can reach the node's segments.
+   */
+  public String card() {
+    return new Fields.Reader(call(handle, Jni::card)).text();
+  }
+
+  /**
+   * Takes another node's card, so that {@code connect} finds that node by its name. Throws
+   * {@code BAD_RECORD} if the card is damaged.
+   */
+  public Peer introduce(String card) {
+    return Peer.read(new Fields.Reader(call(handle, node -> Jni.introduce(node, utf8(card)))));
+  }
+
   public CompletableFuture<Endpoint> connect(String name) {
     return connect(name, null);
   }
 
-  /** Waits for the peer to appear, and fails with {@code NOT_FOUND} on a timeout. */
+  /**
+   * Waits for the peer to appear, and fails with {@code NOT_FOUND} on a timeout. The name may also
+   * be {@code HOST:PORT}, if both nodes have the same token.
+   */
   public CompletableFuture<Endpoint> connect(String name, Duration timeout) {
     return post(Kind.WAIT,
         node -> Jni.connect(node, utf8(name), nanos(timeout)), null, in -> new Endpoint(this, in));
@@ -143,6 +162,17 @@ public final class Node implements AutoCloseable {
   /** Ends the links to and from that node, failing what is pending on them. */
   public CompletableFuture<Void> disconnect(String name, Duration timeout) {
     return post(Kind.WORK, node -> Jni.disconnect(node, utf8(name), nanos(timeout)), null, null);
+  }
+
+  public CompletableFuture<Void> disconnect(Peer peer) {
+    return disconnect(peer, null);
+  }
+
+  /** The same for exactly one incarnation, so that a successor under its name is spared. */
+  public CompletableFuture<Void> disconnect(Peer peer, Duration timeout) {
+    byte[] name = utf8(peer.name());
+    return post(Kind.WORK,
+        node -> Jni.disconnectPeer(node, name, peer.incarnation(), nanos(timeout)), null, null);
   }
 
   public CompletableFuture<Void> flush() {

@@ -10,6 +10,9 @@ import java.util.concurrent.Executor;
 public final class NodeOptions {
   private String name = "";
   private String rendezvous = "";
+  private String listen = "";
+  private String advertise = "";
+  private Boolean encrypt;
   private String transports = "";
   private String devices = "";
   private Path path;
@@ -35,9 +38,34 @@ public final class NodeOptions {
     return this;
   }
 
-  /** The store's URL. The default is a private per-user directory on this host. */
+  /**
+   * The store's URL, or {@code none} for no store. The default is a private per-user directory on
+   * this host.
+   */
   public NodeOptions rendezvous(String value) {
     rendezvous = Objects.requireNonNull(value);
+    return this;
+  }
+
+  /**
+   * Where the node accepts links: {@code HOST}, {@code HOST:PORT}, {@code :PORT} or
+   * {@code :PORT-PORT}. The default is a free port on the node's NICs, or on loopback alone with
+   * the default store.
+   */
+  public NodeOptions listen(String value) {
+    listen = Objects.requireNonNull(value);
+    return this;
+  }
+
+  /** The list of {@code HOST} or {@code HOST:PORT} that peers dial, if not the node's own. */
+  public NodeOptions advertise(String value) {
+    advertise = Objects.requireNonNull(value);
+    return this;
+  }
+
+  /** Encrypts all that the node sends over a network with TLS 1.3, which rules out RDMA. */
+  public NodeOptions encrypt(boolean value) {
+    encrypt = value;
     return this;
   }
 
@@ -77,7 +105,7 @@ public final class NodeOptions {
     return this;
   }
 
-  /** The {@code http://} store's token. */
+  /** The {@code http://} store's token. Nodes that share it can also connect by address. */
   public NodeOptions token(String value) {
     token = Objects.requireNonNull(value);
     return this;
@@ -115,9 +143,11 @@ public final class NodeOptions {
 
   byte[] fields() {
     Fields.Writer out = new Fields.Writer();
-    out.text(name).text(rendezvous).text(transports).text(devices).text(topology);
+    out.text(name).text(rendezvous).text(listen).text(advertise);
+    out.text(transports).text(devices).text(topology);
     out.number(Checks.nanos(timeout)).number(Checks.nanos(lease));
     out.text(token).bytes(metadata).flag(serve).flag(insecure);
+    out.number(encrypt == null ? -1 : encrypt ? 1 : 0);
     return out.number(path == null ? -1 : path.ordinal()).number(gidIndex).finish();
   }
 }

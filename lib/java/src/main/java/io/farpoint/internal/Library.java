@@ -51,9 +51,9 @@ public final class Library {
     } catch (IOException | UnsatisfiedLinkError e) {
       throw new FarpointException(ErrorCode.UNSUPPORTED,
           "cannot load Farpoint's native library: " + e.getMessage()
-              + ". Install UCX 1.13 or later (libucx0 in Debian and Ubuntu, ucx in Fedora) and any"
-              + " other library named here, or put them on LD_LIBRARY_PATH. java.io.tmpdir must"
-              + " be writable and allow programs to run",
+              + ". Install UCX 1.13 or later (libucx0 in Debian and Ubuntu, ucx in Fedora),"
+              + " OpenSSL 3 and any other library named here, or put them on LD_LIBRARY_PATH."
+              + " java.io.tmpdir must be writable and allow programs to run",
           e);
     }
   }
