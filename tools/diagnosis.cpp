@@ -10,7 +10,7 @@ namespace {
 
 // This is twice a container's default. UCX uses about 10 MiB for each worker.
 constexpr std::uint64_t enough_shm = std::uint64_t{128} << 20U;
-// A tcp link uses four descriptors, so a few hundred peers exhaust the usual limit of 1,024.
+// A link has a socket for each pair of NICs, so hundreds of peers can exhaust the usual 1,024.
 constexpr std::uint64_t enough_files = 4096;
 
 void diagnose_port(const MachineFacts& facts, const MachineFacts::NicPort& port,
@@ -65,9 +65,9 @@ std::vector<Problem> diagnose(const MachineFacts& facts) {
          "emptyDir with medium Memory"});
   }
   if (facts.open_files.value_or(enough_files) < enough_files) {
-    found.push_back({fmt::format("open files are limited to {}, and each link over tcp takes four",
+    found.push_back({fmt::format("open files are limited to {}, and each peer takes one or more",
                                  *facts.open_files),
-                     "for more than a hundred peers, raise `ulimit -n`"});
+                     "for hundreds of peers, raise `ulimit -n`"});
   }
   return found;
 }

@@ -101,10 +101,11 @@ void print_info_json(const MachineFacts& facts) {
 void print_info(const MachineFacts& facts) {
   print("Farpoint {} on UCX {}, {} verbs\n\n", version(), facts.ucx_version,
         facts.ucx_has_verbs ? "with" : "without");
-  std::vector<std::vector<std::string>> rows{{"TRANSPORT", "DEVICES"}};
+  std::vector<std::vector<std::string>> rows{{"UCX TRANSPORT", "DEVICES"}};
   for (const auto& [transport, devices] : devices_by_transport(facts))
     rows.push_back({transport, escape(join(devices))});
-  print("{}\n", format_table(rows));
+  print("{}A node's tcp is its own socket; it uses UCX's tcp only for the path direct.\n\n",
+        format_table(rows));
 
   rows = {{"RDMA PORT", "STATE", "GIDS, BEST FIRST"}};
   for (const MachineFacts::NicPort& port : facts.ports)

@@ -40,6 +40,7 @@ void print_json(const JobListing& job, const std::string& url) {
                      {"host", info.peer.host},
                      {"pid", info.peer.pid},
                      {"ucx_version", info.ucx_version},
+                     {"addresses", addresses_of(info)},
                      {"segments", std::move(segments)}});
   }
   Json damaged = Json::array();
@@ -51,13 +52,16 @@ void print_json(const JobListing& job, const std::string& url) {
 
 void print_table(const JobListing& job) {
   std::vector<std::vector<std::string>> lines{
-      {"NODE", "INCARNATION", "HOST", "PID", "SEGMENT", "SIZE", "ACCESS"}};
+      {"NODE", "INCARNATION", "HOST", "PID", "SEGMENT", "SIZE", "ACCESS", "ADDRESSES"}};
   for (const auto& [info, segments] : job.nodes) {
-    const auto add = [&lines, &peer = info.peer](std::string name, std::string size,
-                                                 std::string access) {
+    // The addresses come last, so that the other columns keep their places for scripts.
+    const std::string addresses =
+        info.addresses.empty() ? "-" : escape(join(addresses_of(info), ","));
+    const auto add = [&lines, &addresses, &peer = info.peer](std::string name, std::string size,
+                                                             std::string access) {
       lines.push_back({escape(peer.name), incarnation_of(peer), escape(peer.host),
                        std::to_string(peer.pid), std::move(name), std::move(size),
-                       std::move(access)});
+                       std::move(access), addresses});
     };
     if (segments.empty()) add("-", "-", "-");
     for (const SegmentInfo& segment : segments) {

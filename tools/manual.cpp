@@ -55,9 +55,10 @@ Every command takes \-\-help and \-\-version.
     print_example(command.example);
   }
   print(R"(.SH ENVIRONMENT
-An option that is left out comes from FARPOINT_RENDEZVOUS, FARPOINT_TRANSPORTS, FARPOINT_DEVICES,
-FARPOINT_PATH or FARPOINT_TIMEOUT.
-FARPOINT_TOKEN is the token of an http:// store.
+An option that is left out comes from FARPOINT_RENDEZVOUS, FARPOINT_LISTEN, FARPOINT_ADVERTISE,
+FARPOINT_ENCRYPT, FARPOINT_TRANSPORTS, FARPOINT_DEVICES, FARPOINT_PATH or FARPOINT_TIMEOUT.
+Only nodes read FARPOINT_LISTEN; the store's server does not.
+FARPOINT_TOKEN is the token of an http:// store, and the secret with which a node is reached as HOST:PORT.
 FARPOINT_TOPOLOGY names a file that is read instead of this machine's topology.
 FARPOINT_LOG sets the log level: trace, debug, info, warn, error or off.
 .SH EXIT STATUS

@@ -1,15 +1,38 @@
 #include "node_options.hpp"
 
+#include "base/network.hpp"
 #include "membership/names.hpp"
 #include "node/settings.hpp"
+#include "rendezvous/backends.hpp"
 
 namespace farpoint::tools {
+namespace {
+
+NodeOptions for_reaching(const std::string& peer, const NodeOptions& options) {
+  if (!has_store(options) && parse_host_ports(peer).value_or(HostPorts{}).port == 0) {
+    throw make_error(errc::invalid_argument,
+                     "without a store, nothing knows the name {}; give the node's HOST:PORT, as in "
+                     "10.0.0.2:7400 or [2001:db8::2]:7400",
+                     quote(peer));
+  }
+  require_store_or_token(options);
+  return for_dialling(options);
+}
+
+}  // namespace
 
 void add_node_options(Command& command, NodeOptions& options) {
   command.options.insert(
       command.options.end(),
-      {{"--rendezvous", "URL", "The job's store (default: a private directory on this host)",
+      {{"--rendezvous", "URL",
+        "The job's store, or none (default: a private directory on this host)",
         into(options.rendezvous)},
+       {"--listen", "ADDRESS", "Where the node accepts links: HOST, HOST:PORT, :PORT or :PORT-PORT",
+        into(options.listen)},
+       {"--advertise", "LIST", "What peers dial: HOST or HOST:PORT (default: the node's addresses)",
+        into(options.advertise)},
+       {"--encrypt", "", "Use TLS 1.3 on the network, and no RDMA",
+        [&options](const std::string&) { options.encrypt = true; }},
        {"--transports", "LIST", "For example shm,tcp (default: the best that work)",
         into(options.transports)},
        {"--devices", "LIST", "For example mlx5_0,eth0 (default: what the topology offers)",
@@ -26,6 +49,35 @@ void add_node_options(Command& command, NodeOptions& options) {
 
 Duration timeout_of(const NodeOptions& options) { return *detail::with_defaults(options).timeout; }
 
+bool has_store(const NodeOptions& options) {
+  return !rendezvous::means_no_store(detail::with_defaults(options).rendezvous);
+}
+
+bool uses_network(NodeOptions options) {
+  options.listen.clear();
+  return detail::Settings(std::move(options)).engine.listen.has_value();
+}
+
+void require_store_or_token(const NodeOptions& options) {
+  if (has_store(options) || !detail::with_defaults(options).token.empty()) return;
+  throw Error(errc::invalid_argument,
+              "without a store, both sides need the same secret in FARPOINT_TOKEN");
+}
+
+NodeOptions for_dialling(NodeOptions options) {
+  // With a store, a peer that this node cannot dial may still dial this node.
+  if (!has_store(options) && detail::with_defaults(options).listen.empty() && uses_network(options))
+    options.listen = "127.0.0.1";
+  return options;
+}
+
+std::vector<std::string> addresses_of(const detail::NodeInfo& node) {
+  std::vector<std::string> addresses;
+  for (const detail::NodeAddress& each : node.addresses)
+    addresses.push_back(format_host_port(each.host, each.port));
+  return addresses;
+}
+
 SegmentName SegmentName::parse(std::string_view text) {
   const std::size_t slash = text.find('/');
   if (slash == std::string_view::npos || slash == 0 || slash + 1 == text.size()) {
@@ -41,10 +93,12 @@ SegmentName SegmentName::parse(std::string_view text) {
 
 std::string SegmentName::text() const { return escape(node + "/" + segment); }
 
+Connection::Connection(const NodeOptions& options, const std::string& peer)
+    : node(for_reaching(peer, options)), endpoint(node.connect(peer).wait()) {}
+
 Target::Target(const NodeOptions& options, const SegmentName& name)
-    : title(name.text()),
-      node(options),
-      endpoint(node.connect(name.node).wait()),
+    : Connection(options, name.node),
+      title(name.text()),
       segment(endpoint.open(name.segment).wait()) {}
 
 void Target::require_inside(std::uint64_t offset, std::uint64_t size) const {

@@ -5,6 +5,7 @@
 
 #include "command.hpp"
 #include "farpoint/node/node.hpp"
+#include "transfer/wire/descriptors.hpp"
 
 namespace farpoint::tools {
 
@@ -14,7 +15,23 @@ void add_node_options(Command& command, NodeOptions& options);
 /// Returns the timeout that a node with these options would use.
 Duration timeout_of(const NodeOptions& options);
 
-/// `NODE/SEGMENT`, split at the first slash.
+/// Returns false if a node with these options would have the rendezvous `none`.
+bool has_store(const NodeOptions& options);
+
+/// Returns false if the transports are all within one host. Such a node refuses `listen`.
+bool uses_network(NodeOptions options);
+
+/// Throws `invalid_argument` if there is neither a store nor a token, so that no peer can be met.
+void require_store_or_token(const NodeOptions& options);
+
+/// Returns the options for a node that only dials. If nobody could learn its address, it listens on
+/// loopback alone.
+NodeOptions for_dialling(NodeOptions options);
+
+/// Returns each address that the node tells its peers to dial, as `HOST:PORT`.
+std::vector<std::string> addresses_of(const detail::NodeInfo& node);
+
+/// `NODE/SEGMENT`, split at the first slash. NODE may be `HOST:PORT`.
 struct SegmentName {
   std::string node;
   std::string segment;
@@ -25,16 +42,22 @@ struct SegmentName {
   std::string text() const;
 };
 
+/// Makes a node, and connects it to `peer`, which is a name or `HOST:PORT`.
+struct Connection {
+  Connection(const NodeOptions& options, const std::string& peer);
+
+  Node node;
+  Endpoint endpoint;
+};
+
 /// A peer's segment, with the node and the endpoint that opened it.
-struct Target {
+struct Target : Connection {
   Target(const NodeOptions& options, const SegmentName& name);
 
   /// Throws `out_of_bounds` unless `size` bytes at `offset` are inside the segment.
   void require_inside(std::uint64_t offset, std::uint64_t size) const;
 
   std::string title;
-  Node node;
-  Endpoint endpoint;
   RemoteSegment segment;
 };
 

@@ -56,9 +56,11 @@ Command put_command() {
   Command command{
       .name = "put",
       .summary = "Write a file into a segment",
-      .example = "farpoint put weights.bin decode/kv --offset 4k",
+      .example =
+          "farpoint put weights.bin decode/kv --offset 4k\n"
+          "  FARPOINT_TOKEN=secret farpoint put weights.bin 10.0.0.2:7400/kv --rendezvous none",
       .options = {{"FILE", "", "What to read; - is stdin", into(arguments->file)},
-                  {"NODE/SEGMENT", "", "Where to write it",
+                  {"NODE/SEGMENT", "", "Where to write it; NODE may be HOST:PORT",
                    into(arguments->name, SegmentName::parse)},
                   {"--offset", "N", "Where to start in the segment (default: 0)",
                    into(arguments->offset, parse_size)}},

@@ -49,7 +49,7 @@ void stat(const StatArguments& arguments) {
   if (arguments.json && arguments.prometheus)
     throw Error(errc::invalid_argument, "give either --json or --prometheus");
   const Stats stats =
-      detail::peer_stats(Node(arguments.node).connect(arguments.name).wait()).wait();
+      detail::peer_stats(Connection(arguments.node, arguments.name).endpoint).wait();
   if (arguments.json) return print("{}\n", to_json(stats));
   if (arguments.prometheus) return write_output(to_prometheus(stats));
   print_stats(stats);
@@ -63,7 +63,8 @@ Command stat_command() {
       .name = "stat",
       .summary = "Show what a node has moved, by peer, rail and path",
       .example = "farpoint stat decode",
-      .options = {{"NODE", "", "The node to ask", into(arguments->name)},
+      .options = {{"NODE", "", "The node to ask, by its name or as HOST:PORT",
+                   into(arguments->name)},
                   {"--json", "", "Print one JSON object on one line", into(arguments->json)},
                   {"--prometheus", "", "Print Prometheus's text format",
                    into(arguments->prometheus)}},

@@ -4,9 +4,13 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <random>
+#include <sstream>
 
 #include "base/text.hpp"
+#include "farpoint/rendezvous/store.hpp"
+#include "support/network.hpp"
 #include "tools/job.hpp"
 
 namespace farpoint::test {
@@ -289,7 +293,7 @@ TEST_CASE("ls shows live nodes and their segments, with names escaped", "[comman
   REQUIRE(std::ranges::count(table, '\n') == 3);
   for (const std::string& cell : Strings{"decode", std::to_string(plain->pid()), "kv/0", "4 KiB",
                                          "read-only", R"(\x1b[2J\n)"}) {
-    CHECK_THAT(table, contains(cell + (cell == "read-only" ? "\n" : "  ")));
+    CHECK_THAT(table, contains(cell + "  "));
   }
   const std::string json = job.ok({"ls", "--json"});
   CHECK_THAT(json, contains(R"({"name":"kv/0","size":4096,"read_only":true,)"));
@@ -304,6 +308,41 @@ TEST_CASE("ls shows live nodes and their segments, with names escaped", "[comman
 
   const ScopedEnv timeout("FARPOINT_TIMEOUT", "150ms");
   REQUIRE_THAT(job.farpoint({"ls", "--wait", "2"}).err, contains("after 150 ms"));
+}
+
+TEST_CASE("ls shows the addresses that a node advertises, and never its key", "[command]") {
+  const Job job;
+  const std::string port = std::to_string(free_port());
+  const auto owner = job.expose({"a/b", "--size", "1", "--listen", "127.0.0.1:" + port,
+                                 "--advertise", "localhost,[::1]:" + port});
+  const std::string table = job.ok({"ls"});
+  const std::string json = job.ok({"ls", "--json"});
+  CHECK_THAT(table, contains("  localhost:" + port + ",[::1]:" + port + "\n"));
+  CHECK(nlohmann::json::parse(json)["nodes"][0]["addresses"] ==
+        Strings{"localhost:" + port, "[::1]:" + port});
+  const std::string record = open_store(job.store.url())->get("nodes/1:a").value().value;
+  const std::string key = nlohmann::json::parse(record).at("key");
+  REQUIRE(key.size() > 16);
+  CHECK_THAT(table + json, !contains(key));
+}
+
+TEST_CASE("ls lists the records of format 1", "[command]") {
+  const Job job;
+  const auto store = open_store(job.store.url());
+  const Store::Lease lease = store->grant(std::chrono::minutes(10));
+  std::istringstream lines(read_file(source_path("test/formats/1/records.txt")));
+  for (std::string key, record; lines >> key >> std::ws && std::getline(lines, record);) {
+    if (key.ends_with(":decode") || key.starts_with("segments/"))
+      REQUIRE(store->put_if_absent(key, record, lease));
+  }
+  // The record holds a made-up address, which `ls` must not be able to try.
+  const Netns isolated;
+  Strings command = isolated.prefix();
+  std::ranges::copy(Job::command({"ls", "--rendezvous", job.store.url()}),
+                    std::back_inserter(command));
+  const Output listed = run(command);
+  CHECK(listed.err == "");
+  CHECK_THAT(listed.out, contains("decode  fedcba9876543210") && contains("read-only  -\n"));
 }
 
 }  // namespace

@@ -34,6 +34,7 @@ TEST_CASE("info names each fault of a machine and its fix, and finds none in a h
   check("no GID", "IP address", [](auto& it) { it.ports[0].gids.clear(); });
   check("cannot open", "ibverbs-providers", [](auto& it) { it.resources.clear(); });
   check("64 MiB free", "--shm-size", [](auto& it) { it.free_shm = 64 << 20; });
+  check("names eth9", "farpoint topo", [](auto& it) { it.unavailable_devices = {"eth9"}; });
   check("no verbs", "--with-verbs", [](auto& it) { it.ucx_has_verbs = false; });
   check("limited to 1024", "ulimit -n", [](auto& it) { it.open_files = 1024; });
 }
@@ -77,7 +78,7 @@ TEST_CASE("stat shows a node's traffic as a table, as JSON and for Prometheus, w
 
   const std::string table = job.ok({"stat", "user"});
   CHECK_THAT(table, contains(R"(a\"\\\n\x1b[2J  outgoing   tcp        lo>lo    carried)"));
-  CHECK_THAT(table, contains("UCX would emulate RMA") && !contains("\x1b"));
+  CHECK_THAT(table, contains("no NIC does RMA") && !contains("\x1b"));
   const auto served = nlohmann::json::parse(job.ok({"stat", odd, "--json"}))["traffic"];
   REQUIRE(served.size() == 1);  // The link that stat itself made is not listed.
   CHECK(served[0]["peer"] == "user");

@@ -64,6 +64,8 @@ TEST_CASE("perf runs a node's tests on the transport and path that it reports", 
        {"--pair --memory heap -T 2", "shm", "carried"},
        {"--pair --transports tcp --verify", "tcp", "carried"},
        {"--pair --transports tcp --path direct -T 1", "tcp", "direct"},
+       {"--pair --transports tcp --encrypt", "tcp", "carried"},
+       {"--pair --transports shm --listen 127.0.0.1", "shm", "mapped"},
        {"-l", "self", "mapped"}}));
   const Job job;
   write_file(job.files / "batch", "a -t put\nb -t get\nc -t fadd -s 4\n");
@@ -157,7 +159,7 @@ TEST_CASE("a perf client meets its server by address or by name", "[perf]") {
   const Job job;
   write_file(job.files / "batch", "a -t tag_bw\nb -t put\n");
   const std::string run = " -b batch -n 10 -w 1 --transports tcp";
-  SECTION("IPv4, with a store that the server runs itself") {
+  SECTION("IPv4, without a store") {
     const ProcessOptions bare{.env = {"FARPOINT_DEVICES=lo"}, .directory = job.files.path()};
     Process server(Job::command(words_of("perf -p 0 --listen 127.0.0.1")), bare);
     const std::string port = words_of(server.wait_for_line("ready")).back();
@@ -181,6 +183,11 @@ TEST_CASE("a perf client meets its server by address or by name", "[perf]") {
     Process server(Job::command({"perf", "--name", "gauge"}), job.options());
     CHECK(results(job, "--peer gauge" + run).size() == 2);
     CHECK(server.wait() == 0);
+  }
+  SECTION("a name, and too few ports for two nodes") {
+    const std::string listen = "127.0.0.1:" + std::to_string(free_port());
+    Process server(Job::command({"perf", "--name", "gauge", "--listen", listen}), job.options());
+    job.fails(1, "listen on a range", words_of("perf --peer gauge -t put"));
   }
 }
 
@@ -268,7 +275,7 @@ TEST_CASE("perf refuses what it cannot measure", "[perf]") {
   refused(2, "like 8:1MiB", "-t put --sweep 64:8");
   refused(2, "\"batch\" line 2: -n: ", "-b batch");
   refused(2, "\"pigeon\"", "-t put --transports pigeon");
-  refused(2, "cannot meet", "-t put --rendezvous mem://job");
+  refused(2, "cannot encrypt", "-t tag_lat --encrypt");
   refused(1, "cannot read \"absent\"", "-b absent");
   refused(1, "cannot write", "-t put --report absent/out.html");
   refused(1, "of memory", "-t put -s 1000T");

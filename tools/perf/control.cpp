@@ -1,11 +1,15 @@
 #include "perf/control.hpp"
 
-#include <netdb.h>
+#include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <thread>
 
+#include "base/listening.hpp"
 #include "base/network.hpp"
 #include "command.hpp"
 #include "farpoint/node/node.hpp"
@@ -25,11 +29,6 @@ class SocketControl final : public Control {
 
   bool ready() const override { return channel_.ready(); }
   bool gone() const override { return channel_.gone(); }
-  std::string own_address() const override {
-    if (&channel_ != &own_) return {};
-    const IpAddress address = bound_address(own_.descriptor());
-    return address.family() == AF_INET6 ? fmt::format("[{}]", address.host()) : address.host();
-  }
 
  private:
   void send_text(std::string_view message, errc failure) const override {
@@ -51,6 +50,7 @@ class NodeControl final : public Control {
 
   bool ready() const override { return node_.probe(any) || gone(); }
   bool gone() const override { return static_cast<bool>(endpoint_.status()); }
+  bool by_name() const override { return true; }
 
  private:
   void send_text(std::string_view message, errc failure) const override {
@@ -83,17 +83,21 @@ class NodeControl final : public Control {
   Duration timeout_;
 };
 
-IpAddress look_up(const ServerAddress& server, int flags) try {
-  return resolve(server.host, server.port, "cannot look up " + quote(server.host),
-                 server.ipv6 ? AF_INET6 : AF_INET, flags)
-      .front();
+/// Calls `find` with a description of its failure and with the family that the user chose.
+template <class Find>
+std::vector<IpAddress> look_up(const ServerAddress& server, Find find) try {
+  return find("cannot look up " + quote(server.host), server.ipv6 ? AF_INET6 : AF_INET);
 } catch (const Error& error) {
   throw make_error(error.code(), "{}{}", error.what(), server.ipv6 ? "" : "; IPv6 needs -6");
 }
 
-Fd open_socket(const IpAddress& address) {
-  return checked_fd(socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC, 0),
-                    "cannot make a socket");
+Fd accept_one(const std::vector<Fd>& listeners) {
+  std::vector<pollfd> polled;
+  for (const Fd& listener : listeners) polled.push_back({listener.get(), POLLIN, 0});
+  if (TEMP_FAILURE_RETRY(poll(polled.data(), polled.size(), -1)) < 0)
+    throw system_error("cannot wait for a client");
+  const auto ready = std::ranges::find_if(polled, &pollfd::revents);
+  return checked_fd(accept4(ready->fd, nullptr, nullptr, SOCK_CLOEXEC), "cannot accept a client");
 }
 
 }  // namespace
@@ -122,33 +126,36 @@ std::unique_ptr<Control> control_over(const Channel& channel) {
 
 std::unique_ptr<Control> await_client(const ServerAddress& server, Duration timeout,
                                       const std::function<void(std::uint16_t)>& listening) {
-  const IpAddress address = look_up(server, AI_PASSIVE);
-  const Fd listener = open_socket(address);
-  const int on = 1;
-  setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  if (bind(listener.get(), address.get(), address.size()) != 0 || listen(listener.get(), 1) != 0) {
-    throw system_error(fmt::format("cannot listen on port {}", server.port));
-  }
-  listening(bound_address(listener.get()).port());
-  return std::make_unique<SocketControl>(
-      checked_fd(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC), "cannot accept a client"),
-      timeout);
+  const auto addresses = look_up(server, [&](const std::string& what, int family) {
+    return listen_addresses(server.host, server.port, what, family);
+  });
+  const std::vector<Fd> listeners =
+      listen_on(addresses, fmt::format("cannot listen on port {}", server.port));
+  listening(bound_address(listeners.front().get()).port());
+  return std::make_unique<SocketControl>(accept_one(listeners), timeout);
 }
 
 std::unique_ptr<Control> connect_to_server(const ServerAddress& server, Duration timeout,
                                            Duration retry_for) {
-  const IpAddress address = look_up(server, 0);
-  const Duration attempt = std::max<Duration>(retry_for, 1s);
+  const auto addresses = look_up(server, [&](const std::string& what, int family) {
+    return resolve(server.host, server.port, what, family);
+  });
+  // An address that stays silent must leave time for the name's other addresses.
+  const Duration attempt = std::max<Duration>(retry_for / std::ssize(addresses), 1s);
   const timeval limit{.tv_sec = attempt / 1s, .tv_usec = 0};
   for (const Deadline end = deadline_after(retry_for);; std::this_thread::sleep_for(20ms)) {
-    Fd socket = open_socket(address);
-    setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
-    if (connect(socket.get(), address.get(), address.size()) == 0)
-      return std::make_unique<SocketControl>(std::move(socket), timeout);
-    if (errno == ECONNREFUSED && Clock::now() < end) continue;
+    int failure = 0;
+    for (const IpAddress& address : addresses) {
+      Fd made = checked_fd(socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC, 0),
+                           "cannot make a socket");
+      set_socket_option(made.get(), SOL_SOCKET, SO_SNDTIMEO, limit);
+      if (connect(made.get(), address.get(), address.size()) == 0)
+        return std::make_unique<SocketControl>(std::move(made), timeout);
+      if (failure != ECONNREFUSED) failure = errno == EINPROGRESS ? ETIMEDOUT : errno;
+    }
+    if (failure == ECONNREFUSED && Clock::now() < end) continue;
     throw make_error(errc::unreachable, "cannot reach {} port {}: {}; run `farpoint perf` there",
-                     quote(server.host), server.port,
-                     std::generic_category().message(errno == EINPROGRESS ? ETIMEDOUT : errno));
+                     quote(server.host), server.port, std::generic_category().message(failure));
   }
 }
 

@@ -26,8 +26,8 @@ class Control {
   /// Returns true if `receive` would not block. Any thread may call this and `gone`.
   virtual bool ready() const = 0;
   virtual bool gone() const = 0;
-  /// Returns the local IP address of a TCP control connection, and otherwise "".
-  virtual std::string own_address() const { return {}; }
+  /// Returns true if the sides met as nodes, so that this process has a node besides a test's.
+  virtual bool by_name() const { return false; }
 
  private:
   virtual void send_text(std::string_view message, errc failure) const = 0;

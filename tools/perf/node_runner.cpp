@@ -2,9 +2,10 @@
 
 #include <deque>
 
+#include "base/network.hpp"
 #include "command.hpp"
-#include "farpoint/rendezvous/server.hpp"
 #include "measure/initiator.hpp"
+#include "node_options.hpp"
 #include "perf/runner.hpp"
 
 namespace farpoint::tools::perf {
@@ -14,47 +15,62 @@ std::string chosen(const std::string& option, const char* variable) {
   return option.empty() ? environment(variable) : option;
 }
 
+NodeOptions options_for(const Spec& spec, const Participant& self) {
+  NodeOptions options = self.options;
+  options.name = fmt::format("perf-{:016x}-{}", random_id(),
+                             self.role == Role::server ? "owner" : "initiator");
+  if (const auto path = spec.flags.find("--path"); path != spec.flags.end())
+    options.path = parse_path(path->second);
+  if (stays_on_loopback(self)) options.devices = "lo";
+  if (self.control != nullptr && self.control->by_name()) {
+    const auto listen = parse_host_ports(chosen(options.listen, "FARPOINT_LISTEN"));
+    if (listen && listen->port != 0 && listen->port == listen->last_port) {
+      throw Error(errc::invalid_argument,
+                  "with --name or --peer, a test's node needs a second port; listen on a range "
+                  "such as :7400-7401");
+    }
+    return options;
+  }
+  // The owner's card goes over the control connection, so the nodes need no store.
+  if (chosen(options.rendezvous, "FARPOINT_RENDEZVOUS").empty()) options.rendezvous = "none";
+  // `--listen` places the control port too, so it is no error beside `--transports shm`.
+  if (!uses_network(options)) {
+    options.listen.clear();
+    return options;
+  }
+  if (self.role == Role::server) return options;
+  // On one host, the owner has taken the port that the user named.
+  if (self.one_host) options.listen = "127.0.0.1";
+  return for_dialling(options);
+}
+
 class NodeRunner final : public Runner {
  public:
   NodeRunner(const Spec& spec, const Participant& self)
       : spec_(spec),
         self_(self),
-        workload_(Workload::strided(spec.blocks, spec.size, spec.threads)) {
-    options_.name = fmt::format("perf-{:016x}-{}", random_id(),
-                                self.role == Role::server ? "owner" : "initiator");
-    options_.rendezvous = chosen(options_.rendezvous, "FARPOINT_RENDEZVOUS");
-    if (const auto path = spec.flags.find("--path"); path != spec.flags.end())
-      options_.path = parse_path(path->second);
-    if (stays_on_loopback(self)) options_.devices = "lo";
-    if (self.role != Role::both && lower_case(options_.rendezvous).starts_with("mem://")) {
-      throw Error(errc::invalid_argument,
-                  "two processes cannot meet in a mem:// store; leave it out");
-    }
+        workload_(Workload::strided(spec.blocks, spec.size, spec.threads)),
+        node_(options_for(spec, self)) {
     if (self.role != Role::client) make_segments();
   }
 
   Json connection_info() const override {
-    const bool provides_store = scratch_ || server_;
-    return {{"node", options_.name},
-            {"store", provides_store ? options_.rendezvous : ""},
-            {"token", provides_store ? options_.token : ""}};
+    return self_.role == Role::client ? Json::object() : Json{{"card", node_.card()}};
   }
 
   void connect(const Json& peer) override {
     if (self_.role == Role::server) return;
-    if (peer.at("store") != "") {
-      options_.rendezvous = peer.at("store");
-      options_.token = peer.at("token");
-    }
-    if (!node_) node_.emplace(options_);
+    const std::string owner = self_.role == Role::both
+                                  ? node_.self().name
+                                  : node_.introduce(peer.at("card").get<std::string>()).name;
     for (unsigned thread = 0; thread < spec_.threads; ++thread) {
       // `connect` alone would wait its whole timeout for a dead server to restart.
-      Request<Endpoint> connecting = node_->connect(peer.at("node").get<std::string>());
+      Request<Endpoint> connecting = node_.connect(owner);
       while (!connecting.wait_for(std::chrono::milliseconds(50))) self_.check();
       local_.push_back(spec_.send_memory == ucp::MemoryType::host
                            ? pages_.emplace_back(workload_.extent).bytes()
                            : allocate(fmt::format("local-{}", thread), spec_.send_memory));
-      initiators_.emplace_back(*node_, connecting.wait(), segment_name(thread), workload_,
+      initiators_.emplace_back(node_, connecting.wait(), segment_name(thread), workload_,
                                local_.back());
     }
   }
@@ -112,31 +128,16 @@ class NodeRunner final : public Runner {
 
   std::span<std::byte> allocate(const std::string& name, ucp::MemoryType type) {
     return segments_
-        .emplace_back(node_->allocate(name, workload_.extent, {.location = location(type, "")}))
+        .emplace_back(node_.allocate(name, workload_.extent, {.location = location(type, "")}))
         .bytes();
   }
 
-  /// If the user named no store, the server provides one for this run.
-  void find_store() {
-    const std::string address = self_.control != nullptr ? self_.control->own_address() : "";
-    if (!options_.rendezvous.empty()) return;
-    if (!address.empty()) {
-      options_.token = fmt::format("{:016x}{:016x}", random_id(), random_id());
-      server_.emplace(ServerOptions{.listen = address + ":0", .token = options_.token});
-      options_.rendezvous = server_->url() + "/perf";
-    } else if (self_.one_host) {
-      options_.rendezvous = scratch_.emplace().url();
-    }
-  }
-
   void make_segments() {
-    find_store();
-    node_.emplace(options_);
     for (unsigned thread = 0; thread < spec_.threads; ++thread) {
       if (spec_.heap) {
         const std::span<std::byte> bytes = pages_.emplace_back(workload_.extent).bytes();
         remote_.push_back(
-            segments_.emplace_back(node_->expose(segment_name(thread), bytes)).bytes());
+            segments_.emplace_back(node_.expose(segment_name(thread), bytes)).bytes());
       } else {
         remote_.push_back(allocate(segment_name(thread), spec_.receive_memory));
       }
@@ -145,12 +146,9 @@ class NodeRunner final : public Runner {
 
   const Spec& spec_;
   const Participant& self_;
-  NodeOptions options_ = self_.options;
   Workload workload_;
-  std::optional<ScratchStore> scratch_;
-  std::optional<StoreServer> server_;
   std::deque<Pages> pages_;
-  std::optional<Node> node_;
+  Node node_;
   std::vector<Segment> segments_;
   std::vector<std::span<std::byte>> local_;
   std::vector<std::span<std::byte>> remote_;

@@ -4,9 +4,11 @@
 
 #include <charconv>
 
+#include "base/network.hpp"
 #include "commands.hpp"
 #include "files.hpp"
 #include "measure/peer_process.hpp"
+#include "node/settings.hpp"
 #include "node_options.hpp"
 #include "perf/plan.hpp"
 
@@ -21,7 +23,7 @@ struct Arguments {
   std::vector<std::string> batch_files;
   NodeOptions node;
   ServerAddress server;
-  std::string listen;
+  std::optional<std::uint16_t> port;
   std::string peer;
   std::string cpus;
   std::string rank = "50";
@@ -119,9 +121,26 @@ void run_as(Role role, const Arguments& arguments, const Control* control,
   }
 }
 
+/// Applies `listen` to the control port of a server that clients find by its address. That port is
+/// closed once the client has come, so a test's node can listen on the same one.
+void place_server(Arguments& arguments) {
+  const NodeOptions options = detail::with_defaults(arguments.node);
+  if (options.listen.empty()) return;
+  const std::optional<HostPorts> listen = parse_host_ports(options.listen);
+  if (!listen) {
+    throw make_error(errc::invalid_argument, "cannot listen on {}; write HOST, HOST:PORT or :PORT",
+                     quote(options.listen));
+  }
+  arguments.server.host = listen->host;
+  if (listen->host.find(':') != std::string::npos) arguments.server.ipv6 = true;
+  if (listen->port != 0 && !arguments.port) arguments.server.port = listen->port;
+  // A bare address must not draw the data away from the NICs that the user has named.
+  if (listen->port == 0 && !options.devices.empty()) arguments.node.listen.clear();
+}
+
 void serve(Arguments arguments) {
   pin_to_list(arguments.cpus);
-  arguments.server.host = arguments.listen;
+  if (arguments.node.name.empty()) place_server(arguments);
   const std::unique_ptr<Control> control =
       arguments.node.name.empty()
           ? await_client(arguments.server, *arguments.node.timeout,
@@ -145,6 +164,7 @@ std::unique_ptr<Control> connect_control(const Arguments& arguments, Duration re
 
 void perf(Arguments arguments) {
   arguments.node.timeout = timeout_of(arguments.node);
+  if (arguments.port) arguments.server.port = *arguments.port;
   const ExtraArguments rest(arguments.extra, arguments.flags);
   if (rest.hosts.size() == 1) arguments.server.host = rest.hosts[0];
   const int ways = static_cast<int>(!rest.hosts.empty()) +
@@ -207,11 +227,10 @@ Command perf_command() {
        [arguments](const std::string& file) { arguments->batch_files.push_back(file); }},
       {"--pair", "", "Start the peer process on this host", into(arguments->pair)},
       {"-l", "", "Measure this process against itself", into(arguments->loopback)},
-      {"-p", "PORT", "The server's port (default: 13337)",
-       into(arguments->server.port, perf::parse_port)},
+      {"-p", "PORT", "The server's port (default: 13337)", into(arguments->port, perf::parse_port)},
       {"-6", "", "Connect or listen over IPv6", into(arguments->server.ipv6)},
-      {"--listen", "ADDRESS", "Where the server listens (default: everywhere)",
-       into(arguments->listen)},
+      {"--listen", "ADDRESS", "Where the server and its node listen: HOST, HOST:PORT or :PORT",
+       into(arguments->node.listen)},
       {"--name", "NODE", "Be a server that clients find by this node name, not by a port",
        into(arguments->node.name)},
       {"--peer", "NODE", "Connect to the server with this node name, not to a HOST",
@@ -224,11 +243,13 @@ Command perf_command() {
       {"--report", "FILE", "Also write an HTML page with plots", into(arguments->report)}};
   for (Option& option : own) option.repeats = true;
   command.options.insert(command.options.end(), own.begin(), own.end());
-  // `--path` is already among the options of a run, so remove the node's.
+  // perf has its own `--path` and `--listen`, so remove the node's.
   add_node_options(command, arguments->node);
-  const auto path =
-      std::ranges::find(command.options.rbegin(), command.options.rend(), "--path", &Option::names);
-  command.options.erase(std::next(path).base());
+  for (const char* name : {"--path", "--listen"}) {
+    const auto second =
+        std::ranges::find(command.options.rbegin(), command.options.rend(), name, &Option::names);
+    command.options.erase(std::next(second).base());
+  }
   return command;
 }
 

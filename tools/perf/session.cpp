@@ -11,14 +11,20 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int protocol = 1;
+constexpr int protocol = 2;
 // The data is checked, and the peer must answer, between two bursts.
 constexpr double burst_seconds = 0.25;
 // Reading the clock takes about a hundredth of this.
 constexpr double shortest_sample = 3e-6;
 
 std::unique_ptr<Runner> make_runner(const Spec& spec, const Participant& self) {
-  return spec.on_node() ? make_node_runner(spec, self) : make_thin_runner(spec, self);
+  if (spec.on_node()) return make_node_runner(spec, self);
+  if (self.options.encrypt.value_or(false)) {
+    throw make_error(errc::invalid_argument,
+                     "{} runs on UCX, which cannot encrypt; --encrypt is for put, get and fadd",
+                     spec.test->name);
+  }
+  return make_thin_runner(spec, self);
 }
 
 void on_each_thread(const Spec& spec, const Participant& self,
@@ -69,7 +75,7 @@ class ClientRun {
     results.cpus = spec_.threads > 1 ? allowed_cpus() : current_cpus();
     results.peer_cpus = peer_cpus_;
     on_both_sides("close", &Runner::close);
-    runner_.reset();  // Leave the store before the server, which may own it, removes it.
+    runner_.reset();  // End the link from this side, before the owner goes.
     if (self_.control != nullptr) self_.control->send({{"end", true}});
     return results;
   }

@@ -4,15 +4,28 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "farpoint/topology/topology.hpp"
 #include "perf/thin_worker.hpp"
 
 namespace farpoint::tools::perf {
 namespace {
 
+/// Spells out a list that excludes devices or has optional ones, which UCX 1.13 cannot read.
+std::vector<std::string> device_names(const std::string& list) {
+  if (list.find_first_of("^?") == std::string::npos) return split_list(list);
+  const Topology topology = Topology::discover(split_list(list));
+  std::vector<std::string> names;
+  for (const Nic& nic : topology.nics())
+    names.push_back(nic.kind == NicKind::rdma ? fmt::format("{}:{}", nic.name, nic.port)
+                                              : nic.name);
+  if (names.empty()) names.emplace_back("lo");
+  return names;
+}
+
 /// UCX wants `mlx5_0:1` where Farpoint takes `mlx5_0`.
 std::string ucx_devices(const std::string& list) {
   std::set<std::string> devices;
-  for (const std::string& name : split_list(list)) {
+  for (const std::string& name : device_names(list)) {
     bool found = false;
     for (const ucp::Resource& resource : ucp::resources()) {
       if (resource.device != name && !resource.device.starts_with(name + ':')) continue;
