@@ -195,7 +195,7 @@ ucp::ContextOptions context_options(const RailPlan& plan, WireUp wire_up,
   if (plan.transport == "rc") options.defaults["SOCKADDR_TLS_PRIORITY"] = "rdmacm";
   if (plan.transport == "tcp") {
     options.defaults.insert({{"SOCKADDR_TLS_PRIORITY", "tcp"},
-                             {"TCP_CONN_NB", "y"},
+                             {"RCACHE_ENABLE", "n"},
                              {"TCP_TX_SEG_SIZE", "256k"},
                              {"TCP_RX_SEG_SIZE", "256k"}});
   }
