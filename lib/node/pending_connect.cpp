@@ -9,6 +9,8 @@ namespace {
 constexpr std::size_t max_last_records = 1024;
 // Most attempts succeed before this, and so cost the store one read.
 constexpr Duration patience = std::chrono::milliseconds(200);
+// A connection that was already there may have died unnoticed. After this long, another is dialled.
+constexpr Duration reuse_patience = std::chrono::seconds(1);
 
 // These errors can go away when the peer restarts or the network recovers.
 bool is_retryable(const Error& error) {
@@ -114,6 +116,7 @@ void PendingConnect::attempt() {
   retry_at_ = Deadline::max();
   try {
     if (auto connection = find_connection()) {
+      if (record_ && !connection->local()) retry_at_ = reactor_.now() + reuse_patience;
       start_link(std::move(connection));
     } else if (record_) {
       dial(dial_target(engine_.self(), *record_, {Credential::key, record_->key}));
@@ -219,8 +222,8 @@ void PendingConnect::on_timer(Deadline now) {
 
 void PendingConnect::give_up_attempt() {
   if (dial_) std::exchange(dial_, nullptr)->stop();
-  if (link_)
-    std::exchange(link_, nullptr)->fail(Error(errc::cancelled, "the attempt was given up"));
+  // This code also retires the link's connection, which may be why there was no answer.
+  if (link_) std::exchange(link_, nullptr)->fail(Error(errc::timed_out, "no answer"));
 }
 
 void PendingConnect::end(const std::shared_ptr<Link>& link, const std::optional<Error>& error) {
@@ -229,8 +232,6 @@ void PendingConnect::end(const std::shared_ptr<Link>& link, const std::optional<
   connector_.pending_.erase(name_);
   if (look_up_) directory_->forget(*look_up_);
   if (dial_request_) directory_->forget(*dial_request_);
-  // A link that has had no answer may be on a connection that has died unnoticed.
-  if (link_) link_->fail(Error(errc::timed_out, "no answer"));
   give_up_attempt();
   if (link) {
     connector_.links_[name_] = link;

@@ -253,7 +253,8 @@ MATRIX_TEST("a listener accepts and rejects, and its port is free again at once"
             REQUIRE(error_of([&] { request.accept(); }) == errc::closed);
           }) == "unreachable");
   REQUIRE(ucp::Listener(worker, bound, hold).address().port == bound.port);
-  REQUIRE(client_hears({}) == "unreachable");
+  // UCX 1.22 now and then reports a refused connection as one that was reset.
+  REQUIRE_THAT(client_hears({}), Catch::Equals("unreachable") || Catch::Equals("peer_lost"));
 }
 
 MATRIX_TEST("a client connects from the address that it names, if an interface has it", "",

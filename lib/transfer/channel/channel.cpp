@@ -36,6 +36,7 @@ void Connection::locate_payload(const Frame& frame, Pieces& pieces) {
 }
 
 void Connection::deliver(const Frame& frame) {
+  retired_ = false;
   const FrameType type = frame.header.type;
   const auto found = channels_.find(frame.header.lane);
   if (found == channels_.end()) {

@@ -50,7 +50,7 @@ class Connection : public Actor {
   /// Fails all of its Channels. A transport's callback may call this.
   void fail(const Error& error);
 
-  /// Keeps new links off it, because it has fallen silent. Its other Channels go on.
+  /// Keeps new links off it, because it may be dead, until a frame arrives. Its Channels go on.
   void retire() { retired_ = true; }
   /// Closes it as soon as it has no Channel, even if it has never had one.
   void close_if_idle();

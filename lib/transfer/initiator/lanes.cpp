@@ -318,7 +318,7 @@ void Lanes::hang_up(const Error& why) {
   Channel& first = *lanes_.front()->channel;
   first.control(FrameType::hang_up);
   // The connection itself may be what has failed, so the next link dials a new one.
-  if (!local_ && (why.code() == errc::timed_out || why.code() == errc::unreachable))
+  if (!local_ && why.code() != errc::cancelled && !lanes_.front()->dismissed)
     first.connection().retire();
 }
 
