@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "rendezvous/named_host.hpp"
+#include "support/servers.hpp"
 #include "tools/job.hpp"
 
 namespace farpoint::test {
@@ -75,23 +76,32 @@ TEST_CASE("perf's server is reached by a name that it resolves to loopback, on o
   const TwoHosts hosts;
   Process server(TwoHosts::on(hosts.server, "perf --listen head:7400"), hosts.options);
   CHECK(server.wait_for_line("ready") == "ready on port 7400");
+  // Each run's node takes the port anew, and the last run does not end.
+  const TempDir files;
+  write_file(files / "batch", "a -t put -n 5\nb -t fadd -n 5\nc -t get -n 100000000000\n");
   // Nothing listens at the first address of `both`.
   Process client(
-      TwoHosts::on(hosts.client, "perf both -p 7400 -t put --sweep 8:64 --encrypt --json"),
+      TwoHosts::on(hosts.client, "perf both -p 7400 --encrypt --json -b " + files / "batch"),
       hosts.options);
+  CHECK_THAT(client.wait_for_line(R"("test":"fadd")"), contains(R"("verified":true)"));
+  server.wait_for_line("get, ");
   Strings listeners;
-  server.wait_for_line("put, ");
   REQUIRE(eventually([&] { return !(listeners = TwoHosts::listeners(hosts.server)).empty(); }));
   for (const std::string& each : listeners) CHECK(each.ends_with(":7400"));
-  CHECK(client.wait() == 0);
-  CHECK(client.err() == "");
-  CHECK(std::ranges::count(client.out(), '\n') == 4);
-  CHECK(server.wait() == 0);
+}
+
+TEST_CASE("a port without its colon is refused, and not taken for an address") {
+  const Job job;
+  job.fails(2, ":PORT", {"perf", "--listen", "7400"});
+  job.fails(2, ":PORT", {"expose", "a/b", "--size", "1", "--listen", "7400"});
+  require_store("http");
+  job.fails(2, ":PORT", {"serve", "--listen", "7400"});
 }
 
 TEST_CASE("what needs a store or a token says so") {
   const Job job;
   const ScopedEnv no_token("FARPOINT_TOKEN", std::nullopt);
+  job.fails(2, "need a store", {"perf", "--name", "gauge", "--rendezvous", "none"});
   job.fails(1, "needs a store", {"ls", "--rendezvous", "none"});
   job.fails(2, "FARPOINT_TOKEN", {"expose", "a/b", "--size", "1", "--rendezvous", "none"});
   job.fails(2, "HOST:PORT", {"get", "decode/kv", "-", "--rendezvous", "none"});

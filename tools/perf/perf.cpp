@@ -127,7 +127,8 @@ void place_server(Arguments& arguments) {
   const NodeOptions options = detail::with_defaults(arguments.node);
   if (options.listen.empty()) return;
   const std::optional<HostPorts> listen = parse_host_ports(options.listen);
-  if (!listen) {
+  // The resolver would take a bare number, most likely meant as a port, for an IPv4 address.
+  if (!listen || parse_integer<unsigned>(listen->host).value_or(0) != 0) {
     throw make_error(errc::invalid_argument, "cannot listen on {}; write HOST, HOST:PORT or :PORT",
                      quote(options.listen));
   }
@@ -165,6 +166,10 @@ std::unique_ptr<Control> connect_control(const Arguments& arguments, Duration re
 void perf(Arguments arguments) {
   arguments.node.timeout = timeout_of(arguments.node);
   if (arguments.port) arguments.server.port = *arguments.port;
+  if (!(arguments.node.name + arguments.peer).empty() && !has_store(arguments.node)) {
+    throw Error(errc::invalid_argument,
+                "--name and --peer need a store; without one, give the client the server's HOST");
+  }
   const ExtraArguments rest(arguments.extra, arguments.flags);
   if (rest.hosts.size() == 1) arguments.server.host = rest.hosts[0];
   const int ways = static_cast<int>(!rest.hosts.empty()) +

@@ -129,6 +129,9 @@ class StoreServer::Loop {
 
 StoreServer::StoreServer(const ServerOptions& options) {
   const std::string failed = "cannot listen on " + quote(options.listen);
+  // A URL's parser would take a bare number for an IPv4 address.
+  if (parse_integer<unsigned>(options.listen).value_or(0) != 0)
+    throw make_error(errc::invalid_argument, "{}: write it as HOST:PORT or :PORT", failed);
   // `:PORT` means every address. A URL needs a host, so it gets the IPv4 wildcard.
   const bool everywhere = options.listen.rfind(':') == 0;
   auto address = rendezvous::parse_address((everywhere ? "0.0.0.0" : "") + options.listen,
