@@ -18,12 +18,14 @@ using namespace std::chrono_literals;
 
 // This covers several loopback round trips, so that a busy exchange never sleeps.
 constexpr Duration spin_time = 100us;
+// A round trip in shared memory ends before this, and pays no system call.
+constexpr Duration yield_after = 20us;
 // The service thread takes over at most twice this long after the program stops driving progress.
 constexpr Duration stand_back_time = 500us;
 // Polling the descriptors costs a system call, so a spinning thread does it only this often.
 constexpr Duration descriptor_interval = 200us;
-// But it polls them at every turn for this long after a socket has moved bytes.
-constexpr Duration socket_active_time = 10ms;
+// A socket that has moved bytes is looked at on every turn for this long.
+constexpr Duration socket_active_time = 2ms;
 // A thread that only posts still reads replies and serves peers this often.
 constexpr Duration poster_interval = 50us;
 
@@ -34,6 +36,9 @@ void relax() {
   asm volatile("yield");
 #endif
 }
+
+/// The thread that this one waits for may need this very CPU.
+void idle(Duration so_far) { so_far < yield_after ? relax() : std::this_thread::yield(); }
 
 }  // namespace
 
@@ -88,7 +93,7 @@ bool Reactor::wait(State& state, Deadline deadline) {
     }
     if (worked) last_event = now;
     if (now >= deadline || now - last_event > spin_time) break;
-    if (!worked) relax();
+    if (!worked) idle(now - last_event);
   }
   --drivers_;
   if (!state.done() && Clock::now() < deadline) return park(state, deadline);
@@ -181,7 +186,21 @@ void Reactor::watch_output(int fd, EventSource& source, bool wanted) {
   epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &event);
 }
 
-void Reactor::unwatch(int fd) { epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr); }
+void Reactor::unwatch(int fd) {
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
+  if (fd == active_fd_) active_socket_ = nullptr;
+}
+
+// Asking epoll adds a tenth to a round trip, since both CPUs then write to its list of events.
+void Reactor::socket_active(int fd, EventSource& source) {
+  if (&source != active_socket_ && now() - last_socket_activity_ < socket_active_time)
+    expect_descriptors();
+  active_fd_ = fd;
+  active_socket_ = &source;
+  last_socket_activity_ = now();
+}
+
+void Reactor::expect_descriptors() { read_descriptors_until_ = now() + socket_active_time; }
 
 bool Reactor::try_drive() {
   return contenders_.load(std::memory_order_relaxed) == 0 && mutex_.try_lock();
@@ -214,9 +233,11 @@ bool Reactor::progress() {
   postponed_.clear();
   bool worked = false;
   for (EventSource* source : sources_) worked |= source->poll();
-  if (now() - last_socket_activity_ < socket_active_time ||
-      now() - last_descriptor_check_ > descriptor_interval)
+  if (now() < read_descriptors_until_ || now() - last_descriptor_check_ > descriptor_interval) {
     read_descriptors();
+  } else if (active_socket_ != nullptr && now() - last_socket_activity_ < socket_active_time) {
+    active_socket_->poll();
+  }
   return run() || worked || last_socket_activity_ == now();
 }
 
@@ -245,7 +266,9 @@ void Reactor::serve() {
     } else if (now() - last_event > spin_time) {
       sleep();
     }
+    const Duration quiet = now() - last_event;
     mutex_.unlock();
+    if (quiet < spin_time) idle(quiet);
     for (int i = 0; i < 1000 && contenders_.load(std::memory_order_relaxed) != 0; ++i) relax();
     mutex_.lock();
   }

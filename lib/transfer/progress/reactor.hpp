@@ -93,8 +93,11 @@ class Reactor final : public EventLoop, public Driver {
   /// Sets whether a descriptor that is watched also reports that it can be written.
   void watch_output(int fd, EventSource& source, bool wanted);
   void unwatch(int fd);
-  /// Records that a socket has moved bytes, so the descriptors are polled on every progress.
-  void socket_active() { last_socket_activity_ = now(); }
+  /// Records that a watched socket has moved bytes, so that every progress looks at it for a while:
+  /// through its source's `poll` if it is the only such socket, and otherwise through epoll.
+  void socket_active(int fd, EventSource& source);
+  /// Makes every progress look at all descriptors for a while.
+  void expect_descriptors();
   /// Runs the actor at the next progress, after the thread has had a chance to return to the
   /// program.
   void postpone(Actor& actor) { postponed_.push_back(actor.weak_from_this()); }
@@ -127,6 +130,9 @@ class Reactor final : public EventLoop, public Driver {
   Deadline last_progress_;
   Deadline last_descriptor_check_;
   Deadline last_socket_activity_;
+  Deadline read_descriptors_until_;
+  int active_fd_ = -1;
+  EventSource* active_socket_ = nullptr;
   std::vector<std::weak_ptr<Actor>> postponed_;
   bool refused_ = false;  // An event source has refused to be armed since the last event.
   Backoff nap_;           // How long to sleep while it keeps refusing.

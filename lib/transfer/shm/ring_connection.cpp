@@ -61,7 +61,7 @@ RingConnection::RingConnection(Reactor& reactor, Fd socket, Rings rings, const A
   reactor.watch(socket_.get(), *this);
   reactor.add(*this);
   // The other side's rings are about to come.
-  reactor.socket_active();
+  reactor.expect_descriptors();
 }
 
 void RingConnection::attach(const Fd& file, Rings rings) {

@@ -1,5 +1,7 @@
 #include "transfer/socket/socket_connection.hpp"
 
+#include <poll.h>
+
 #include <climits>
 
 #include "base/network.hpp"
@@ -10,9 +12,9 @@ namespace {
 using namespace std::chrono_literals;
 
 // Less than this waits for the end of the current step, so that short frames share a system call.
-constexpr std::size_t send_at_once = std::size_t{16} << 10U;
+const std::size_t send_at_once = knob("K_ONCE", 16 << 10);
 // A busy socket gives the others a turn after this much.
-constexpr std::size_t turn_bytes = std::size_t{1} << 20U;
+const std::size_t turn_bytes = knob("K_TURN", 1 << 20);
 // A program that answers within this time is worth holding an acknowledgement for.
 constexpr Duration prompt_answer = 50us;
 
@@ -68,10 +70,18 @@ void SocketConnection::send() {
     if (error.code() != errc::peer_lost) fail(error);
   }
   only_acknowledgements_ = true;
-  reactor_.socket_active();
+  reactor_.socket_active(stream_->fd(), *this);
   if (std::exchange(blocked_, !drained) == !drained) return;
   reactor_.watch_output(stream_->fd(), *this, blocked_);
   if (drained) wake_owners();
+}
+
+bool SocketConnection::poll() {
+  static const std::size_t mode = knob("K_RECV", 0);
+  pollfd state{stream_->fd(), static_cast<short>(blocked_ ? POLLIN | POLLOUT : POLLIN), 0};
+  if (!(mode && !blocked_ && !input_) && ::poll(&state, 1, 0) != 1) return false;
+  readable();
+  return true;
 }
 
 void SocketConnection::readable() {
@@ -85,7 +95,7 @@ void SocketConnection::receive() {
   try {
     for (std::size_t total = 0; total < turn_bytes && !failure();) {
       const auto [size, more] = read();
-      if (size != 0) reactor_.socket_active();
+      if (size != 0) reactor_.socket_active(stream_->fd(), *this);
       total += size;
       if (!more && !stream_->buffered()) break;
     }

@@ -23,6 +23,7 @@ class SocketConnection final : public Connection, private EventSource {
   void release(std::uint64_t lane) override;
   void shut_down() override;
   void run() override;
+  bool poll() override;
   void readable() override;
 
   bool holds_acknowledgement();
