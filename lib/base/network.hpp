@@ -73,8 +73,8 @@ struct InterfaceAddress {
   /// Whether `other` is in this address's subnet.
   bool on_link(const IpAddress& other) const;
 
-  std::string interface;
-  unsigned flags;  // IFF_UP, IFF_LOOPBACK and so on.
+  std::string interface;  // Without the label of an address such as `eth0:1`.
+  unsigned flags;         // IFF_UP, IFF_LOOPBACK and so on.
   IpAddress address;
   IpAddress netmask;
 };

@@ -61,6 +61,8 @@ class Membership {
     bool joined_later = false;  // It joined after events began to be reported.
     bool returned = false;   // It came back after its end was reported, so it gets no more events.
     bool announced = false;  // Its `joined` event was reported.
+    bool has_answered = false;
+    bool firewalled = false;     // It refused a probe before it had answered any.
     bool presumed_dead = false;  // It refused a probe just after it dropped a connection.
     bool ending = false;         // It is gone, and a read of its tombstone is pending.
   };

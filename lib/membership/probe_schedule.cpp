@@ -80,7 +80,12 @@ void Membership::apply_probe(Member& member, Liveness liveness, Deadline asked) 
   member.due = Deadline::max();
   if (member.ending) return;
   member.probed_at = asked;
-  if (liveness == Liveness::refused && asked < member.refusal_is_death_until) {
+  // A node that has always refused is behind a firewall, so it says nothing that it still does.
+  member.firewalled |= liveness == Liveness::refused && !member.has_answered &&
+                       asked >= member.refusal_is_death_until;
+  member.has_answered |= shows_life(liveness);
+  if (liveness == Liveness::refused && asked < member.refusal_is_death_until &&
+      (member.has_answered || !member.firewalled)) {
     liveness = Liveness::dead;
     member.presumed_dead = true;
     if (!member.returned) member.refusal_is_death_until = asked + member.lease + expiry_slack;

@@ -125,6 +125,9 @@ void PendingConnect::attempt() {
     } else if (address_ && directory_ == nullptr) {
       throw Error(errc::unauthorized,
                   "to connect by address, give both nodes the same `token` (FARPOINT_TOKEN)");
+    } else {
+      // There is nothing to dial, but a retired connection of the peer's may come back to life.
+      reactor_.set_timer(*this, retry_at_ = reactor_.now() + backoff_.next());
     }
   } catch (const Error& error) {
     end(nullptr, cannot_connect(error));
@@ -150,7 +153,11 @@ void PendingConnect::dialled(std::shared_ptr<Connection> connection) {
     // Only now is it known who has that address. It may be connected already, or on this host.
     DialTarget better = dial_target(engine_.self(), connection->peer, token());
     better.addresses = {*address_};
-    if (auto older = engine_.connections().find(connection->peer.peer, connection.get())) {
+    const std::uint64_t own = engine_.self().peer.incarnation;
+    const Peer& peer = connection->peer.peer;
+    auto older = engine_.connections().find(peer, connection.get());
+    // If the two have dialled each other at once, only one of them may give its connection up.
+    if (older && own != peer.incarnation && (older->in_use() || own > peer.incarnation)) {
       std::exchange(connection, std::move(older))->close_if_idle();
     } else if (better.local) {
       connection->close_if_idle();

@@ -123,8 +123,7 @@ void Engine::set_rail(std::shared_ptr<Rail> fresh) {
   const std::shared_ptr<Rail> old = std::exchange(node_.rails[info.id], std::move(fresh));
   node_.self.rails[info.id] = info;
   if (republish_) republish_(node_.self, segments);
-  // UCX's tcp checks no keys, so the lanes on an old tcp rail can go on.
-  if (!old || info.transport == "tcp") return;
+  if (!old) return;
   old->shut_down(
       make_error(errc::unreachable, "the rail on {} was rebuilt; connect again", info.device));
   for (const auto& link : acceptor_->links()) link->tell_rail(info);

@@ -76,8 +76,8 @@ class Engine {
   Reactor reactor_;
   NodeContext node_;
   Identity identity_;
-  Connections connections_{identity_, arena_, node_.timeout};
   Fd unix_socket_;
+  Connections connections_{identity_, arena_, node_.timeout};
   std::optional<Ports> ports_;
   std::function<std::vector<std::string>()> find_interfaces_;
   Target target_{.node = node_, .stats = [this] { return stats(); }};

@@ -356,7 +356,7 @@ TEST_CASE("lanes are made when a transfer needs them, and an idle one dies witho
         });
   };
   owner.create("data", size);
-  user.run([](ProcessState& state) { result(result(state.node->connect("owner")).notify("hi")); });
+  user.run([](ProcessState& state) { result(state.node->connect("owner")); });
   CHECK(queue_pairs() == 0);
   user.open("owner");
   await_route(user, "rc rxe1>rxe0 rxe3>rxe2");

@@ -105,7 +105,9 @@ NodeInfo host(const std::string& name,
   return node;
 }
 
-std::string devices_of(const RailPair& pair) { return pair.local.device + ">" + pair.remote.device; }
+std::string devices_of(const RailPair& pair) {
+  return pair.local.device + ">" + pair.remote.device;
+}
 
 TEST_CASE(
     "a link tries RDMA before tcp, rails of equal index first, and another host's loopback never") {
@@ -182,7 +184,7 @@ TEST_CASE("a node offers every address of its interfaces that another host could
                         interface("eth0", "fe80::1", "ffff::"),
                         interface("eth0", "2001:db8::1", "ffff::"),
                         interface("eth0", "192.0.2.1", "255.255.255.0"),
-                        interface("eth0:1", "198.51.100.1", "255.255.255.0"),
+                        interface("eth0", "198.51.100.1", "255.255.255.0"),
                         interface("eth01", "203.0.113.1", "255.255.255.0")};
   std::vector<std::string> found;
   for (const InterfaceAddress& each : usable_addresses(all, {"eth0", "lo"}))

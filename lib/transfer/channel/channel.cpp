@@ -32,7 +32,9 @@ void Connection::locate_payload(const Frame& frame, Pieces& pieces) {
     found->second->on_payload(frame, pieces);
   std::size_t size = 0;
   for (const iovec& piece : pieces) size += piece.iov_len;
-  if (size != frame.payload) pieces = {{nullptr, frame.payload}};
+  if (size == frame.payload) return;
+  if (size != 0) found->second->fail(Error(errc::incompatible_peer, "it sent a malformed frame"));
+  pieces = {{nullptr, frame.payload}};
 }
 
 void Connection::deliver(const Frame& frame) {

@@ -54,10 +54,13 @@ class Connection : public Actor {
   void retire() { retired_ = true; }
   /// Closes it as soon as it has no Channel, even if it has never had one.
   void close_if_idle();
+  bool in_use() const { return !channels_.empty(); }
   bool takes_links() const { return !retired_ && !closing_ && !failure_; }
 
   /// Whether a new frame would leave at once. The Channels' owners are run when that becomes true.
   virtual bool writable() const { return true; }
+  /// How long ago the peer's host last sent anything, if that can be told within a frame.
+  virtual Duration silence() const { return Duration::max(); }
   /// Hints that the program has been given something that it may answer at once.
   virtual void expect_answer() {}
   /// Throws away what is still to arrive of the payload for `bytes`.
@@ -159,8 +162,8 @@ class Channel {
   /// Whether the channel has stopped touching the memory of payloads, and so may be destroyed.
   bool closed() const { return closing_ && connection_->released(); }
 
-  /// Called when a frame with a payload begins to arrive, to fill in where the payload goes. If the
-  /// pieces do not add up to it, the payload is thrown away.
+  /// Called when a frame with a payload begins to arrive, to fill in where the payload goes. If it
+  /// gives no pieces, the payload is thrown away.
   std::function<void(const Frame&, Pieces&)> on_payload;
   /// Called for each frame, once its payload is in place.
   std::function<void(const Frame&)> on_frame;

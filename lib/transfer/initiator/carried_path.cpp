@@ -1,14 +1,15 @@
 #include "transfer/initiator/carried_path.hpp"
 
 #include "transfer/initiator/endpoint_order.hpp"
-#include "transfer/initiator/packer.hpp"
 
 namespace farpoint::detail {
 namespace {
 
-// A frame waits here and not in the connection, where a later, short one could not overtake it.
+// A frame waits here and not in the connection, where a later, short one could not overtake it. But
+// one frame may always go, since replies to the peer can keep a shared connection full for ever.
 bool window_open(const Lane& lane) {
-  return lane.window_used < lane.channel->limits().window && lane.channel->connection().writable();
+  return lane.window_used < lane.channel->limits().window &&
+         (lane.frames.empty() || lane.channel->connection().writable());
 }
 
 Error malformed_reply() { return {errc::incompatible_peer, "it sent a malformed reply"}; }
@@ -50,8 +51,16 @@ void CarriedPath::send() {
     Lane* const lane = outbox_.next() != nullptr && window_open(messages)
                            ? &messages
                            : queue_.next_lane(window_open);
-    if (lane == nullptr) return;
+    if (lane == nullptr) break;
     send_frame(*lane);
+  }
+  // The frame that was to follow has not, so an empty one asks for the reply.
+  if (Lane* const lane = std::exchange(awaits_next_frame_, nullptr)) {
+    auto sent = pool_.take();
+    sent->serial = lanes_.next_serial();
+    sent->meter = lane->frames.back()->meter;
+    Packer packer(*lane->channel, *sent);
+    send_packed(*lane, packer, std::move(sent), false);
   }
 }
 
@@ -85,9 +94,20 @@ void CarriedPath::send_frame(Lane& lane) {
     if (!room_left) break;
   }
   if (packer.empty()) return;
+  // A reply to each of a batch's first few frames would cost both sides a system call.
+  const Connection::Limits& limits = lane.channel->limits();
+  const bool more = !queue_.empty() && !lanes_.stripes() && takes_messages &&
+                    lane.window_used + packer.size() <= limits.window / 8;
+  send_packed(lane, packer, std::move(sent), more);
+}
+
+void CarriedPath::send_packed(Lane& lane, Packer& packer, std::unique_ptr<SentFrame> sent,
+                              bool more_follows) {
   lane.start_waiting(link_.now());
   sent->sequence = ++lane.sequence;
-  packer.send();
+  packer.send(more_follows ? FrameType::more_work : FrameType::work);
+  if (more_follows || awaits_next_frame_ == &lane)
+    awaits_next_frame_ = more_follows ? &lane : nullptr;
   lane.window_used += sent->cost;
   lane.frames.push_back(std::move(sent));
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "transfer/initiator/link_meters.hpp"
-#include "transfer/initiator/outbox.hpp"
+#include "transfer/initiator/packer.hpp"
 #include "transfer/initiator/send_queue.hpp"
 
 namespace farpoint::detail {
@@ -27,6 +27,7 @@ class CarriedPath {
 
  private:
   void send_frame(Lane& lane);
+  void send_packed(Lane& lane, Packer& packer, std::unique_ptr<SentFrame> sent, bool more_follows);
   const Operation& refused(const SentFrame& frame, std::uint64_t record, errc code);
 
   LinkBase& link_;
@@ -36,6 +37,7 @@ class CarriedPath {
   PathEvents& events_;
   SendQueue queue_;
   Pool<SentFrame> pool_;
+  Lane* awaits_next_frame_ = nullptr;  // Its last frame was `more_work`. It is null outside `send`.
 };
 
 }  // namespace farpoint::detail

@@ -168,7 +168,7 @@ void Lanes::pair_failed(LanePair& pair, const Error& why) {
 }
 
 void Lanes::drop(Lane& lane, const Error& why) {
-  if (std::exchange(lane.state, Lane::State::leaving) == Lane::State::joining) {
+  if (std::exchange(lane.state, Lane::State::leaving) == Lane::State::joining || !settled_) {
     pair_failed(*lane.pair, why);
   } else {
     log::info("link to {}: {} ended while idle: {}", link_.name(), describe(*lane.pair),
@@ -288,7 +288,8 @@ void Lanes::watch_silence(Deadline now, bool awaits_answer) {
   for (const auto& lane : lanes_) {
     if (!watched(lane) || (!lane->busy() && !(awaits_answer && lane.get() == control_))) continue;
     link_.wake_at(now + silence_before_ping / 4);
-    if (now - lane->silent_since < silence_before_ping) {
+    if (now - lane->silent_since < silence_before_ping ||
+        lane->channel->connection().silence() < silence_before_ping) {
       lane->suspect_since = Deadline::max();
       continue;
     }

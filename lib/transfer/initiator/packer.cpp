@@ -27,10 +27,9 @@ bool Packer::add_run(Operation& operation, Outbox* outbox) {
   return room_left;
 }
 
-void Packer::send() {
-  // The least cost bounds the number of short frames in a window.
-  sent_.cost = std::max({std::size_t{1024}, frame_.size(), reply_size_ + detached_});
-  frame_.send(FrameType::work, sent_.sequence);
+void Packer::send(FrameType type) {
+  sent_.cost = size();
+  frame_.send(type, sent_.sequence);
 }
 
 bool Packer::add_blocks(Cursor& cursor, RecordKind kind) {

@@ -13,12 +13,16 @@ class Packer {
       : limits_(channel.limits()), sent_(sent), frame_(channel) {}
 
   bool empty() const { return records_ == 0; }
+  /// What the frame takes of its lane's window. The least bounds the number of short frames there.
+  std::size_t size() const {
+    return std::max({std::size_t{1024}, frame_.size(), reply_size_ + detached_});
+  }
 
   void add_messages(Outbox& outbox, Deadline now);
   /// Adds blocks of the operation's current run, and its notification too if those are the last and
   /// `outbox` is given. Returns false when the frame is full.
   bool add_run(Operation& operation, Outbox* outbox);
-  void send();
+  void send(FrameType type);
 
  private:
   bool add_blocks(Cursor& cursor, RecordKind kind);

@@ -97,6 +97,7 @@ void Pipeline::send_payload(Operation& operation) {
   operation.enter(Stage::awaiting_credit);
   operation.note_progress(link_.now());
   outbox_.push(operation);
+  lanes_.choose_transport();
   send_soon(operation.payload().size());
 }
 

@@ -75,18 +75,13 @@ void RingConnection::attach(const Fd& file, Rings rings) {
   reader_.emplace(pair[1 - mine]);
 }
 
-void RingConnection::share_memory() {
-  try {
-    send_descriptor(socket_, arena_.file());
-  } catch (const Error& error) {
-    fail(error);
-  }
-}
+void RingConnection::share_memory() { send_descriptor(socket_, arena_.file()); }
 
 Fd RingConnection::take_shared_memory() {
   // The descriptor was sent before the frame that asks for it, perhaps behind some wake-ups.
-  for (int i = 0; i < 1024 && !passed_ && read_socket(); ++i) {
+  for (int i = 0; i < 1024 && !passed_ && !not_passed_ && read_socket(); ++i) {
   }
+  if (const auto why = std::exchange(not_passed_, std::nullopt); why && !passed_) throw Error(*why);
   if (!passed_) throw socket_failure_.value_or(Error(errc::peer_lost, "it sent no shared memory"));
   return std::exchange(passed_, {});
 }
@@ -172,7 +167,9 @@ bool RingConnection::read_socket() {
     std::memcpy(&fd, CMSG_DATA(header), sizeof fd);
     passed_ = Fd(fd);
   } else if ((passed.message.msg_flags & MSG_CTRUNC) != 0) {
-    fail(socket_failure_.emplace(system_error("cannot take a peer's shared memory", EMFILE)));
+    // Once the rings are there, this concerns only the link that was to get the descriptor.
+    (writer_ ? not_passed_ : socket_failure_) =
+        system_error("cannot take a peer's shared memory", EMFILE);
   }
   return true;
 }

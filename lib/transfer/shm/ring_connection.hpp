@@ -46,6 +46,7 @@ class RingConnection final : public Connection, private EventSource {
   Fd socket_;
   const Arena& arena_;
   Fd passed_;
+  std::optional<Error> not_passed_;
   std::optional<Error> socket_failure_;
   Mapping rings_;
   std::optional<RingWriter> writer_;

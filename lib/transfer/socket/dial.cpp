@@ -42,10 +42,8 @@ std::future<std::vector<IpAddress>> look_up(const NodeAddress& address) {
   return result;
 }
 
-/// These say something of the peer or of this process, and not of one address.
-bool ends_the_race(const Error& error) {
-  return error.code() == errc::unauthorized || error.code() == errc::incompatible_peer ||
-         error.code() == errc::resource_limit;
+bool is_refusal(const Error& error) {
+  return error.code() == errc::unauthorized || error.code() == errc::incompatible_peer;
 }
 
 }  // namespace
@@ -138,8 +136,12 @@ void Dial::collect_look_ups() {
 }
 
 void Dial::run() {
-  if (stopped_ || committed_) return;
+  if (stopped_) return;
   const auto self = shared_from_this();
+  if (committed_) {
+    if (identity_.reactor.now() >= give_up_at_) return fail(errc::timed_out);
+    return identity_.reactor.set_timer(*this, give_up_at_);
+  }
   const auto failed = [](const Attempt& attempt) { return attempt.failure.has_value(); };
   const Deadline now = identity_.reactor.now();
   try {
@@ -159,18 +161,18 @@ void Dial::run() {
       identity_.reactor.set_timer(*this, next_start_);
     }
   }
-  // A stopped peer's kernel accepts the connection, which is then worth keeping.
-  const auto worth_waiting = [](const Attempt& attempt) {
-    return attempt.look_up.valid() ||
-           (!attempt.failure && attempt.handshake && attempt.handshake->connected());
-  };
   if (stopped_ || !networked_) return;
-  if (std::ranges::all_of(attempts_, failed)) {
-    fail(errc::unreachable);
-  } else if (now < give_up_at_) {
+  const auto looks_up = [](const Attempt& attempt) { return attempt.look_up.valid(); };
+  // Whoever holds one of the addresses can refuse, so that counts only once no other may answer.
+  const auto refused = std::ranges::find_if(
+      attempts_, [](const Attempt& each) { return each.failure && is_refusal(*each.failure); });
+  const bool all_failed = std::ranges::all_of(attempts_, failed);
+  if (!all_failed && now < give_up_at_) {
     identity_.reactor.set_timer(*this, give_up_at_);
-  } else if (std::ranges::none_of(attempts_, worth_waiting)) {
-    fail(errc::timed_out);
+  } else if (refused != attempts_.end()) {
+    fail(refused->failure->code());
+  } else if (std::ranges::none_of(attempts_, looks_up)) {
+    fail(all_failed ? errc::unreachable : errc::timed_out);
   }
 }
 
@@ -200,13 +202,15 @@ void Dial::commit(std::size_t index) {
     if (i != index && attempts_[i].handshake) attempts_[i].handshake->abandon();
   }
   committed_ = true;
+  give_up_at_ = identity_.reactor.now() + silence_time;
+  identity_.reactor.set_timer(*this, give_up_at_);
 }
 
 void Dial::attempt_failed(std::size_t index, const Error& error) {
   attempts_[index].failure = error;
   // The end of a Unix socket is the end of its node, whose ports another process may have by now.
   const bool dead = !attempts_[index].address && error.code() == errc::peer_lost;
-  if (committed_ || dead || ends_the_race(error)) {
+  if (committed_ || dead || error.code() == errc::resource_limit) {
     fail(error.code());
     return;
   }

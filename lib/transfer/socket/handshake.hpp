@@ -58,6 +58,7 @@ class Handshake final : public Actor, private EventSource {
   bool connected() const { return step_ != Step::connect; }
   /// Whether the other side has begun to speak the protocol.
   bool greeted() const { return step_ > Step::challenge; }
+  bool proved() const { return step_ > Step::proof && !refusal_; }
 
  private:
   enum class Step { connect, greeting, challenge, proof, tls, size, introduction, drain };

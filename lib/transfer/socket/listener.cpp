@@ -25,6 +25,12 @@ std::size_t max_strangers() {
   return std::clamp<rlim_t>(limit.rlim_cur / 8, accept_batch, 1024);
 }
 
+/// Each stranger of every node in the process holds a copy of this.
+const std::shared_ptr<const void>& all_strangers() {
+  static const auto& shared = *new std::shared_ptr<const void>(std::make_shared<char>());
+  return shared;
+}
+
 }  // namespace
 
 void Listener::add(int socket) {
@@ -34,11 +40,13 @@ void Listener::add(int socket) {
 
 void Listener::remove(int socket) {
   identity_.reactor.unwatch(socket);
+  // A forked child may hold the socket open too, and would keep the port.
+  shutdown(socket, SHUT_RDWR);
   std::erase(sockets_, socket);
 }
 
 void Listener::close() {
-  for (const int socket : std::exchange(sockets_, {})) identity_.reactor.unwatch(socket);
+  while (!sockets_.empty()) remove(sockets_.back());
   for (const Stranger& stranger : std::exchange(strangers_, {})) stranger.handshake->abandon();
 }
 
@@ -57,7 +65,8 @@ void Listener::run() {
 
 bool Listener::accept_one(int socket) {
   if (pollfd waiting{socket, POLLIN, 0}; ::poll(&waiting, 1, 0) != 1) return false;
-  if (strangers_.size() >= max_strangers() && !evict_one()) {
+  if (strangers_.size() >= accept_batch &&
+      std::size_t(all_strangers().use_count()) > max_strangers() && !evict_one()) {
     pause(silent_grace / 2);
     return false;
   }
@@ -78,7 +87,7 @@ bool Listener::accept_one(int socket) {
       log_once_(LogLevel::warn, "turned a dialler away", error.what());
     strangers_.erase(place);
   };
-  added.front() = {identity_.reactor.now(),
+  added.front() = {identity_.reactor.now(), all_strangers(),
                    Handshake::answer(identity_, std::move(accepted),
                                      {.crosses = events_.crosses, .done = done, .failed = failed})};
   strangers_.splice(strangers_.end(), added);
@@ -87,8 +96,9 @@ bool Listener::accept_one(int socket) {
 
 bool Listener::evict_one() {
   const auto overdue = std::ranges::find_if(strangers_, [&](const Stranger& stranger) {
-    return identity_.reactor.now() - stranger.accepted >
-           (stranger.handshake->greeted() ? greeted_grace : silent_grace);
+    return !stranger.handshake->proved() &&
+           identity_.reactor.now() - stranger.accepted >
+               (stranger.handshake->greeted() ? greeted_grace : silent_grace);
   });
   if (overdue == strangers_.end()) return false;
   overdue->handshake->abandon();

@@ -19,7 +19,7 @@ inline std::size_t knob(const char* name, std::size_t otherwise) {
   const std::string text = environment(name);
   return text.empty() ? otherwise : std::stoul(text);
 }
-inline const Connection::Limits socket_limits{.frame = knob("K_FRAME", 68 << 10),
+inline const Connection::Limits socket_limits{.frame = knob("K_FRAME", 65400),
                                               .window = knob("K_WINDOW", 4 << 20),
                                               .payload = knob("K_PAYLOAD", 1 << 20),
                                               .detach_from = knob("K_DETACH", 1024)};

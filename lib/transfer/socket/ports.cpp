@@ -71,14 +71,12 @@ std::vector<InterfaceAddress> usable_addresses(const std::vector<InterfaceAddres
     const std::size_t before = usable.size();
     for (const int family : {AF_INET, AF_INET6}) {
       for (const InterfaceAddress& each : all) {
-        // An address with a label shows as an interface such as `eth0:1`.
-        const bool named = each.interface == name || each.interface.starts_with(name + ':');
-        if (!named || each.address.family() != family || each.address.link_local()) continue;
+        if (each.interface != name || each.address.family() != family || each.address.link_local())
+          continue;
         if ((each.flags & IFF_LOOPBACK) != 0 &&
             (!each.address.loopback() || usable.size() > before))
           continue;
         usable.push_back(each);
-        usable.back().interface = name;
       }
     }
   }
@@ -122,7 +120,7 @@ void Ports::survey(const std::vector<std::string>& interfaces) {
     wanted_ = {{both ? "::" : "0.0.0.0", ""}};
     std::vector<std::string> names = interfaces;
     for (const InterfaceAddress& each : all) {
-      const std::string name = each.interface.substr(0, each.interface.find(':'));
+      const std::string& name = each.interface;
       if ((each.flags & IFF_RUNNING) != 0 && std::ranges::count(names, name) == 0)
         names.push_back(name);
     }

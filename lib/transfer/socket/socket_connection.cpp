@@ -1,5 +1,7 @@
 #include "transfer/socket/socket_connection.hpp"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 
 #include <climits>
@@ -35,7 +37,7 @@ void SocketConnection::transmit(const FrameHeader& header, std::size_t size,
   if (!stream_ || send_failed_ || failure()) return;
   output_.commit(header, size, payload);
   only_acknowledgements_ &= header.type == FrameType::reply && size == 0;
-  if (header.type == FrameType::work && reactor_.now() - delivered_at_ < prompt_answer)
+  if (is_work(header.type) && reactor_.now() - delivered_at_ < prompt_answer)
     answers_promptly_ = true;
   if (blocked_) return;
   if (output_.size() >= send_at_once) {
@@ -52,6 +54,14 @@ bool SocketConnection::holds_acknowledgement() {
   if (delivered_at_ == reactor_.now()) return true;
   answers_promptly_ = reactor_.now() - delivered_at_ < prompt_answer;
   return false;
+}
+
+Duration SocketConnection::silence() const {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  if (!stream_ || getsockopt(stream_->fd(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0)
+    return Duration::max();
+  return std::chrono::milliseconds(std::min(info.tcpi_last_data_recv, info.tcpi_last_ack_recv));
 }
 
 void SocketConnection::run() {

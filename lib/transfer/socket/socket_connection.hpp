@@ -14,6 +14,7 @@ class SocketConnection final : public Connection, private EventSource {
   ~SocketConnection() override { shut_down(); }
 
   bool writable() const override { return !blocked_; }
+  Duration silence() const override;
   void expect_answer() override { delivered_at_ = reactor_.now(); }
   void stop_receiving_into(Bytes bytes) override;
 

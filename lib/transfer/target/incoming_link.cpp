@@ -38,7 +38,7 @@ IncomingLink::Lane& IncomingLink::add_lane(std::unique_ptr<Channel> channel,
   lane.channel->set_owner(*this);
   lane.channel->on_frame = [this, &lane](const Frame& frame) { receive(lane, frame); };
   lane.channel->on_payload = [this, &lane](const Frame& frame, Pieces& pieces) {
-    if (!ending_ && !lane.leaving && frame.header.type == FrameType::work &&
+    if (!ending_ && !lane.leaving && is_work(frame.header.type) &&
         frame.header.sequence == lane.sequence + 1)
       locate_payload(frame, pieces);
   };
@@ -58,7 +58,12 @@ void IncomingLink::welcome(std::unique_ptr<Channel> channel, std::string_view ra
   }
   for (const RailInfo& each : target_.node.self.rails)
     control_->control(FrameType::rail, {}, encode(each));
-  connection.share_memory();
+  try {
+    connection.share_memory();
+  } catch (const Error& error) {
+    control_->fail(error);
+    return;
+  }
   control_->control(FrameType::welcome, raise_credit(), missing);
 }
 
@@ -85,7 +90,7 @@ void IncomingLink::receive(Lane& lane, const Frame& frame) {
   if (ending_ || lane.leaving) return;
   try {
     Bytes body = frame.body;
-    if (type == FrameType::work) {
+    if (is_work(type)) {
       work(lane, frame);
     } else if (const auto fields = take<Control>(body)) {
       control(lane, type, *fields, text_of(body));

@@ -114,7 +114,7 @@ void IncomingLink::work(Lane& lane, const Frame& frame) {
   lane.meter->bytes_sent += sent;
   lane.meter->bytes_received += received;
   // One empty reply acknowledges all the frames that arrived together.
-  lane.owes_reply = reply.empty();
+  lane.owes_reply = reply.empty() && (lane.owes_reply || frame.header.type == FrameType::work);
   if (!reply.empty()) reply.send(FrameType::reply, lane.sequence);
   loop_.schedule(*this);
 }

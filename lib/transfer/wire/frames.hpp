@@ -35,6 +35,7 @@ enum class FrameType : std::uint8_t {
   retract,  // id: a long message that the sender has given up
   hang_up,
   ask_stats,
+  more_work,  // As `work`, but another follows at once, so an empty reply can wait for that one.
   // These come from the owner:
   refuse = 64,  // text: the reason
   welcome,    // id and value: as in `credit`; text: why the rail that `hello` asked for is missing
@@ -55,6 +56,10 @@ enum class FrameType : std::uint8_t {
   lane_ended,  // id: another lane of the link, which the sender has given up
   closed,      // The last frame of a lane. Its sender no longer touches the receiver's memory.
 };
+
+constexpr bool is_work(FrameType type) {
+  return type == FrameType::work || type == FrameType::more_work;
+}
 
 /// A lane has a random id at each end. The two differ in their lowest bit, so that a node can hold
 /// both ends of a lane to itself.
