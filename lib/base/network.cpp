@@ -136,8 +136,8 @@ std::vector<InterfaceAddress> interface_addresses() {
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
     const sockaddr* const address = each->ifa_addr;
     if (address != nullptr && (address->sa_family == AF_INET || address->sa_family == AF_INET6))
-      found.push_back(
-          {each->ifa_name, each->ifa_flags, IpAddress(address), IpAddress(each->ifa_netmask)});
+      found.push_back({std::string(each->ifa_name, std::strcspn(each->ifa_name, ":")),
+                       each->ifa_flags, IpAddress(address), IpAddress(each->ifa_netmask)});
   }
   return found;
 }

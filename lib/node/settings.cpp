@@ -5,6 +5,7 @@
 #include "farpoint/transfer/limits.hpp"
 #include "membership/directory.hpp"
 #include "membership/names.hpp"
+#include "rendezvous/backends.hpp"
 #include "topology/device_list.hpp"
 
 namespace farpoint::detail {
@@ -141,7 +142,7 @@ Settings::Settings(NodeOptions given) : options(with_defaults(std::move(given)))
             .executor = options.executor,
             .token = options.token,
             .encrypt = options.encrypt.value_or(false)};
-  has_store = join(split_list(lower_case(options.rendezvous))) != "none";
+  has_store = !rendezvous::means_no_store(options.rendezvous);
 
   Transports transports = Transports::parse(options.transports);
   require_descriptors(2 * descriptors_per_rail, "cannot start a node");
@@ -157,7 +158,8 @@ Settings::Settings(NodeOptions given) : options(with_defaults(std::move(given)))
     log::info("node {} opens a {} rail on {}", quote(options.name), rail.transport, rail.device);
 
   const InterfaceWishes wishes{
-      .named = !options.topology.empty() || !(options.devices.empty() || options.devices[0] == '^'),
+      .named = !options.topology.empty() ||
+               topology::DeviceList(split_list(options.devices)).names_devices(),
       .one_host =
           options.advertise.empty() &&
           (options.rendezvous.empty() || lower_case(options.rendezvous).starts_with("mem:"))};

@@ -1,5 +1,6 @@
 lib_sources += files(
   'progress/callback_thread.cpp', 'progress/event_loop.cpp', 'progress/reactor.cpp',
+  'progress/spin.cpp',
   'wire/checksummed_json.cpp', 'wire/descriptor_json.cpp', 'wire/handshake.cpp', 'wire/types.cpp',
   'memory/region.cpp',
   'channel/channel.cpp',

@@ -176,7 +176,9 @@ const std::vector<Lane*>& Lanes::choose_among_pairs(Use use, const Import& impor
 
 std::vector<const LanePair*> Lanes::planned(Use use, const Import& import,
                                             const std::string& local_location) {
-  const Pairs pairs = open_pairs(use, import, local_location);
+  // With one pair there is nothing to find out, so no lane is made for the answer.
+  Pairs pairs = candidates(use, import);
+  if (pairs.size() > 1) pairs = open_pairs(use, import, local_location);
   return {pairs.begin(), pairs.end()};
 }
 

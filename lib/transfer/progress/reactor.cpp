@@ -16,10 +16,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// This covers several loopback round trips, so that a busy exchange never sleeps.
-constexpr Duration spin_time = 100us;
-// A round trip in shared memory ends before this, and pays no system call.
-constexpr Duration yield_after = 20us;
 // The service thread takes over at most twice this long after the program stops driving progress.
 constexpr Duration stand_back_time = 500us;
 // Polling the descriptors costs a system call, so a spinning thread does it only this often.
@@ -28,17 +24,6 @@ constexpr Duration descriptor_interval = 200us;
 constexpr Duration socket_active_time = 2ms;
 // A thread that only posts still reads replies and serves peers this often.
 constexpr Duration poster_interval = 50us;
-
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
-
-/// The thread that this one waits for may need this very CPU.
-void idle(Duration so_far) { so_far < yield_after ? relax() : std::this_thread::yield(); }
 
 }  // namespace
 
@@ -92,8 +77,8 @@ bool Reactor::wait(State& state, Deadline deadline) {
       now = Clock::now();
     }
     if (worked) last_event = now;
-    if (now >= deadline || now - last_event > spin_time) break;
-    if (!worked) idle(now - last_event);
+    if (now >= deadline || spin_.over(now, last_event)) break;
+    if (!worked) spin_.pause(now, last_event);
   }
   --drivers_;
   if (!state.done() && Clock::now() < deadline) return park(state, deadline);
@@ -259,16 +244,19 @@ void Reactor::serve() {
       stand_back();
       last_event = Clock::now();
     }
+    bool spinning = false;
     if (drive_once()) {
       last_event = now();
       nap_.reset();
       refused_ = false;
-    } else if (now() - last_event > spin_time) {
+    } else if (spin_.over(now(), last_event)) {
       sleep();
+    } else {
+      spinning = true;
     }
-    const Duration quiet = now() - last_event;
+    const Deadline polled = now();
     mutex_.unlock();
-    if (quiet < spin_time) idle(quiet);
+    if (spinning) spin_.pause(polled, last_event);
     for (int i = 0; i < 1000 && contenders_.load(std::memory_order_relaxed) != 0; ++i) relax();
     mutex_.lock();
   }

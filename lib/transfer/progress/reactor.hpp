@@ -8,6 +8,7 @@
 #include "base/backoff.hpp"
 #include "base/system.hpp"
 #include "transfer/progress/event_loop.hpp"
+#include "transfer/progress/spin.hpp"
 
 namespace farpoint::detail {
 
@@ -96,6 +97,7 @@ class Reactor final : public EventLoop, public Driver {
   /// Records that a watched socket has moved bytes, so that every progress looks at it for a while:
   /// through its source's `poll` if it is the only such socket, and otherwise through epoll.
   void socket_active(int fd, EventSource& source);
+  SpinPolicy& spin() { return spin_; }
   /// Makes every progress look at all descriptors for a while.
   void expect_descriptors();
   /// Runs the actor at the next progress, after the thread has had a chance to return to the
@@ -127,6 +129,7 @@ class Reactor final : public EventLoop, public Driver {
   std::atomic<std::uint32_t> service_ = running;
   std::atomic<bool> stopping_ = false;
 
+  SpinPolicy spin_;
   Deadline last_progress_;
   Deadline last_descriptor_check_;
   Deadline last_socket_activity_;

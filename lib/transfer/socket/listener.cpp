@@ -13,10 +13,10 @@ using namespace std::chrono_literals;
 
 // The handshakes that have begun get their turn between two batches.
 constexpr int accept_batch = 8;
-// A connection may keep its place for this long against newer ones: a silent one until its greeting
-// would have come, and one that has greeted for a few round trips.
-constexpr Duration silent_grace = 20ms;
-constexpr Duration greeted_grace = 200ms;
+// A connection may keep its place for this long against newer ones. One that has greeted also gets
+// two round trips.
+constexpr Duration grace = 30ms;
+constexpr Duration longest_round_trip = 200ms;
 
 /// Strangers get an eighth of the process's descriptors, so that they leave it the rest.
 std::size_t max_strangers() {
@@ -67,7 +67,7 @@ bool Listener::accept_one(int socket) {
   if (pollfd waiting{socket, POLLIN, 0}; ::poll(&waiting, 1, 0) != 1) return false;
   if (strangers_.size() >= accept_batch &&
       std::size_t(all_strangers().use_count()) > max_strangers() && !evict_one()) {
-    pause(silent_grace / 2);
+    pause(grace / 4);
     return false;
   }
   sockaddr from{};
@@ -87,7 +87,9 @@ bool Listener::accept_one(int socket) {
       log_once_(LogLevel::warn, "turned a dialler away", error.what());
     strangers_.erase(place);
   };
-  added.front() = {identity_.reactor.now(), all_strangers(),
+  const Duration round_trip = std::chrono::microseconds(tcp_state(accepted.get()).tcpi_rtt);
+  added.front() = {identity_.reactor.now(), std::min(round_trip, longest_round_trip),
+                   all_strangers(),
                    Handshake::answer(identity_, std::move(accepted),
                                      {.crosses = events_.crosses, .done = done, .failed = failed})};
   strangers_.splice(strangers_.end(), added);
@@ -98,7 +100,7 @@ bool Listener::evict_one() {
   const auto overdue = std::ranges::find_if(strangers_, [&](const Stranger& stranger) {
     return !stranger.handshake->proved() &&
            identity_.reactor.now() - stranger.accepted >
-               (stranger.handshake->greeted() ? greeted_grace : silent_grace);
+               grace + (stranger.handshake->greeted() ? 2 * stranger.round_trip : 0s);
   });
   if (overdue == strangers_.end()) return false;
   overdue->handshake->abandon();

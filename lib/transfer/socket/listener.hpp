@@ -24,6 +24,7 @@ class Listener final : public Actor, private EventSource {
  private:
   struct Stranger {
     Deadline accepted;
+    Duration round_trip;
     std::shared_ptr<const void> counted;
     std::shared_ptr<Handshake> handshake;
   };

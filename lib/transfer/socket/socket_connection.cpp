@@ -1,7 +1,5 @@
 #include "transfer/socket/socket_connection.hpp"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 
 #include <climits>
@@ -57,10 +55,7 @@ bool SocketConnection::holds_acknowledgement() {
 }
 
 Duration SocketConnection::silence() const {
-  tcp_info info{};
-  socklen_t size = sizeof info;
-  if (!stream_ || getsockopt(stream_->fd(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0)
-    return Duration::max();
+  const tcp_info info = tcp_state(stream_->fd());
   return std::chrono::milliseconds(std::min(info.tcpi_last_data_recv, info.tcpi_last_ack_recv));
 }
 
@@ -73,7 +68,11 @@ void SocketConnection::run() {
 void SocketConnection::send() {
   bool drained = true;
   try {
+    const std::size_t size = output_.size();
     drained = output_.send(*stream_);
+    // The peer takes about a nanosecond for each byte, and sleeping meanwhile would cost more.
+    if (size >= send_at_once)
+      reactor_.spin().expect_event(Clock::now() + std::min<Duration>(size * 1ns, 1ms));
   } catch (const Error& error) {
     output_.discard();
     send_failed_ = true;

@@ -1,7 +1,6 @@
 #include "transfer/socket/stream.hpp"
 
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 
 #include "base/format.hpp"
 #include "base/network.hpp"
@@ -62,6 +61,13 @@ void tune_tcp_socket(int socket) {
   set_socket_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 10);
   set_socket_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 2);
   set_socket_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 10);
+}
+
+tcp_info tcp_state(int socket) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size);
+  return info;
 }
 
 }  // namespace farpoint::detail

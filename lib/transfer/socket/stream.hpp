@@ -1,5 +1,6 @@
 #pragma once
 
+#include <netinet/tcp.h>
 #include <sys/uio.h>
 
 #include <span>
@@ -39,5 +40,8 @@ Error socket_error(int number);
 
 /// Makes a TCP socket send at once, and notice a host that has vanished.
 void tune_tcp_socket(int socket);
+
+/// Returns zeroes for any other kind of socket.
+tcp_info tcp_state(int socket);
 
 }  // namespace farpoint::detail

@@ -36,7 +36,7 @@ void Acceptor::requested(Rail& rail, ucp::ConnectionRequest request) {
         {std::make_shared<RailConnection>(rail.shared_from_this(), std::move(request)), expiry});
     target_.node.loop.set_timer(*this, target_.node.loop.now() + roll_call_time);
   } catch (const Error& error) {
-    target_.node.log_once(LogLevel::warn, "cannot accept a lane", error.what());
+    log_failure(error);
   }
 }
 
@@ -57,10 +57,15 @@ void Acceptor::run() {
     try {
       answer(join);
     } catch (const Error& error) {
-      target_.node.log_once(error.code() == errc::unreachable ? LogLevel::info : LogLevel::warn,
-                            "cannot accept a lane", error.what());
+      log_failure(error);
     }
   }
+}
+
+void Acceptor::log_failure(const Error& error) {
+  const bool peers_doing = error.code() == errc::unreachable || error.code() == errc::peer_lost;
+  target_.node.log_once(peers_doing ? LogLevel::info : LogLevel::warn, "cannot accept a lane",
+                        error.what());
 }
 
 void Acceptor::on_timer(Deadline now) {

@@ -55,6 +55,7 @@ class Acceptor final : public Actor {
   void answer(const RailJoin& join);
   bool rivals_have_answered(NewLane& lane);
   IncomingLink* find_live(std::uint64_t id) const;
+  void log_failure(const Error& error);
   void forget(const IncomingLink& link);
 
   Target& target_;

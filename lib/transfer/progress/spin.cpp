@@ -1,0 +1,42 @@
+#include "transfer/progress/spin.hpp"
+
+#include <thread>
+
+namespace farpoint::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto relaxed = std::memory_order_relaxed;
+
+// This covers several loopback round trips, so that a busy exchange never sleeps.
+constexpr Duration spin_time = 100us;
+// A round trip ends before this if both sides have a CPU, and so pays for no yield.
+constexpr Duration yield_after = 25us;
+// A yield that finds nothing else to run is quicker than this.
+constexpr Duration lone_yield = 5us;
+// A yield that takes this long has lost a time slice. A sleeper would have been woken sooner.
+constexpr Duration costly_yield = 500us;
+constexpr Duration shared_time = 100us;
+constexpr Duration crowded_time = 50ms;
+
+}  // namespace
+
+bool SpinPolicy::over(Deadline now, Deadline last_event) const {
+  if (now < crowded_until_.load(relaxed)) return now - last_event > yield_after;
+  return now - last_event > spin_time && now > expected_.load(relaxed);
+}
+
+void SpinPolicy::pause(Deadline now, Deadline last_event) {
+  if (now < crowded_until_.load(relaxed) ||
+      (now - last_event < yield_after && now > shared_until_.load(relaxed)))
+    return relax();
+  // The thread that this one waits for may need this very CPU.
+  const Deadline before = Clock::now();
+  std::this_thread::yield();
+  const Deadline after = Clock::now();
+  if (after - before > lone_yield) shared_until_.store(after + shared_time, relaxed);
+  if (after - before > costly_yield) crowded_until_.store(after + crowded_time, relaxed);
+}
+
+}  // namespace farpoint::detail
