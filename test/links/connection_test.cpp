@@ -60,7 +60,7 @@ TEST_CASE("a link that times out leaves the link of the other direction alive", 
   pair.owner.stop();
   Request<> put = pair.ep.put(block, pair.data.at(0), {.timeout = 200ms});
   CHECK(outcome(pair.ep.flush({.timeout = 200ms})) == errc::timed_out);
-  outcome(put);
+  std::ignore = outcome(put);
   REQUIRE(eventually([&] { return pair.ep.status() != ok; }));
   std::memset(block.data(), 3, size);
   pair.owner.resume();
@@ -98,7 +98,7 @@ TEST_CASE("a small get does not wait behind the puts of another Endpoint", "[lin
   // The sockets' buffers hold a few of the puts.
   CHECK(ended_before_get->get_future().get() < count / 16);
   for (Request<>& put : puts) put.cancel();
-  for (Request<>& put : puts) outcome(put);
+  for (Request<>& put : puts) std::ignore = outcome(put);
 }
 
 }  // namespace

@@ -151,7 +151,7 @@ TEST_CASE("a byte that the network alters fails an encrypted link, and does not 
     job.relay.flip_after(Relay::to_listener, MiB);
     Request<> put = job.ep.put(local, job.data.at(0));
     CHECK(outcome(job.ep.flush()) == errc::peer_lost);
-    outcome(put);
+    std::ignore = outcome(put);
     CHECK(holds_only(job.owner, std::byte{1}, std::byte{2}));
   }
   SECTION("in a get") {

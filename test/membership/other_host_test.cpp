@@ -202,12 +202,23 @@ TEST_CASE("a refusal makes a node lost only just after its connection has ended"
   CHECK(has_node(*job.store, "far"));
 }
 
-TEST_CASE("a live node that was taken for dead is listed again once it has outlasted its lease") {
+TEST_CASE("a node that has always refused probes is not lost when it resets a connection") {
   const SplitJob job;
-  Remote far(job.url, "far",
-             SplitJob::rejecting(job.left(7400, scaled(1s)), job.hosts.left_address));
+  Remote far(job.url, "far", SplitJob::rejecting(job.left(7400), job.hosts.left_address));
   Remote watcher(job.url, "watcher", job.right());
   REQUIRE(watcher.ask("event") == "joined far");
+  watcher.ask("connection-ended " + std::to_string(far.incarnation()));
+  CHECK(watcher.ask("peers") == "1");
+  const Remote next(job.url, "next", job.left());
+  CHECK(watcher.ask("event") == "joined next");
+}
+
+TEST_CASE("a live node that was taken for dead is listed again once it has outlasted its lease") {
+  const SplitJob job;
+  Remote far(job.url, "far", job.left(7400, scaled(1s)));
+  Remote watcher(job.url, "watcher", job.right());
+  REQUIRE(watcher.ask("event") == "joined far");
+  job.hosts.left.add_rule("input", "tcp dport 7400 reject with tcp reset");
   watcher.ask("connection-ended " + std::to_string(far.incarnation()));
   REQUIRE(watcher.ask("event") == "lost far");
   CHECK(eventually([&] { return watcher.ask("peers") == "1"; }));
@@ -289,8 +300,9 @@ TEST_CASE("the expiry of a killed job's records on another host fails no barrier
 
 TEST_CASE("a linked Node on another host is lost at once if it is killed, and not if it leaves") {
   const SplitJob job;
-  const bool rejects = GENERATE(false, true);
-  const bool killed = GENERATE(false, true);
+  // Only its lease shows the death of a node that has always rejected probes.
+  const auto [rejects, killed] =
+      GENERATE(std::pair(false, false), std::pair(false, true), std::pair(true, false));
   CAPTURE(rejects, killed);
   RemoteNode far =
       job.node("far", job.hosts.on_left(),

@@ -136,7 +136,7 @@ class Party {
 
   void add_link(const std::function<ucp::Endpoint()>& connect) {
     // This throws if the peer is dead already. If it threw for a live one, no exchange would come.
-    error_of([&] { links_.push_back({connect()}); });
+    std::ignore = error_of([&] { links_.push_back({connect()}); });
   }
 
   void post_batch(Link& link) {

@@ -35,10 +35,10 @@ struct Greeting {
 };
 
 enum class Verdict : std::uint8_t {
-  proceed,            // The listener is the incarnation that the dialler means.
+  proceed,  // The listener is the incarnation that the dialler means.
   other_version,
   other_incarnation,
-  no_token,           // The dialler offers a token, and the listener has none.
+  no_token,  // The dialler offers a token, and the listener has none.
 };
 
 /// The listener closes the connection after this, unless the verdict is `proceed` and the dialler
