@@ -193,7 +193,7 @@ TEST_CASE("a thousand idle connections keep no member out, and are closed at the
   }
   job.check_serves(member);
   // The member has not had to wait for the deadline to make room.
-  CHECK(milliseconds(Clock::now() - last_came) < milliseconds(scaled(2s)));
+  CHECK(milliseconds(Clock::now() - last_came) < milliseconds(scaled(handshake_deadline / 2)));
 
   // The node may close older connections early to make room, but the newest has its full time.
   REQUIRE(eventually([&] { return idle.back().closed(); }));
