@@ -117,6 +117,7 @@ void PendingConnect::attempt() {
   try {
     if (auto connection = find_connection()) {
       if (record_ && !connection->local()) retry_at_ = reactor_.now() + reuse_patience;
+      reused_ = connection;
       start_link(std::move(connection));
     } else if (record_) {
       dial(dial_target(engine_.self(), *record_, {Credential::key, record_->key}));
@@ -224,10 +225,15 @@ void PendingConnect::on_timer(Deadline now) {
     if (!answered_ && !record_) retry_at_ = now;
   }
   ask_to_be_dialled();
+  // If its host has the hello, the peer is only slow, and a second connection would not help.
+  if (const auto reused = reused_.lock();
+      link_ && reused && now >= retry_at_ && reused->all_received())
+    retry_at_ = Deadline::max();
   now < retry_at_ ? reactor_.set_timer(*this, retry_at_) : attempt();
 }
 
 void PendingConnect::give_up_attempt() {
+  reused_.reset();
   if (dial_) std::exchange(dial_, nullptr)->stop();
   // This code also retires the link's connection, which may be why there was no answer.
   if (link_) std::exchange(link_, nullptr)->fail(Error(errc::timed_out, "no answer"));

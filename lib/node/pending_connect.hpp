@@ -58,7 +58,8 @@ class PendingConnect final : public Actor {
 
   std::shared_ptr<Dial> dial_;
   std::shared_ptr<Link> link_;
-  std::optional<Error> failure_;  // That of the last attempt.
+  std::weak_ptr<Connection> reused_;  // Set if the attempt took a connection that was there.
+  std::optional<Error> failure_;      // That of the last attempt.
   Backoff backoff_{std::chrono::milliseconds(10), std::chrono::milliseconds(500)};
   Deadline retry_at_ = Deadline::max();
   bool ended_ = false;

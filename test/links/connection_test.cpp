@@ -16,6 +16,26 @@ TEST_CASE("two nodes that connect to each other share one TCP connection", "[lin
   CHECK(connected_sockets(sites.owners).size() == 1);
 }
 
+TEST_CASE("a peer that is slow to answer is not dialled a second time", "[links][netns]") {
+  TwoSites sites;
+  sites.join_directly();
+  sites.start_owner();
+  NodeProcess user(sites.user_options, {.prefix = sites.users.prefix()});
+  user.open("owner");
+  user.stop();
+  // This outlasts the second after which a node suspects a connection that it reuses.
+  CHECK_FALSE(sites.owner->run([](ProcessState& state) {
+    const auto request = std::make_shared<Request<Endpoint>>(state.node->connect("user"));
+    state.kept = request;
+    return request->wait_for(1300ms);
+  }));
+  user.resume();
+  sites.owner->run([](ProcessState& state) {
+    state.ep = result(*std::static_pointer_cast<Request<Endpoint>>(state.kept));
+  });
+  CHECK(connected_sockets(sites.owners).size() == 1);
+}
+
 TEST_CASE("two nodes that connect at the same moment keep one TCP connection", "[links][netns]") {
   TwoSites sites;
   sites.join_directly();

@@ -61,6 +61,8 @@ class Connection : public Actor {
   virtual bool writable() const { return true; }
   /// How long ago the peer's host last sent anything, if that can be told within a frame.
   virtual Duration silence() const { return Duration::max(); }
+  /// Whether the peer's host is known to have received all that was sent.
+  virtual bool all_received() const { return false; }
   /// Hints that the program has been given something that it may answer at once.
   virtual void expect_answer() {}
   /// Throws away what is still to arrive of the payload for `bytes`.

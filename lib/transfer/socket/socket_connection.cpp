@@ -1,6 +1,8 @@
 #include "transfer/socket/socket_connection.hpp"
 
+#include <linux/sockios.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 
 #include <climits>
 
@@ -57,6 +59,12 @@ bool SocketConnection::holds_acknowledgement() {
 Duration SocketConnection::silence() const {
   const tcp_info info = tcp_state(stream_->fd());
   return std::chrono::milliseconds(std::min(info.tcpi_last_data_recv, info.tcpi_last_ack_recv));
+}
+
+bool SocketConnection::all_received() const {
+  int queued = 0;
+  return stream_ && output_.size() == 0 && ioctl(stream_->fd(), SIOCOUTQ, &queued) == 0 &&
+         queued == 0;
 }
 
 void SocketConnection::run() {

@@ -15,6 +15,7 @@ class SocketConnection final : public Connection, private EventSource {
 
   bool writable() const override { return !blocked_; }
   Duration silence() const override;
+  bool all_received() const override;
   void expect_answer() override { delivered_at_ = reactor_.now(); }
   void stop_receiving_into(Bytes bytes) override;
 
