@@ -200,7 +200,8 @@ TEST_CASE("a node reads UCX_NET_DEVICES as UCX does", "[links][netns]") {
   sites.start();
   sites.check_both_ways();
   CHECK(local_devices(*sites.user) == std::set<std::string>{"eth0"});
-  CHECK(connected_sockets(sites.owners).size() == 1);
+  CHECK_THAT(join(connected_sockets(sites.owners)),
+             contains("198.51.100.1:") && !contains("203.0.113."));
 }
 
 TEST_CASE("a node that starts before its interface is up is reachable once it is",
