@@ -7,8 +7,12 @@ namespace {
 
 // A frame waits here and not in the connection, where a later, short one could not overtake it. But
 // one frame may always go, since replies to the peer can keep a shared connection full for ever.
-bool window_open(const Lane& lane) {
-  return lane.window_used < lane.channel->limits().window &&
+bool window_open(const Lane& lane, const Operation& operation) {
+  // Long transfers keep the window full, so a little more is there for short ones.
+  const std::size_t window = lane.channel->limits().window;
+  const std::size_t reserve = window / 64;
+  const bool is_short = operation.bytes() + operation.payload().size() <= reserve;
+  return lane.window_used < (is_short ? window + reserve : window) &&
          (lane.frames.empty() || lane.channel->connection().writable());
 }
 
@@ -48,9 +52,11 @@ void match_reply(const SentFrame& answered, const Frame& reply, Data data, Refus
 void CarriedPath::send() {
   while (!link_.failure()) {
     Lane& messages = lanes_.messages();
-    Lane* const lane = outbox_.next() != nullptr && window_open(messages)
-                           ? &messages
-                           : queue_.next_lane(window_open);
+    const Operation* const message = outbox_.next();
+    Lane* const lane =
+        message != nullptr && window_open(messages, *message)
+            ? &messages
+            : queue_.next_lane([&](const Lane& each) { return window_open(each, queue_.front()); });
     if (lane == nullptr) break;
     send_frame(*lane);
   }
@@ -79,6 +85,7 @@ void CarriedPath::send_frame(Lane& lane) {
     if (before != nullptr && before != endpoint &&
         operation->bytes() > lane.channel->limits().frame)
       break;
+    if (!packer.empty() && !window_open(lane, *operation)) break;
     const Cursor& cursor = operation->cursor();
     const Run* const run = &cursor.run();
     // The owner can tie a notification only to blocks of the same frame.

@@ -89,12 +89,15 @@ void Packer::write(std::span<const Block> blocks, std::uint32_t handle, RecordKi
   const std::size_t heads = blocks.size() * sizeof(Record);
   if (kind == RecordKind::put) {
     std::byte* place = frame_.extend(heads + copied);
-    for (const Block block : blocks) {
+    for (std::size_t i = 0; i < blocks.size(); ++i) {
+      const Block block = blocks[i];
       const Record record(RecordKind::put, handle, block.offset, block.length);
       if (block.length >= limits_.detach_from) {
         place = place_record(place, record.detach());
         frame_.attach({block.local, block.length});
       } else {
+        const Block& ahead = blocks[std::min(i + prefetch_distance, blocks.size() - 1)];
+        prefetch_block(ahead.local, ahead.length);
         place = place_record(place, record);
         std::memcpy(std::exchange(place, place + block.length), block.local, block.length);
       }

@@ -2,6 +2,7 @@
 
 // The CPU's reads, writes and atomics on a segment, used by its owner and by peers that map it.
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 
@@ -35,6 +36,18 @@ template <class T>
 void load_word(std::byte* into, const std::byte* segment) {
   const T value = word_at<T>(segment).load(std::memory_order_acquire);
   std::memcpy(into, &value, sizeof value);
+}
+
+/// The CPU cannot guess where a batch's next short blocks lie, so a loop over them fetches the one
+/// this many ahead.
+inline constexpr std::size_t prefetch_distance = 6;
+
+inline void prefetch_block(const std::byte* address, std::size_t length) {
+  constexpr std::size_t line = 64;
+  // The hardware follows on from there.
+  constexpr std::size_t most = 4 * line;
+  for (std::size_t at = 0; at < std::min(length, most); at += line)
+    __builtin_prefetch(address + at);
 }
 
 // memcpy may tear a word or store it twice, so an aligned word is copied atomically. Anything else

@@ -1,5 +1,6 @@
 #include "transfer/progress/spin.hpp"
 
+#include <algorithm>
 #include <thread>
 
 namespace farpoint::detail {
@@ -18,12 +19,13 @@ constexpr Duration lone_yield = 5us;
 // A yield that takes this long has lost a time slice. A sleeper would have been woken sooner.
 constexpr Duration costly_yield = 500us;
 constexpr Duration shared_time = 100us;
-constexpr Duration crowded_time = 50ms;
+// Spinning then stops for twice that time, which doubles while it keeps happening, up to this.
+constexpr Duration longest_crowded_time = 500ms;
 
 }  // namespace
 
 bool SpinPolicy::over(Deadline now, Deadline last_event) const {
-  if (now < crowded_until_.load(relaxed)) return now - last_event > yield_after;
+  if (now < crowded_until_.load(relaxed)) return now > last_event;
   return now - last_event > spin_time && now > expected_.load(relaxed);
 }
 
@@ -35,8 +37,13 @@ void SpinPolicy::pause(Deadline now, Deadline last_event) {
   const Deadline before = Clock::now();
   std::this_thread::yield();
   const Deadline after = Clock::now();
-  if (after - before > lone_yield) shared_until_.store(after + shared_time, relaxed);
-  if (after - before > costly_yield) crowded_until_.store(after + crowded_time, relaxed);
+  if (after - before <= lone_yield) return crowded_time_.store({}, relaxed);
+  shared_until_.store(after + shared_time, relaxed);
+  if (after - before <= costly_yield) return;
+  const Duration time =
+      std::min(2 * std::max(crowded_time_.load(relaxed), after - before), longest_crowded_time);
+  crowded_time_.store(time, relaxed);
+  crowded_until_.store(after + time, relaxed);
 }
 
 }  // namespace farpoint::detail

@@ -29,6 +29,7 @@ class SpinPolicy {
   std::atomic<Deadline> expected_{};
   std::atomic<Deadline> shared_until_{};   // A yield has let another thread run.
   std::atomic<Deadline> crowded_until_{};  // That thread has kept the CPU for long.
+  std::atomic<Duration> crowded_time_{};
 };
 
 }  // namespace farpoint::detail

@@ -29,8 +29,9 @@ std::size_t skip_pieces(Pieces& pieces, std::size_t& next, std::size_t size) {
 }
 
 std::byte* OutputQueue::reserve(std::size_t capacity) {
+  const std::size_t most = sizeof(StreamHeader) + capacity + StreamHeader::payload_alignment;
   if (buffers_.empty() || !buffers_.back()->copy.empty() ||
-      buffers_.back()->size + sizeof(StreamHeader) + capacity > FrameBuffer::capacity())
+      buffers_.back()->size + most > FrameBuffer::capacity)
     buffers_.push_back(pool_.take());
   return &buffers_.back()->bytes[buffers_.back()->size + sizeof(StreamHeader)];
 }
@@ -41,7 +42,8 @@ void OutputQueue::commit(const FrameHeader& header, std::size_t size, const Piec
   for (const iovec& piece : payload) head.payload += piece.iov_len;
   std::byte* const start = &buffer.bytes[buffer.size];
   std::memcpy(start, &head, sizeof head);
-  size += sizeof head;
+  std::fill(start + sizeof head + size, start + head.extent(), std::byte{});
+  size = head.extent();
   iovec* const last = buffer.next < buffer.pieces.size() ? &buffer.pieces.back() : nullptr;
   if (last != nullptr && static_cast<std::byte*>(last->iov_base) + last->iov_len == start) {
     last->iov_len += size;

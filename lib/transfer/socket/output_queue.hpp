@@ -9,31 +9,34 @@ namespace farpoint::detail {
 
 /// What precedes each frame's body on a socket.
 struct StreamHeader {
+  /// The kernel copies up to half slower between addresses that are aligned differently.
+  static constexpr std::size_t payload_alignment = 64;
+
+  /// Counts this header, the body, and the zeros that align a payload.
+  std::size_t extent() const {
+    const std::size_t size = sizeof(StreamHeader) + body;
+    return payload == 0 ? size
+                        : size + (payload_alignment - size % payload_alignment) % payload_alignment;
+  }
+
   FrameHeader frame;
   std::uint32_t body = 0;
   std::uint32_t payload = 0;
 };
 
-// TUNE
-inline std::size_t knob(const char* name, std::size_t otherwise) {
-  const std::string text = environment(name);
-  return text.empty() ? otherwise : std::stoul(text);
-}
-inline const Connection::Limits socket_limits{.frame = knob("K_FRAME", 65400),
-                                              .window = knob("K_WINDOW", 4 << 20),
-                                              .payload = knob("K_PAYLOAD", 1 << 20),
-                                              .detach_from = knob("K_DETACH", 1024)};
-/// How much is read past the end of the frame that is known to be coming.
-inline const std::size_t read_ahead = knob("K_AHEAD", 8 << 10);
+/// A full frame is one segment on loopback.
+inline constexpr Connection::Limits socket_limits{
+    .frame = 65400, .window = 4 << 20, .payload = 1 << 20, .detach_from = 1024};
+/// How much is read past the end of the frame that is known to be coming. More would save system
+/// calls, but what belongs to a payload is then copied twice.
+inline constexpr std::size_t read_ahead = 20 << 10;
 
 /// Room for a frame, and for the short ones around it.
 struct FrameBuffer {
-  static std::size_t capacity() {
-    return sizeof(StreamHeader) + socket_limits.frame + 2 * read_ahead;
-  }
+  static constexpr std::size_t capacity = socket_limits.frame + 2 * read_ahead;
 
   // NOLINTNEXTLINE(*-avoid-c-arrays): left uninitialised
-  std::unique_ptr<std::byte[]> bytes = std::make_unique_for_overwrite<std::byte[]>(capacity());
+  std::unique_ptr<std::byte[]> bytes = std::make_unique_for_overwrite<std::byte[]>(capacity);
   std::size_t size = 0;
   // For output: what is to be sent, from `next` on, and a copy of that if it had to be made.
   Pieces pieces;

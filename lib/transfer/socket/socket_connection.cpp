@@ -13,10 +13,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Less than this waits for the end of the current step, so that short frames share a system call.
-const std::size_t send_at_once = knob("K_ONCE", 16 << 10);
+// Less than this waits for the end of the current step, so that frames share a system call and fill
+// whole segments.
+constexpr std::size_t send_at_once = 512 << 10;
 // A busy socket gives the others a turn after this much.
-const std::size_t turn_bytes = knob("K_TURN", 1 << 20);
+constexpr std::size_t turn_bytes = 1 << 20;
 // A program that answers within this time is worth holding an acknowledgement for.
 constexpr Duration prompt_answer = 50us;
 
@@ -79,7 +80,7 @@ void SocketConnection::send() {
     const std::size_t size = output_.size();
     drained = output_.send(*stream_);
     // The peer takes about a nanosecond for each byte, and sleeping meanwhile would cost more.
-    if (size >= send_at_once)
+    if (size >= read_ahead)
       reactor_.spin().expect_event(Clock::now() + std::min<Duration>(size * 1ns, 1ms));
   } catch (const Error& error) {
     output_.discard();
@@ -94,9 +95,9 @@ void SocketConnection::send() {
 }
 
 bool SocketConnection::poll() {
-  static const std::size_t mode = knob("K_RECV", 0);
+  // Between frames one read both asks and answers. Within one, each try would build a long list.
   pollfd state{stream_->fd(), static_cast<short>(blocked_ ? POLLIN | POLLOUT : POLLIN), 0};
-  if (!(mode && !blocked_ && !input_) && ::poll(&state, 1, 0) != 1) return false;
+  if ((blocked_ || input_) && ::poll(&state, 1, 0) != 1) return false;
   readable();
   return true;
 }
@@ -146,13 +147,12 @@ std::pair<std::size_t, bool> SocketConnection::read() {
     pieces.push_back(targets_[next]);
   }
   if (next == targets_.size()) {
-    const std::size_t end =
-        filled < sizeof(StreamHeader) ? filled : sizeof(StreamHeader) + header_at(0).body;
+    const std::size_t end = filled < sizeof(StreamHeader) ? filled : header_at(0).extent();
     pieces.push_back({&input_->bytes[filled], end - filled + read_ahead});
   } else if (pieces.empty()) {
     // These bytes are thrown away, so they go behind the body and are not counted into the buffer.
-    pieces.push_back({&input_->bytes[filled],
-                      std::min(targets_[next].iov_len, FrameBuffer::capacity() - filled)});
+    pieces.push_back(
+        {&input_->bytes[filled], std::min(targets_[next].iov_len, FrameBuffer::capacity - filled)});
   }
   std::size_t wanted = 0;
   for (const iovec& piece : pieces) wanted += piece.iov_len;
@@ -176,7 +176,7 @@ void SocketConnection::parse() {
   std::size_t start = 0;
   while (filled - start >= sizeof(StreamHeader) && !failure()) {
     const Frame frame = frame_at(start);
-    std::size_t end = start + sizeof(StreamHeader) + frame.body.size();
+    std::size_t end = start + header_at(start).extent();
     if (end > filled) break;
     if (frame.payload != 0) {
       locate_payload(frame, targets_);

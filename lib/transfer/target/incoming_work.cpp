@@ -23,7 +23,8 @@ errc check(const Export* segment, std::uint64_t offset, std::size_t length, Acce
   return segment->on_device ? errc::unsupported : accepted;
 }
 
-void answer_get(const Record& get, const std::byte* from, std::uint32_t index, FrameWriter& reply) {
+[[gnu::always_inline]] inline void answer_get(const Record& get, const std::byte* from,
+                                              std::uint32_t index, FrameWriter& reply) {
   const std::size_t length = get.length();
   const Record answer(RecordKind::data, 0, index, length);
   if (get.detached()) {
@@ -91,6 +92,8 @@ void IncomingLink::work(Lane& lane, const Frame& frame) {
     if (checked.covers(record) && record.kind() == RecordKind::put) {
       write_segment(checked.bytes + record.offset, reader.data().data(), reader.data().size());
     } else if (checked.covers(record)) {
+      if (const auto ahead = reader.peek(prefetch_distance); ahead && checked.covers(*ahead))
+        prefetch_block(checked.bytes + ahead->offset, ahead->length());
       answer_get(record, checked.bytes + record.offset, index, reply);
     } else if (record.kind() >= RecordKind::notification) {
       require(!record.detached());

@@ -3,6 +3,7 @@
 // The wire format. A lane carries frames, each a FrameHeader, a body and perhaps a payload. Numbers
 // are little-endian. greeting.hpp has what comes first on a connection.
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstddef>
@@ -189,6 +190,12 @@ class FrameReader {
     data_ = rest_.first(size);
     rest_ = rest_.subspan(size);
     return true;
+  }
+
+  /// Guesses the record that is `distance` further on, which is right if none has data in the body.
+  std::optional<Record> peek(std::size_t distance) const {
+    Bytes there = rest_.subspan(std::min(rest_.size(), distance * sizeof(Record)));
+    return take<Record>(there);
   }
 
   const Record& record() const { return record_; }
