@@ -29,7 +29,7 @@ void add_node_options(Command& command, NodeOptions& options) {
         into(options.rendezvous)},
        {"--listen", "ADDRESS", "Where the node accepts links: HOST, HOST:PORT, :PORT or :PORT-PORT",
         into(options.listen)},
-       {"--advertise", "LIST", "What peers dial: HOST or HOST:PORT (default: the node's addresses)",
+       {"--advertise", "LIST", "What peers dial: HOST, HOST:PORT or :PORT (default: its own)",
         into(options.advertise)},
        {"--encrypt", "", "Use TLS 1.3 on the network, and no RDMA",
         [&options](const std::string&) { options.encrypt = true; }},

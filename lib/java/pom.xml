@@ -3,7 +3,7 @@
   <modelVersion>4.0.0</modelVersion>
   <groupId>io.farpoint</groupId>
   <artifactId>farpoint</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Put, get and flush between processes, over UCX</description>
 
   <properties>

@@ -15,7 +15,8 @@ struct FailoverOptions {
 
 /// Connects to `peer`, opens `segment`, calls `transfer`, and blocks until its request and a flush
 /// have ended. If the link fails, it repeats all of that on a new link. The peer ends the old link
-/// before it accepts the new one, so late bytes of a failed attempt are dropped.
+/// before it accepts the new one, so late bytes of a failed attempt are dropped. The `direct` path
+/// is the exception: see docs/guarantees.md.
 ///
 /// The transfer must be idempotent: it must use no atomics, and its notification may arrive twice.
 /// Throws the last attempt's error, or `peer_lost` if the peer has restarted, because its memory is

@@ -23,8 +23,8 @@ class NodeCore;
 /// finish, tells its peers and leaves the store. A child of `fork` must not use it.
 class FARPOINT_API Node {
  public:
-  /// Joins the job by claiming the node's name in the rendezvous store. Throws `name_taken` if a
-  /// live node has that name.
+  /// Listens for links, and claims the node's name in the store, if there is one. Throws
+  /// `name_taken` if a live node has that name.
   explicit Node(const NodeOptions& options = {});
 
   /// Returns this node's identity, as its peers see it.
@@ -81,7 +81,8 @@ class FARPOINT_API Node {
   std::optional<Message> probe(TagFilter filter) const;
   std::optional<Message> probe(std::uint64_t tag) const { return probe(TagFilter{.tag = tag}); }
 
-  /// Returns the job's other nodes, sorted by name. It blocks while it reads the store.
+  /// Returns the job's other nodes, sorted by name. It blocks while it reads the store. Without a
+  /// store, this and the next two calls give `unsupported`.
   std::vector<Peer> peers() const;
   /// Yields the next event of a peer joining, leaving or being lost. The first call starts watching
   /// the job, and the nodes that are already in it are reported as `joined`.

@@ -23,10 +23,10 @@ struct NodeOptions {
   /// Where the node accepts links: `HOST`, `HOST:PORT`, `:PORT` or `:PORT-PORT`. The default is a
   /// free port on the NICs that the node uses, or on loopback alone with the default store.
   std::string listen{};
-  /// The addresses that peers dial, as a comma-separated list of `HOST` or `HOST:PORT`. Set it
-  /// where a NAT or a port mapping stands before the node. The default is the node's own addresses.
+  /// The addresses that peers dial, as a comma-separated list of `HOST`, `HOST:PORT` or `:PORT`.
+  /// Set it behind a NAT or a port mapping. The default is the node's own addresses.
   std::string advertise{};
-  /// Encrypts all that the node sends over a network with TLS 1.3, which rules out RDMA.
+  /// Encrypts the connections to peers, but not to the store, with TLS 1.3. This rules out RDMA.
   std::optional<bool> encrypt{};
   /// A comma-separated list of `self`, `shm`, `tcp`, `rc`, `dc`, `ud` and `ugni`, or of UCX's exact
   /// variants `rc_v`, `rc_x`, `ud_v`, `ud_x` and `dc_x`. The default is the best ones that work.

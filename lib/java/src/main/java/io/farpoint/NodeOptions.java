@@ -57,13 +57,13 @@ public final class NodeOptions {
     return this;
   }
 
-  /** The list of {@code HOST} or {@code HOST:PORT} that peers dial, if not the node's own. */
+  /** What peers dial: a list of {@code HOST}, {@code HOST:PORT} or {@code :PORT}. */
   public NodeOptions advertise(String value) {
     advertise = Objects.requireNonNull(value);
     return this;
   }
 
-  /** Encrypts all that the node sends over a network with TLS 1.3, which rules out RDMA. */
+  /** Encrypts the connections to peers, but not to the store, with TLS 1.3. It rules out RDMA. */
   public NodeOptions encrypt(boolean value) {
     encrypt = value;
     return this;
