@@ -121,5 +121,24 @@ TEST_CASE("a small get does not wait behind the puts of another Endpoint", "[lin
   for (Request<>& put : puts) std::ignore = outcome(put);
 }
 
+TEST_CASE("the replies to a peer's gets do not hold back a node's own operations", "[links]") {
+  constexpr std::size_t count = 4096;
+  Bytes block(MiB);
+  const TcpJob job;
+  const Node owner(job.options("owner"));
+  const Node reader(job.options("reader"));
+  const Segment data = owner.allocate("data", MiB);
+  const Endpoint to_owner = result(reader.connect("owner"));
+  const Endpoint to_reader = result(owner.connect("reader"));
+  const RemoteSegment remote = result(to_owner.open("data"));
+
+  std::vector<Request<>> gets(count);
+  for (Request<>& get : gets) get = to_owner.get(block, remote.at(0));
+  result(to_reader.notify("through"));
+  CHECK_FALSE(gets.back().done());
+  for (Request<>& get : gets) get.cancel();
+  for (Request<>& get : gets) std::ignore = outcome(get);
+}
+
 }  // namespace
 }  // namespace farpoint::test

@@ -105,6 +105,30 @@ TEST_CASE("nodes with the same token connect by address", "[links]") {
   CHECK(owner.holds(pattern(MiB, 1)));
 }
 
+TEST_CASE("a node connects to its own address", "[links]") {
+  const TcpJob job;
+  const std::string address = on_loopback(free_port());
+  const Node node(with_token(job.storeless("alone"), "secret", address));
+  const Segment data = node.allocate("data", MiB);
+  CHECK(use_peer(node, address).name == "alone");
+}
+
+TEST_CASE("two nodes connect to each other's addresses at the same moment", "[links]") {
+  const TcpJob job;
+  for (int round = 0; round < 10; ++round) {
+    const std::string left_address = on_loopback(free_port());
+    const Node left(with_token(job.storeless("left"), "secret", left_address));
+    const std::string right_address = on_loopback(free_port());
+    const Node right(with_token(job.storeless("right"), "secret", right_address));
+    auto to_right = left.connect(right_address);
+    auto to_left = right.connect(left_address);
+    result(result(std::move(to_right)).notify("from left"));
+    result(result(std::move(to_left)).notify("from right"));
+    CHECK(result(right.next_notification()).payload == "from left");
+    CHECK(result(left.next_notification()).payload == "from right");
+  }
+}
+
 TEST_CASE("connecting by address with a wrong token, or none, gives unauthorized", "[links]") {
   const TcpJob job;
   for (const auto& [owners, users] :
