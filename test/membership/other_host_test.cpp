@@ -209,7 +209,7 @@ TEST_CASE("a node that has always refused probes is not lost when it resets a co
   REQUIRE(watcher.ask("event") == "joined far");
   watcher.ask("connection-ended " + std::to_string(far.incarnation()));
   CHECK(watcher.ask("peers") == "1");
-  const Remote next(job.url, "next", job.left());
+  const Remote next(job.url, "next", job.left(7401));
   CHECK(watcher.ask("event") == "joined next");
 }
 

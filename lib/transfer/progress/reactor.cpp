@@ -249,7 +249,8 @@ void Reactor::serve() {
       last_event = now();
       nap_.reset();
       refused_ = false;
-    } else if (spin_.over(now(), last_event)) {
+    } else if (spin_.over(now(), last_event) && postponed_.empty() && !stopping_) {
+      // `stop` may have come while this thread stood back, and will not wake it again.
       sleep();
     } else {
       spinning = true;
