@@ -64,7 +64,7 @@ void Lanes::probe() {
       probe_began_ = link_.now();
     }
   }
-  if (!plan_.tcp) return link_.fail(*last_error_);
+  if (!plan_.tcp) return give_up();
   link_.node().log_once(LogLevel::warn, fmt::format("falling back to tcp for {}", link_.name()),
                         last_error_->what());
   settle("tcp");
@@ -150,11 +150,8 @@ Lanes::Pairs Lanes::open_pairs(Use use, const Import& import, const std::string&
     }
   } while (!std::ranges::all_of(wanted, usable));
   const Pairs ready = nearest(only(all, is_ready), local_location, import.segment.location);
-  if (ready.empty() && wanted.empty()) {
-    // A new link looks at every transport again.
-    exhausted_ = last_error_;
-    link_.schedule();
-  }
+  // A new link looks at every transport again.
+  if (ready.empty() && wanted.empty()) give_up();
   return ready.empty() ? wanted : ready;
 }
 

@@ -17,6 +17,8 @@ constexpr Duration join_time = 4s;
 constexpr Duration silence_before_ping = 400ms;
 constexpr Duration silence_before_cut = 1s;
 constexpr Duration ping_again_after = 8s;
+// The id of the ping whose answer ends a link that has run out of lanes.
+constexpr std::uint64_t last_ping = 1;
 
 }  // namespace
 
@@ -181,6 +183,17 @@ void Lanes::drop(Lane& lane, const Error& why) {
   link_.schedule();
 }
 
+// A dying owner's lanes may fail before its first connection does, and that is `peer_lost`. So the
+// lanes get the blame only once the owner has answered.
+void Lanes::give_up() {
+  if (!exhausted_) control_->channel->control(FrameType::ping, {.id = last_ping});
+  exhausted_ = last_error_;
+}
+
+void Lanes::on_pong(std::uint64_t id) {
+  if (id == last_ping && exhausted_) link_.fail(*exhausted_);
+}
+
 void Lanes::set_messages(Lane& lane) {
   messages_ = &lane;
   only_messages_ = {&lane};
@@ -240,7 +253,6 @@ void Lanes::run(const std::optional<Error>& dismissal) {
     lane->channel->close();
     return lane->channel->closed();
   });
-  if (exhausted_) link_.fail(*exhausted_);
   if (!settled_ && probe_began_ != Deadline::max() && !link_.failure()) probe();
   if (messages_ != control_ || !is_rdma(transport_) || control_->busy()) return;
   for (const auto& lane : lanes_) {

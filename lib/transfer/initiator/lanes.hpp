@@ -41,10 +41,11 @@ class Lanes {
   /// Whether all that was sent before `serial` has been acknowledged.
   bool acknowledged_before(std::uint64_t serial) const;
 
-  // These take the owner's `welcome`, `rail` and `lane_ended`.
+  // These take the owner's `welcome`, `rail`, `lane_ended` and `pong`.
   void welcomed(Lane& lane, std::string_view missing_rail);
   void set_remote_rail(const RailInfo& rail);
   void ended_by_owner(std::uint64_t id);
+  void on_pong(std::uint64_t id);
   /// Lets the pairs that have failed be tried again, because a rail has been rebuilt.
   void retry_pairs();
 
@@ -94,6 +95,7 @@ class Lanes {
   void send_join(std::shared_ptr<Connection> connection, LanePair& pair, std::string_view text);
   void drop(Lane& lane, const Error& why);
   void pair_failed(LanePair& pair, const Error& why);
+  void give_up();
   void set_messages(Lane& lane);
   void expire_joins(Deadline now);
   void watch_silence(Deadline now, bool awaits_answer);

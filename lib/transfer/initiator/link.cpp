@@ -72,7 +72,10 @@ void Link::control(Lane& lane, FrameType type, Control control, std::string_view
       accept_dismissal();
       break;
     case FrameType::ping:
-      lane.channel->control(FrameType::pong);
+      lane.channel->control(FrameType::pong, control);
+      break;
+    case FrameType::pong:
+      lanes_.on_pong(control.id);
       break;
     case FrameType::lane_ended:
       lanes_.ended_by_owner(control.id);
@@ -102,7 +105,7 @@ void Link::control(Lane& lane, FrameType type, Control control, std::string_view
     case FrameType::rail:
       lanes_.set_remote_rail(decode_rail(text));
       break;
-    default:  // A pong has done its work by arriving, and a later version may know more types.
+    default:  // A later version may know more types.
       break;
   }
 }

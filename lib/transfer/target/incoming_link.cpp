@@ -105,7 +105,7 @@ void IncomingLink::receive(Lane& lane, const Frame& frame) {
 
 void IncomingLink::control(Lane& lane, FrameType type, Control control, std::string_view text) {
   if (type == FrameType::ping) {
-    lane.channel->control(FrameType::pong);
+    lane.channel->control(FrameType::pong, control);
   } else if (type == FrameType::pong) {
     for (const auto& answered : std::exchange(roll_calls_, {})) answered();
   } else if (type == FrameType::lane_ended) {
