@@ -124,7 +124,7 @@ void run_job(const std::string& url, std::size_t count) {
   const double join = time_all(count, [&](std::size_t i) {
     nodes[i] = std::make_unique<Directory>(std::make_shared<CountingStore>(url, totals),
                                            simulated_node(name(i)),
-                                           Directory::Options{10s, step_timeout, {}, {}});
+                                           Directory::Options{10min, step_timeout, {}, {}});
   });
   const std::uint64_t record_size = totals->bytes_written / count;
   const double find = time_all(count, [&](std::size_t i) {

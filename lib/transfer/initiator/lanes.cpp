@@ -188,6 +188,12 @@ void Lanes::drop(Lane& lane, const Error& why) {
 void Lanes::give_up() {
   if (!exhausted_) control_->channel->control(FrameType::ping, {.id = last_ping});
   exhausted_ = last_error_;
+  // The link's own socket gets through, so the likely cause is that the two UCXs disagree.
+  const std::string& own = link_.node().self.ucx_version;
+  if (transport_ == "tcp" && settled_ && own != peer_.ucx_version) {
+    exhausted_ = make_error(errc::incompatible_peer, "{}; it has UCX {}, and this node has {}",
+                            last_error_->what(), peer_.ucx_version, own);
+  }
 }
 
 void Lanes::on_pong(std::uint64_t id) {
