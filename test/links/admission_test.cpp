@@ -113,19 +113,29 @@ TEST_CASE("a recorded connection opens nothing when it is played again", "[links
   CHECK(job.owner.holds(pattern(KiB, 2)));
 }
 
+/// A mock listener that a node has dialled, and whose turn it is to answer the greeting.
+struct DialledMock {
+  DialledMock() { socket.receive_value<Greeting>(); }
+
+  static NodeOptions options() {
+    NodeOptions options = TcpJob().storeless("user");
+    options.token = "secret";
+    return options;
+  }
+
+  Node user{options()};
+  MockListener listener;
+  Request<Endpoint> request = user.connect(on_loopback(listener.port()));
+  MockSocket socket = listener.accept(scaled(default_timeout)).value();
+};
+
 TEST_CASE("a listener that returns the dialler's own proof is refused, and is sent no more",
           "[links]") {
-  NodeOptions options = TcpJob().storeless("user");
-  options.token = "secret";
-  const Node user(options);
-  const MockListener listener;
-  Request<Endpoint> request = user.connect(on_loopback(listener.port()));
-  const MockSocket socket = listener.accept(scaled(default_timeout)).value();
-  socket.receive_value<Greeting>();
-  socket.send_value(Challenge{});
-  socket.send_value(socket.receive_value<Proof>());
-  CHECK(outcome(request) == errc::unauthorized);
-  CHECK(socket.receive_rest().empty());
+  DialledMock dialled;
+  dialled.socket.send_value(Challenge{});
+  dialled.socket.send_value(dialled.socket.receive_value<Proof>());
+  CHECK(outcome(dialled.request) == errc::unauthorized);
+  CHECK(dialled.socket.receive_rest().empty());
 }
 
 TEST_CASE("a client of another version is told the node's version, and is closed", "[links]") {
@@ -141,15 +151,9 @@ TEST_CASE("a client of another version is told the node's version, and is closed
 }
 
 TEST_CASE("a listener of another version gives incompatible_peer", "[links]") {
-  NodeOptions options = TcpJob().storeless("user");
-  options.token = "secret";
-  const Node user(options);
-  const MockListener listener;
-  Request<Endpoint> request = user.connect(on_loopback(listener.port()));
-  const MockSocket socket = listener.accept(scaled(default_timeout)).value();
-  socket.receive_value<Greeting>();
-  socket.send_value(Challenge{.version = 987654, .verdict = Verdict::other_version});
-  const Error error = failure(request);
+  DialledMock dialled;
+  dialled.socket.send_value(Challenge{.version = 987654, .verdict = Verdict::other_version});
+  const Error error = failure(dialled.request);
   CHECK(error.code() == errc::incompatible_peer);
   CHECK(mentions(error, "987654"));
 }
