@@ -1,3 +1,4 @@
+#include "base/fork.hpp"
 #include "contenders.hpp"
 #include "socket.hpp"
 
@@ -9,10 +10,10 @@ class BareSocket final : public ForkedContender {
   BareSocket(const Workload& workload, Setup setup)
       : ForkedContender(Workload::strided(1, workload.bytes())) {
     std::array<Fd, 2> ends = connected_pair();
+    keep_in_child(ends[1].get());
     start_peer([&](const Channel& parent) {
       socket_.emplace(std::move(ends[1]));
       if (setup == Setup::tls) socket_->encrypt(PolledSocket::Role::server);
-      ends = {};
       serve(parent, "", local(), [&](Operation operation) { answer(parent, operation); });
     });
     socket_.emplace(std::move(ends[0]));

@@ -159,7 +159,7 @@ int main(int argc, char** argv) {
                   {"--rounds", "N", "Turns for each contender (default: 7)",
                    into(arguments.rounds, parse_count)},
                   {"--python", "PROGRAM",
-                   "Add NIXL and Mooncake from this Python, as ./dev bench --peers does",
+                   "Add NIXL, Mooncake and the rows from Python, as ./dev bench --peers does",
                    into(arguments.python)},
                   {"--svg", "FILE", "Draw the targets and the peers", into(arguments.svg)},
                   {"--report-only", "", "Do not fail on a missed target",

@@ -52,7 +52,9 @@ void ForkedContender::prepare(Operation operation) {
 
 void ForkedContender::verify(Operation operation) {
   workload_.check(Side::local, local());
-  if (!is_get(operation) && operation != Operation::fetch_add) tell_peer(PeerCommand::check);
+  if (!is_get(operation) && operation != Operation::fetch_add &&
+      operation != Operation::notify_and_back)
+    tell_peer(PeerCommand::check);
 }
 
 void ForkedContender::serve(const Channel& parent, std::string_view greeting,

@@ -20,6 +20,7 @@ enum class Operation {
   put_each,         ///< One call for each block, and no batch.
   put_twice,        ///< `put` from two threads at once, each with its own endpoint.
   ping_pong,        ///< A put with a notification, which the peer answers likewise.
+  notify_and_back,  ///< The first block as a notification, and one in answer.
   tag_and_back,     ///< A tagged message, and one in answer.
   post,             ///< Like `put`, but only building and posting the batch is timed.
   get_behind_puts,  ///< `get` while another endpoint of the link has a long queue of puts.

@@ -20,6 +20,11 @@ enum class Setup {
 std::unique_ptr<ForkedContender> make_node(const Workload& workload, Setup setup,
                                            Path path = Path::automatic);
 
+/// One node with so many threads on both measuring CPUs, which puts to or gets from itself over
+/// tcp.
+std::unique_ptr<Contender> make_own_threads(const Workload& workload, Setup setup,
+                                            unsigned threads);
+
 /// Copies the same blocks to or from memory that is shared with the peer.
 std::unique_ptr<ForkedContender> make_memcpy(const Workload& workload);
 
@@ -28,10 +33,26 @@ std::unique_ptr<ForkedContender> make_memcpy(const Workload& workload);
 /// through OpenSSL.
 std::unique_ptr<ForkedContender> make_bare_socket(const Workload& workload, Setup setup);
 
+/// 16 pages of a KV cache in each of 160 regions. Each has 16 rows of 512 B, which are dense here
+/// and 2 KiB apart there.
+Workload kv_workload();
+
+enum class Description { pages, listed_blocks };
+
+/// Moves `kv_workload` between two nodes. Its `Operation::post` describes and posts 512 such pages.
+std::unique_ptr<Contender> make_kv(Setup setup, Description description);
+/// Makes a grant and revokes it.
+std::unique_ptr<Contender> make_unused_grants();
+
+/// Whether the clients run on the second measuring CPU, or share the first with their owner.
+enum class ClientCpu { other, owners };
+
 /// One node, to which `clients` processes put over tcp at once. Each waits for every put.
-std::unique_ptr<Contender> make_node_clients(const Workload& workload, std::uint32_t clients);
+std::unique_ptr<Contender> make_node_clients(const Workload& workload, std::uint32_t clients,
+                                             ClientCpu cpu);
 /// The same with one thread that serves bare sockets with epoll. The clients' calls block.
-std::unique_ptr<Contender> make_socket_clients(const Workload& workload, std::uint32_t clients);
+std::unique_ptr<Contender> make_socket_clients(const Workload& workload, std::uint32_t clients,
+                                               ClientCpu cpu);
 
 /// The keys are the names of UCX's variables without `UCX_`.
 using UcxSettings = std::map<std::string, std::string>;

@@ -1,4 +1,5 @@
-// What the global address space costs, beside the Node operations beneath it. It starts its peer.
+// What the global address space costs, without its cache, beside the same work in the Node API. It
+// starts its peer.
 //
 //   global [SECONDS]     for each line, 1 by default
 //
@@ -29,7 +30,9 @@ struct Member {
               .transports = transport,
               .devices = "lo"}),
         plain(node.allocate("plain", 8 * words)),
-        space(gl::Space::join(node, {.name = "bench", .members = 2, .bytes = 1 << 20}).wait()) {}
+        space(gl::Space::join(node,
+                              {.name = "bench", .members = 2, .bytes = 1 << 20, .cache_bytes = 0})
+                  .wait()) {}
   void finish() const { node.barrier("end", 2, {.timeout = std::chrono::hours(1)}).wait(); }
 
   fp::Node node;

@@ -5,6 +5,7 @@
 
 #include <deque>
 
+#include "base/fork.hpp"
 #include "contenders.hpp"
 #include "measure/initiator.hpp"
 #include "socket.hpp"
@@ -47,7 +48,7 @@ class ManyClients : public Contender {
   }
 
  protected:
-  explicit ManyClients(Workload workload) : workload_(std::move(workload)) {}
+  ManyClients(Workload workload, ClientCpu cpu) : workload_(std::move(workload)), cpu_(cpu) {}
 
   /// Does this thread's part of the owner's work for so many puts.
   virtual void serve(std::uint64_t /*puts*/) {}
@@ -56,6 +57,7 @@ class ManyClients : public Contender {
   void add_client(const std::function<void(const Channel&, std::span<std::byte>)>& body) {
     const std::span local = memories_.emplace_back(workload_.extent).bytes();
     clients_.emplace_back([&](const Channel& parent) {
+      if (cpu_ == ClientCpu::owners) pin(std::array{measuring_cpus()[0]});
       workload_.reseed(clients());
       workload_.load(Side::local, local);
       parent.receive();
@@ -77,13 +79,15 @@ class ManyClients : public Contender {
 
  private:
   Workload workload_;
+  ClientCpu cpu_;
   std::deque<Pages> memories_;
   std::deque<PeerProcess> clients_;
 };
 
 class NodeClients final : public ManyClients {
  public:
-  NodeClients(const Workload& blocks, std::uint32_t count) : ManyClients(blocks) {
+  NodeClients(const Workload& blocks, std::uint32_t count, ClientCpu cpu)
+      : ManyClients(blocks, cpu) {
     for (std::uint32_t i = 0; i < count; ++i) {
       add_client([&](const Channel& parent, std::span<std::byte> local) {
         const std::string name = std::to_string(i);
@@ -115,17 +119,16 @@ class NodeClients final : public ManyClients {
 
 class SocketClients final : public ManyClients {
  public:
-  SocketClients(const Workload& blocks, std::uint32_t count)
-      : ManyClients(Workload::strided(1, blocks.bytes())) {
+  SocketClients(const Workload& blocks, std::uint32_t count, ClientCpu cpu)
+      : ManyClients(Workload::strided(1, blocks.bytes()), cpu) {
     for (std::uint32_t i = 0; i < count; ++i) {
       std::array<Fd, 2> ends = connected_pair();
       epoll_event event{.events = EPOLLIN, .data = {.u32 = i}};
       if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, ends[0].get(), &event) != 0)
         throw system_error(socket_failed);
       connections_.push_back({.socket = std::move(ends[0])});
+      keep_in_child(ends[1].get());
       add_client([&](const Channel& parent, std::span<std::byte> local) {
-        // A client would not see the owner go if it kept copies of the owner's ends.
-        connections_.clear();
         put_on_request(parent, [&] {
           std::byte answer{};
           if (send(ends[1].get(), local.data(), local.size(), MSG_NOSIGNAL) != std::ssize(local) ||
@@ -175,12 +178,14 @@ class SocketClients final : public ManyClients {
 
 }  // namespace
 
-std::unique_ptr<Contender> make_node_clients(const Workload& workload, std::uint32_t clients) {
-  return std::make_unique<NodeClients>(workload, clients);
+std::unique_ptr<Contender> make_node_clients(const Workload& workload, std::uint32_t clients,
+                                             ClientCpu cpu) {
+  return std::make_unique<NodeClients>(workload, clients, cpu);
 }
 
-std::unique_ptr<Contender> make_socket_clients(const Workload& workload, std::uint32_t clients) {
-  return std::make_unique<SocketClients>(workload, clients);
+std::unique_ptr<Contender> make_socket_clients(const Workload& workload, std::uint32_t clients,
+                                               ClientCpu cpu) {
+  return std::make_unique<SocketClients>(workload, clients, cpu);
 }
 
 }  // namespace farpoint::tools

@@ -9,7 +9,11 @@
 namespace farpoint::tools {
 namespace {
 
-/// The owner's half of `Operation::ping_pong`.
+bool is_echoed(Operation operation) {
+  return operation == Operation::ping_pong || operation == Operation::notify_and_back;
+}
+
+/// The owner's half of `Operation::ping_pong` and `Operation::notify_and_back`.
 class Echo {
  public:
   explicit Echo(Node node)
@@ -17,11 +21,12 @@ class Echo {
         endpoint_(node_.connect("initiator").wait()),
         answer_(endpoint_.open("answers").wait().at(0)) {}
 
-  void answer(const Channel& parent, std::span<const std::byte> block) {
+  void answer(const Channel& parent, Operation operation, std::span<const std::byte> block) {
     for (;;) {
       if (next_.wait_for(std::chrono::milliseconds(10))) {
-        next_.wait();
-        endpoint_.put(block, answer_, {.notify = "pong"});
+        const Notification ping = next_.wait();
+        operation == Operation::ping_pong ? endpoint_.put(block, answer_, {.notify = "pong"})
+                                          : endpoint_.notify(ping.payload);
         next_ = node_.next_notification();
       } else if (parent.ready()) {
         return endpoint_.flush().wait();
@@ -129,9 +134,10 @@ class NodeContender final : public ForkedContender {
     if (operation == Operation::put) return timed(iterations, [&] { self.put(); });
     if (operation == Operation::get) return timed(iterations, [&] { self.get(); });
     if (operation == Operation::put_each) return timed(iterations, [&] { self.put_each(); });
-    if (operation == Operation::ping_pong) {
+    if (is_echoed(operation)) {
       if (!answers_) answers_ = node_->allocate("answers", workload().block_size);
-      return timed(iterations, [&] { ping_pong(); });
+      return timed(iterations,
+                   [&] { operation == Operation::ping_pong ? ping_pong() : notify_and_back(); });
     }
     Duration total{};
     for (std::uint64_t i = 0; i < iterations; ++i) {
@@ -143,7 +149,8 @@ class NodeContender final : public ForkedContender {
 
   void verify(Operation operation) override {
     ForkedContender::verify(operation);
-    if (answers_ && !std::ranges::equal(answers_->bytes(), initiator_->first_block()))
+    if (operation == Operation::ping_pong &&
+        !std::ranges::equal(answers_->bytes(), initiator_->first_block()))
       throw Error(errc::io_error, "wrong data: the peer's answer is not what was put");
   }
 
@@ -170,9 +177,10 @@ class NodeContender final : public ForkedContender {
     const Segment more = node.allocate("more", std::max(workload().extent, Backlog::put_size));
     std::optional<Echo> echo;
     serve(parent, "", segment.bytes(), [&](Operation operation) {
-      if (operation != Operation::ping_pong) return;
+      if (!is_echoed(operation)) return;
       if (!echo) echo.emplace(node);
-      echo->answer(parent, segment.bytes().subspan(workload().remote[0], workload().block_size));
+      echo->answer(parent, operation,
+                   segment.bytes().subspan(workload().remote[0], workload().block_size));
     });
   }
 
@@ -191,12 +199,24 @@ class NodeContender final : public ForkedContender {
   }
 
   void ping_pong() const {
-    const Endpoint& endpoint = initiator_->endpoint();
-    endpoint.put(initiator_->first_block(), initiator_->first_address(), {.notify = "ping"});
+    initiator_->endpoint().put(initiator_->first_block(), initiator_->first_address(),
+                               {.notify = "ping"});
+    await_answer();
+  }
+
+  void notify_and_back() const {
+    const std::span<const std::byte> block = initiator_->first_block();
+    const std::string_view payload(reinterpret_cast<const char*>(block.data()), block.size());
+    initiator_->endpoint().notify(payload);
+    if (await_answer().payload != payload)
+      throw Error(errc::io_error, "wrong data: the peer's answer is not what was sent");
+  }
+
+  Notification await_answer() const {
     Request<Notification> pong = node_->next_notification();
     // Waiting for a notification has no timeout, so flush now and then to detect a dead peer.
-    while (!pong.wait_for(std::chrono::seconds(1))) endpoint.flush().wait();
-    pong.wait();
+    while (!pong.wait_for(std::chrono::seconds(1))) initiator_->endpoint().flush().wait();
+    return pong.wait();
   }
 
   ScratchStore store_;

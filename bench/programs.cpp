@@ -144,17 +144,20 @@ class Script {
 class PeerEngine final : public Contender {
  public:
   PeerEngine(const Workload& workload, Setup setup, const std::string& python,
-             const std::string& engine) {
+             const std::string& engine)
+      : layout_(fmt::format("{} {} {} {}", workload.block_size, workload.extent,
+                            fmt::join(workload.local, " "), fmt::join(workload.remote, " "))) {
     const auto [cpu, peer_cpu] = measuring_cpus();
+    const char* const transport =
+        setup == Setup::tcp ? "tcp" : (setup == Setup::same_host ? "shm" : "heap");
     for (const char* variant : {"default", "tuned"}) {
-      scripts_.emplace_back(
-          Words{python, FARPOINT_PEER_SCRIPT, engine, setup == Setup::tcp ? "tcp" : "any",
-                std::to_string(workload.local.size()), std::to_string(workload.block_size),
-                std::to_string(cpu), std::to_string(peer_cpu), variant});
+      scripts_.emplace_back(Words{python, FARPOINT_PEER_SCRIPT, engine, transport,
+                                  std::to_string(cpu), std::to_string(peer_cpu), variant});
+      if (engine.starts_with("farpoint")) break;  // It needs no tuning.
     }
   }
 
-  void connect() override { tell_all("connect"); }
+  void connect() override { tell_all("connect " + layout_); }
   void prepare(Operation operation) override {
     tell_all(operation == Operation::get ? "get" : "put");
   }
@@ -179,6 +182,7 @@ class PeerEngine final : public Contender {
     for (const Script& script : scripts_) script.tell_peer(words);
   }
 
+  std::string layout_;  // The size of a block and of the memory, and then each side's offsets.
   std::list<Script> scripts_;
 };
 

@@ -8,6 +8,7 @@
 #include "base/system.hpp"
 #include "command.hpp"
 #include "membership/directory.hpp"
+#include "membership/keys.hpp"
 
 namespace farpoint::tools {
 namespace {
@@ -18,14 +19,41 @@ using Milliseconds = std::chrono::duration<double, std::milli>;
 
 constexpr std::size_t lookups = 10;
 constexpr std::size_t drivers = 32;
+constexpr std::size_t barrier_rounds = 3;
 constexpr Duration step_timeout = 30s;
+constexpr Duration default_lease = 10s;
 
 struct Totals {
   std::atomic<std::uint64_t> writes = 0;
   std::atomic<std::uint64_t> reads = 0;
-  /// Renewals are counted separately, because their number grows with the length of the run.
+  /// Renewals are counted separately, because their number grows with the length of the run. The
+  /// listing of requests that comes with each is not counted again.
   std::atomic<std::uint64_t> renewals = 0;
   std::atomic<std::uint64_t> bytes_written = 0;
+  std::atomic<std::uint64_t> records_read = 0;
+  std::atomic<std::uint64_t> bytes_read = 0;
+
+  void count(std::span<const Store::Entry> entries) {
+    records_read += entries.size();
+    for (const Store::Entry& entry : entries) bytes_read += entry.value.size();
+  }
+};
+
+class CountingFeed final : public Store::Feed {
+ public:
+  CountingFeed(std::unique_ptr<Feed> feed, Totals& totals)
+      : feed_(std::move(feed)), totals_(totals) {}
+
+  Store::Changes next(Deadline deadline, std::stop_token stop) override {
+    ++totals_.reads;
+    Store::Changes changes = feed_->next(deadline, std::move(stop));
+    totals_.count(changes.written);
+    return changes;
+  }
+
+ private:
+  std::unique_ptr<Feed> feed_;
+  Totals& totals_;
 };
 
 class CountingStore final : public Store {
@@ -50,8 +78,20 @@ class CountingStore final : public Store {
   bool erase(std::string_view key, Revision expected) override {
     return write().erase(key, expected);
   }
-  std::optional<Entry> get(std::string_view key) override { return read().get(key); }
-  Listing list(std::string_view prefix) override { return read().list(prefix); }
+  std::optional<Entry> get(std::string_view key) override {
+    auto entry = read().get(key);
+    if (entry) totals_->count({&*entry, 1});
+    return entry;
+  }
+  Listing list(std::string_view prefix) override {
+    if (prefix.starts_with(detail::keys::all_requests)) return store_->list(prefix);
+    Listing listing = read().list(prefix);
+    totals_->count(listing.entries);
+    return listing;
+  }
+  std::unique_ptr<Feed> follow(std::string_view prefix) override {
+    return std::make_unique<CountingFeed>(store_->follow(prefix), *totals_);
+  }
   bool wait(std::string_view prefix, Revision since, Deadline deadline,
             std::stop_token stop) override {
     return read().wait(prefix, since, deadline, std::move(stop));
@@ -116,22 +156,52 @@ double time_all(std::size_t nodes, const std::function<void(std::size_t)>& step)
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-void run_job(const std::string& url, std::size_t count) {
-  const auto totals = std::make_shared<Totals>();
-  const auto name = [run = random_id()](std::size_t i) { return fmt::format("{:x}-{}", run, i); };
-  std::vector<std::unique_ptr<Directory>> nodes(count);
+/// Simulated nodes, and what they have asked of the store together.
+struct Job {
+  explicit Job(std::size_t count) : nodes(count) {}
 
-  const double join = time_all(count, [&](std::size_t i) {
-    nodes[i] = std::make_unique<Directory>(std::make_shared<CountingStore>(url, totals),
-                                           simulated_node(name(i)),
-                                           Directory::Options{10min, step_timeout, {}, {}});
-  });
+  std::string name(std::size_t node) const { return fmt::format("{:x}-{}", id, node); }
+
+  double join(const std::string& url) {
+    return time_all(nodes.size(), [&](std::size_t i) {
+      nodes[i] = std::make_unique<Directory>(
+          std::make_shared<CountingStore>(url, totals), simulated_node(name(i)),
+          Directory::Options{.lease = default_lease, .timeout = step_timeout});
+    });
+  }
+
+  double leave() {
+    return time_all(nodes.size(), [&](std::size_t i) { nodes[i].reset(); });
+  }
+
+  void pass_barrier() {
+    std::vector<std::future<Directory::Failure>> results;
+    for (const auto& node : nodes) {
+      const auto result = std::make_shared<std::promise<Directory::Failure>>();
+      results.push_back(result->get_future());
+      node->barrier(name(0), nodes.size(), step_timeout,
+                    [result](const Directory::Failure& failure) { result->set_value(failure); });
+    }
+    for (auto& result : results) {
+      if (const Directory::Failure failure = result.get()) throw Error(*failure);
+    }
+  }
+
+  const std::uint64_t id = random_id();
+  const std::shared_ptr<Totals> totals = std::make_shared<Totals>();
+  std::vector<std::unique_ptr<Directory>> nodes;
+};
+
+void run_job(const std::string& url, std::size_t count) {
+  Job job(count);
+  const auto& totals = job.totals;
+  const double join = job.join(url);
   const std::uint64_t record_size = totals->bytes_written / count;
   const double find = time_all(count, [&](std::size_t i) {
     for (std::size_t step = 1; step <= lookups; ++step)
-      look_up(*nodes[i], name((i + step) % count));
+      look_up(*job.nodes[i], job.name((i + step) % count));
   });
-  const double leave = time_all(count, [&](std::size_t i) { nodes[i].reset(); });
+  const double leave = job.leave();
 
   const auto each = [count](std::uint64_t total) {
     return static_cast<double>(total) / static_cast<double>(count);
@@ -139,6 +209,25 @@ void run_job(const std::string& url, std::size_t count) {
   print("{} nodes: join {:.3f} s, look up {:.3f} s, leave {:.3f} s\n", count, join, find, leave);
   print("  per node: {:.2f} writes, {:.2f} reads; {:.2f} renewals; a record of {} bytes\n",
         each(totals->writes), each(totals->reads), each(totals->renewals), record_size);
+}
+
+void run_barriers(const std::string& url, std::size_t count) {
+  Job job(count);
+  job.join(url);
+  const Totals& totals = *job.totals;
+  const std::uint64_t calls_to_join = totals.writes + totals.reads;
+  const Deadline start = Clock::now();
+  for (std::size_t round = 0; round < barrier_rounds; ++round) job.pass_barrier();
+  const std::chrono::duration<double> time = (Clock::now() - start) / barrier_rounds;
+  const auto each = [count](std::uint64_t total) {
+    return static_cast<double>(total) / static_cast<double>(count * barrier_rounds);
+  };
+  print(
+      "a barrier of {}: {:.3f} s a round; per member {:.1f} calls, reading {:.1f} records and "
+      "{:.0f} bytes\n",
+      count, time.count(), each(totals.writes + totals.reads - calls_to_join),
+      each(totals.records_read), each(totals.bytes_read));
+  job.leave();
 }
 
 void run_wakes(const std::string& url, std::size_t count) {
@@ -169,6 +258,7 @@ void run_wakes(const std::string& url, std::size_t count) {
 struct Arguments {
   std::string url = "mem://bench";
   std::uint64_t nodes = 100;
+  std::uint64_t barrier = 0;
   std::uint64_t wakes = 0;
 };
 
@@ -176,7 +266,9 @@ void bench(const Arguments& arguments) {
   if (arguments.nodes > 10'000 || (arguments.nodes > 0 && arguments.nodes <= lookups)) {
     throw Error(errc::invalid_argument, "--nodes must be 0, or from 11 to 10000");
   }
+  if (arguments.barrier > 10'000) throw Error(errc::invalid_argument, "--barrier is at most 10000");
   if (arguments.nodes > 0) run_job(arguments.url, arguments.nodes);
+  if (arguments.barrier > 0) run_barriers(arguments.url, arguments.barrier);
   if (arguments.wakes > 0) run_wakes(arguments.url, arguments.wakes);
 }
 
@@ -192,6 +284,8 @@ int main(int argc, char** argv) {
       .example = "rendezvous --rendezvous etcd://localhost:2379/bench --nodes 1000 --wakes 200",
       .options = {{"--rendezvous", "URL", "The store (default: mem://bench)", into(arguments.url)},
                   {"--nodes", "N", "How many (default: 100)", into(arguments.nodes, parse_count)},
+                  {"--barrier", "N", "Also time three rounds of a barrier of N other nodes",
+                   into(arguments.barrier, parse_count)},
                   {"--wakes", "N", "Also time N writes, each until its waiter wakes",
                    into(arguments.wakes, parse_count)}},
       .run = [&] { bench(arguments); },

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs bench/rendezvous on all five stores, with servers of its own on loopback, and adds the number
-# of requests that each server counted.
+# of requests that each server counted, which includes the renewals of the nodes' leases.
 #
 #   bench/rendezvous.sh [BUILD_DIRECTORY [NODES...]]      default: build 100 1000
 set -euo pipefail
@@ -71,6 +71,7 @@ for store in mem file http redis etcd; do
     "$build/bench/rendezvous" --rendezvous "$url/job$size" --nodes "$size"
     [[ -z $server ]] || awk -v n=$(($(requests) - before)) -v size="$size" \
       'BEGIN { printf "  the server counted %d requests, %.2f per node\n", n, n / size }'
+    "$build/bench/rendezvous" --rendezvous "$url/barrier$size" --nodes 0 --barrier "$size"
   done
   "$build/bench/rendezvous" --rendezvous "$url/wakes" --nodes 0 --wakes 200
   stop

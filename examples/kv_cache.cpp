@@ -1,9 +1,13 @@
-// KV-cache transfer as LLM servers do it. A decode server hands requests to a prefill worker, which
-// computes their pages in all layers and either pushes them or lets decode pull them.
+// KV-cache transfer as a serving engine does it. A decode server gives a prefill worker the pages
+// of a prompt and a grant, and the worker writes each layer into them as soon as it has computed
+// it.
 //
 //   kv_cache decode 40 &    # serves 40 requests
 //   kv_cache prefill 10     # dies in its 10th
 //   kv_cache prefill        # takes its place
+//
+// Every fifth prompt stalls halfway. Its user aborts it and asks something else, which gets the
+// same pages. The worker then wakes up and writes the rest of the old prompt, which must not land.
 
 #include <algorithm>
 #include <csignal>
@@ -14,246 +18,265 @@
 #include <numeric>
 #include <random>
 #include <sstream>
-#include <thread>
 
 namespace fp = farpoint;
+using namespace std::chrono_literals;
 using Pages = std::vector<std::uint64_t>;
 
-/// The shape of a node's page pool. Peers read it from the node's metadata, because the two sides
-/// have different numbers of pages.
-struct Layout {
-  static Layout of(const fp::Peer& peer) {
-    Layout layout;
-    std::istringstream(peer.metadata) >> layout.layers >> layout.pages >> layout.page_size;
-    return layout;
-  }
-  std::string text() const {
-    return std::to_string(layers) + ' ' + std::to_string(pages) + ' ' + std::to_string(page_size);
-  }
-  std::uint64_t bytes() const { return 2 * layers * pages * page_size; }
-  /// Returns the offsets of the chosen pages in the K and V halves of every layer.
-  Pages offsets(const Pages& chosen) const {
-    Pages all;
-    for (std::uint64_t half = 0; half < 2 * layers; ++half) {
-      for (const std::uint64_t page : chosen) all.push_back((half * pages + page) * page_size);
-    }
-    return all;
-  }
+constexpr std::size_t layers = 32;  // Each has one region for K and one for V.
+constexpr std::size_t page_tokens = 16;
+constexpr std::size_t head_bytes = 128;
 
-  std::uint64_t layers = 80;
-  std::uint64_t pages = 0;
-  std::uint64_t page_size = 4096;
+/// The attention heads that a node holds. A page has a row for each token, with all those heads.
+struct Heads {
+  static Heads of(const fp::RemoteSegment& kv) {
+    Heads heads;
+    std::istringstream(kv.metadata()) >> heads.first >> heads.count;
+    return heads;
+  }
+  std::string text() const { return std::to_string(first) + ' ' + std::to_string(count); }
+  std::size_t row_bytes() const { return count * head_bytes; }
+
+  std::size_t first = 0;
+  std::size_t count = 0;
 };
 
-/// The payload of a notification: a verb, the id of one attempt, the prompt and the sender's pages.
-struct Note {
-  static Note parse(const std::string& text) {
-    Note note;
+/// What decode asks of prefill, in a notification. One with no pages tells the worker to stop.
+struct Order {
+  static Order parse(const std::string& text) {
+    Order order;
     std::istringstream in(text);
-    in >> note.verb >> note.ticket >> note.prompt;
-    for (std::uint64_t page = 0; in >> page;) note.pages.push_back(page);
-    return note;
+    in >> order.prompt >> order.grant;
+    for (std::uint64_t page = 0; in >> page;) order.pages.push_back(page);
+    return order;
   }
   std::string text() const {
-    std::string all = verb + ' ' + std::to_string(ticket) + ' ' + std::to_string(prompt);
+    std::string all = std::to_string(prompt) + ' ' + std::to_string(grant);
     for (const std::uint64_t page : pages) all += ' ' + std::to_string(page);
     return all;
   }
+  bool stalls() const { return prompt % 5 == 4; }
 
-  std::string verb;
-  int ticket = 0;
-  int prompt = 0;
+  std::size_t prompt = 0;
+  std::uint64_t grant = 0;
   Pages pages{};
 };
 
-/// A node with a paged pool.
-struct Server {
-  Server(const std::string& name, std::uint64_t pages)
-      : layout{.pages = pages},
-        node({.name = name, .metadata = layout.text()}),
-        pool(node.allocate("kv", layout.bytes())),
-        memory(node.register_memory(pool.bytes())),
-        free(pages) {
-    std::iota(free.begin(), free.end(), 0);
+/// A paged KV cache in one segment. An engine that has its own tensors calls `expose` instead.
+class Pool {
+ public:
+  Pool(const fp::Node& node, Heads its_heads, std::size_t pages)
+      : heads(its_heads),
+        kv(node.allocate("kv", std::vector(2 * layers, pages * page_tokens * heads.row_bytes()),
+                         {.metadata = heads.text()})),
+        free_(pages) {
+    std::iota(free_.begin(), free_.end(), 0);
   }
 
   Pages take(std::size_t count) {
-    std::ranges::shuffle(free, random);
-    Pages taken(free.end() - static_cast<std::ptrdiff_t>(count), free.end());
-    free.resize(free.size() - count);
+    std::ranges::shuffle(free_, random_);
+    Pages taken(free_.end() - static_cast<std::ptrdiff_t>(count), free_.end());
+    free_.resize(free_.size() - count);
     return taken;
   }
-  void give_back(const Pages& pages) { free.insert(free.end(), pages.begin(), pages.end()); }
+  void give_back(const Pages& pages) { free_.insert(free_.end(), pages.begin(), pages.end()); }
 
-  fp::Batch batch(const Pages& own, const fp::Endpoint& peer, const fp::RemoteSegment& kv,
-                  const Pages& theirs) const {
-    fp::Batch blocks;
-    blocks.add(memory, kv, layout.page_size, layout.offsets(own),
-               Layout::of(peer.peer()).offsets(theirs));
-    return blocks;
-  }
-
-  /// Calls `use(page, value)` for each page. `value` stands in for the model's output for that
-  /// page.
+  /// Calls `use(bytes, value)` for each head of each token. `value` stands in for the model's
+  /// output.
   template <class Use>
-  void for_each_page(int prompt, const Pages& pages, Use use) const {
-    for (int value = prompt; const std::uint64_t offset : layout.offsets(pages))
-      use(pool.bytes().subspan(offset, layout.page_size), static_cast<std::byte>(value++ % 251));
+  void for_each_head(std::size_t prompt, std::size_t layer, const Pages& pages, Use use) const {
+    for (const std::size_t region : {2 * layer, 2 * layer + 1}) {
+      for (std::size_t token = 0; token < pages.size() * page_tokens; ++token) {
+        const std::size_t row = pages[token / page_tokens] * page_tokens + token % page_tokens;
+        const auto bytes = kv.regions()[region].subspan(row * heads.row_bytes());
+        for (std::size_t head = 0; head < heads.count; ++head) {
+          const std::size_t value = prompt + 3 * region + 7 * token + 31 * (heads.first + head);
+          use(bytes.subspan(head * head_bytes, head_bytes), static_cast<std::byte>(value % 251));
+        }
+      }
+    }
   }
 
-  Layout layout;
-  fp::Node node;
-  fp::Segment pool;
-  fp::Memory memory;
-  Pages free;
-  std::minstd_rand random{std::random_device()()};
+  const Heads heads;
+  const fp::Segment kv;
+
+ private:
+  Pages free_;
+  std::minstd_rand random_{std::random_device()()};
 };
 
-void prefill(int fatal_request) {
-  Server self("prefill", 48);
-  const auto next_note = [&] { return Note::parse(self.node.next_notification().wait().payload); };
-  Note note = next_note();
-  const fp::Endpoint decode = self.node.connect("decode").wait();
-  const fp::RemoteSegment kv = decode.open("kv").wait();
-  for (int requests = 0; note.verb != "stop"; note = next_note()) {
-    if (note.verb == "pulled") {
-      self.give_back(note.pages);
-      continue;
-    }
-    const Pages own = self.take(note.pages.size());
-    self.for_each_page(note.prompt, own,
-                       [](auto page, std::byte value) { std::ranges::fill(page, value); });
-    if (++requests == fatal_request) std::raise(SIGKILL);
-    if (note.verb == "push") {
-      const std::string pushed = Note{"pushed", note.ticket}.text();
-      decode.put(self.batch(own, decode, kv, note.pages), {.notify = pushed}).wait();
-      self.give_back(own);
-    } else {
-      decode.notify(Note{"ready", note.ticket, note.prompt, own}.text());
-    }
-  }
-}
-
-/// The decode server. Each `step` handles completed requests and posts new ones, without blocking.
-class Scheduler {
+class Prefill {
  public:
-  explicit Scheduler(int prompts) : waiting_(prompts) {
-    std::iota(waiting_.begin(), waiting_.end(), 0);
-  }
-
-  bool finished() const { return waiting_.empty() && running_.empty(); }
-
-  void step() {
-    if (!has_worker()) return;
-    while (!waiting_.empty() && running_.size() < 4) admit();
-    for (; next_note_.done(); next_note_ = self_.node.next_notification())
-      on_note(Note::parse(next_note_.wait().payload));
-    // A pull fails only if the worker is lost, which the next step handles.
-    for (auto entry = running_.begin(); entry != running_.end();) {
-      const Job& job = entry->second;
-      const bool arrived = job.pushed || (job.pull.valid() && !job.pull.status());
-      if (arrived) decode(job);
-      entry = arrived ? running_.erase(entry) : std::next(entry);
+  void serve(std::size_t fatal_request) {
+    Order order = next_order();
+    decode_ = node_.connect("decode").wait();
+    kv_ = decode_.open("kv").wait();
+    for (std::size_t served = 1; !order.pages.empty(); order = next_order(), ++served) {
+      if (served == fatal_request) {
+        send(order, 0, layers / 4);
+        std::raise(SIGKILL);
+      }
+      if (order.stalls()) {
+        send(order, 0, layers / 2);
+        stalled_.emplace(order.pages, order);
+        continue;
+      }
+      send(order, 0, layers - 1);
+      // This is the worst moment to wake up: the old prompt would now overwrite the new one.
+      if (const auto late = stalled_.extract(order.pages)) send(late.mapped(), layers / 2, layers);
+      send(order, layers - 1, layers);
     }
-  }
-
-  void stop() const {
-    worker_.notify("stop").wait();
-    std::cout << "decoded " << decoded_ << " requests, and lost " << losses_ << " worker\n";
+    std::cout << "decode refused " << refused_ << " late layers\n";
+    node_.close().wait();
   }
 
  private:
-  struct Job {
-    int prompt;
-    Pages pages;
-    bool pushed = false;
-    fp::Request<> pull{};
-  };
+  Order next_order() const { return Order::parse(node_.next_notification().wait().payload); }
 
-  bool has_worker() {
-    try {
-      if (disconnecting_.valid() && disconnecting_.done()) requeue();
-      if (connecting_.valid() && connecting_.done()) {
-        worker_ = std::exchange(connecting_, {}).wait();
-        opening_ = worker_.open("kv");
+  /// Computes the layers from `first` up to `end`. Each travels while the next is computed.
+  void send(const Order& order, std::size_t first, std::size_t end) {
+    const Heads theirs = Heads::of(kv_);
+    const Pages own = pool_.take(order.pages.size());
+    for (std::size_t layer = first; layer < end; ++layer) {
+      pool_.for_each_head(order.prompt, layer, own,
+                          [](auto bytes, std::byte value) { std::ranges::fill(bytes, value); });
+      // Decode holds only some of the heads, so its rows are cut out of the wider ones here.
+      fp::Batch batch;
+      batch.add_pages(pool_.kv, kv_,
+                      {.size = theirs.row_bytes(),
+                       .rows = page_tokens,
+                       .first_region = 2 * layer,
+                       .regions = 2},
+                      {.indices = own,
+                       .offset = (theirs.first - pool_.heads.first) * head_bytes,
+                       .pitch = pool_.heads.row_bytes()},
+                      {.indices = order.pages});
+      queue_.add(decode_.put(batch, {.grant = order.grant}), layer);
+    }
+    while (queue_.size() != 0) {
+      for (const fp::Completion& done : queue_.wait()) {
+        if (done.status == fp::errc::withdrawn) {
+          ++refused_;
+        } else if (done.error) {
+          throw fp::Error(*done.error);
+        }
       }
-      if (opening_.valid() && opening_.done()) kv_ = std::exchange(opening_, {}).wait();
-      if (disconnecting_.valid() || connecting_.valid() || opening_.valid()) return false;
-      if (!worker_.status()) return true;
-    } catch (const fp::Error& error) {
-      if (error.code() != fp::errc::peer_lost) throw;
     }
-    ++losses_;
-    // Once this completes, no write of the dead worker can arrive, so its pages can be reused.
-    disconnecting_ = self_.node.disconnect("prefill");
-    return false;
+    pool_.give_back(own);
   }
 
-  void requeue() {
-    for (auto& [ticket, job] : running_) {
-      if (job.pull.valid() && job.pull.status() == std::errc::operation_in_progress) return;
+  fp::Node node_{{.name = "prefill"}};
+  Pool pool_{node_, {.first = 0, .count = 4}, 8};
+  fp::Queue queue_ = node_.queue();
+  fp::Endpoint decode_;
+  fp::RemoteSegment kv_;
+  std::map<Pages, Order> stalled_;
+  int refused_ = 0;
+};
+
+class Decode {
+ public:
+  void serve(std::size_t prompts) {
+    for (std::size_t prompt = 0; prompt < prompts; ++prompt) waiting_.push_back({prompt});
+    queue_.add(node_.connect("prefill"), connection);
+    while (!waiting_.empty() || !running_.empty()) {
+      if (worker_ && worker_->status()) lose_worker();
+      while (worker_ && !waiting_.empty() && running_.size() < 4) admit();
+      // A real server would run a step of its model here, and then call `poll`.
+      for (const fp::Completion& done : queue_.wait(10ms)) on_completion(done);
     }
-    std::exchange(disconnecting_, {}).wait();
-    for (const auto& [ticket, job] : std::exchange(running_, {})) {
-      self_.give_back(job.pages);
-      waiting_.push_front(job.prompt);
-    }
-    connecting_ = self_.node.connect("prefill");
+    while (!worker_) on_completion(queue_.wait().front());
+    worker_.value().notify(Order().text()).wait();
+    std::cout << "decoded " << decoded_ << " requests, aborted " << aborted_ << ", and lost "
+              << losses_ << " worker\n";
+    node_.close().wait();
   }
+
+ private:
+  /// A job has one request in the queue at a time, under its grant's id: `landed`, then `revoke`.
+  struct Job {
+    Order order;
+    fp::Grant grant;
+    bool revoking = false;
+    bool landed = false;
+  };
+  static constexpr std::uint64_t connection = 0;  // No grant has this id.
 
   void admit() {
-    const int prompt = waiting_.front();
+    Job job{waiting_.front(), pool_.kv.grant()};
     waiting_.pop_front();
-    const Pages pages = self_.take(1 + prompt % 6);
-    running_.emplace(++tickets_, Job{prompt, pages});
-    // If the notification fails, the endpoint fails too, and `has_worker` handles that.
-    worker_.notify(Note{prompt % 2 == 0 ? "push" : "offer", tickets_, prompt, pages}.text())
-        .then([](auto) {});
+    Order& order = job.order;
+    if (order.pages.empty()) order.pages = pool_.take(1 + order.prompt % 6);
+    order.grant = job.grant.id();
+    // If the notification fails, so does the endpoint, and `lose_worker` handles that.
+    worker_.value().notify(order.text()).then([](auto) {});
+    queue_.add(job.grant.landed(order.stalls() ? layers / 2 : layers), order.grant);
+    running_.emplace(order.grant, job);
   }
 
-  void on_note(const Note& note) {
-    const auto found = running_.find(note.ticket);
-    if (found == running_.end()) return;  // The note belongs to an attempt of a lost worker.
-    Job& job = found->second;
-    job.pushed = note.verb == "pushed";
-    if (job.pushed) return;
-    const std::string pulled = Note{"pulled", note.ticket, note.prompt, note.pages}.text();
-    job.pull = worker_.get(self_.batch(job.pages, worker_, kv_, note.pages), {.notify = pulled});
+  void lose_worker() {
+    ++losses_;
+    worker_.reset();
+    for (const auto& [id, job] : running_) {
+      if (!job.revoking) queue_.cancel(id);
+    }
+    queue_.add(node_.connect("prefill"), connection);
   }
 
-  void decode(const Job& job) {
-    self_.for_each_page(job.prompt, job.pages, [](auto page, std::byte value) {
-      if (std::ranges::count(page, value) != std::ssize(page))
-        throw std::runtime_error("a wrong page");
-    });
-    self_.give_back(job.pages);
+  void on_completion(const fp::Completion& done) {
+    if (done.id == connection) {
+      if (done.status == fp::errc::peer_lost)
+        return queue_.add(node_.connect("prefill"), connection);
+      worker_ = done.value<fp::Endpoint>();
+      return;
+    }
+    if (done.error && done.status != fp::errc::cancelled) throw fp::Error(*done.error);
+    Job& job = running_.at(done.id);
+    if (!std::exchange(job.revoking, true)) {
+      job.landed = !done.error;
+      return queue_.add(job.grant.revoke(), done.id);
+    }
+    // No byte under the grant can land any more, whether its worker is busy, stalled or dead.
+    if (!job.landed) {
+      waiting_.push_front(job.order);
+    } else if (job.order.stalls()) {
+      ++aborted_;
+      waiting_.push_front({.prompt = job.order.prompt + 1001, .pages = job.order.pages});
+    } else {
+      decode(job.order);
+    }
+    running_.erase(done.id);
+  }
+
+  void decode(const Order& order) {
+    for (std::size_t layer = 0; layer < layers; ++layer) {
+      pool_.for_each_head(order.prompt, layer, order.pages, [](auto bytes, std::byte value) {
+        if (std::ranges::count(bytes, value) != std::ssize(bytes))
+          throw std::runtime_error("a wrong page");
+      });
+    }
+    pool_.give_back(order.pages);
     ++decoded_;
   }
 
-  Server self_{"decode", 32};
-  std::deque<int> waiting_;
-  std::map<int, Job> running_;  // By ticket.
-  fp::Request<> disconnecting_;
-  fp::Request<fp::Endpoint> connecting_ = self_.node.connect("prefill");
-  fp::Request<fp::RemoteSegment> opening_;
-  fp::Request<fp::Notification> next_note_ = self_.node.next_notification();
-  fp::Endpoint worker_;
-  fp::RemoteSegment kv_;
-  int tickets_ = 0;
+  fp::Node node_{{.name = "decode"}};
+  Pool pool_{node_, {.first = 2, .count = 2}, 24};  // The second of two tensor-parallel ranks.
+  fp::Queue queue_ = node_.queue();
+  std::optional<fp::Endpoint> worker_;
+  std::deque<Order> waiting_;
+  std::map<std::uint64_t, Job> running_;
   int decoded_ = 0;
+  int aborted_ = 0;
   int losses_ = 0;
 };
 
 int main(int argc, char** argv) try {
   const std::string role = argc > 1 ? argv[1] : "";
-  const int number = argc > 2 ? std::stoi(argv[2]) : 0;
+  const std::size_t number = argc > 2 ? std::stoul(argv[2]) : 0;
   if (role == "prefill") {
-    prefill(number);
+    Prefill().serve(number);
   } else if (role == "decode" && number > 0) {
-    Scheduler scheduler(number);
-    // A real server would run a step of its model between two of these steps.
-    for (; !scheduler.finished(); std::this_thread::yield()) scheduler.step();
-    scheduler.stop();
+    Decode().serve(number);
   } else {
     throw std::runtime_error("usage: kv_cache decode REQUESTS | kv_cache prefill [FATAL_REQUEST]");
   }

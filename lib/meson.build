@@ -13,7 +13,7 @@ endif
 
 # A library for each folder, so that a unity build never mixes the file-local names of two.
 layers = []
-foreach folder : ['base', 'topology', 'rendezvous', 'transfer', 'membership', 'node', 'global']
+foreach folder : ['base', 'device', 'topology', 'rendezvous', 'transfer', 'membership', 'node', 'global']
   lib_sources = []
   subdir(folder)
   layers += static_library(

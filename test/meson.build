@@ -4,12 +4,13 @@ if not catch_dep.found()
 endif
 
 subdir('support')
+subdir('device/simulator')
 
 # Each folder becomes the executable test_<folder>. Its meson.build adds to `test_sources` and,
 # where needed, to `test_deps`, `test_args` (for the compiler) and `test_depends` (other targets).
 foreach folder : [
-  'base', 'ucp', 'topology', 'rendezvous', 'transfer', 'formats', 'membership', 'node', 'faults',
-  'links', 'global', 'tools',
+  'base', 'ucp', 'topology', 'rendezvous', 'transfer', 'formats', 'membership', 'node', 'device',
+  'faults', 'links', 'global', 'tools',
 ]
   test_sources = []
   test_deps = folder == 'ucp' ? ucp_deps : []

@@ -15,8 +15,8 @@ Command farpoint_program() {
 }
 
 std::vector<Command> farpoint_commands() {
-  return {expose_command(), put_command(),  get_command(),  ls_command(),  stat_command(),
-          serve_command(),  info_command(), topo_command(), perf_command()};
+  return {expose_command(), put_command(),  get_command(),  ls_command(),    stat_command(),
+          serve_command(),  info_command(), topo_command(), check_command(), perf_command()};
 }
 
 }  // namespace farpoint::tools

@@ -17,6 +17,7 @@ Command stat_command();
 Command serve_command();
 Command info_command();
 Command topo_command();
+Command check_command();
 Command perf_command();
 
 }  // namespace farpoint::tools

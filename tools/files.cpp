@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 
@@ -65,8 +66,8 @@ InputFile::InputFile(const std::string& path) : cannot_read_("cannot read " + qu
   const fs::path file = follow_links(path == "-" ? "/proc/self/fd/0" : path, cannot_read_);
   fd_ = is_descriptor(file) ? duplicate(file, cannot_read_)
                             : checked_fd(open(file.c_str(), O_RDONLY | O_CLOEXEC), cannot_read_);
-  struct stat status {};
-  if (fstat(fd_.get(), &status) != 0) throw system_error(cannot_read_);
+  if (fstat(fd_.get(), &when_opened_) != 0) throw system_error(cannot_read_);
+  const struct stat& status = when_opened_;
   if (S_ISDIR(status.st_mode)) throw system_error(cannot_read_, EISDIR);
   // Files in /proc and /sys have no blocks, and their size is meaningless. A fully sparse file has
   // no blocks either, but is longer than the one page that /sys reports.
@@ -79,9 +80,33 @@ InputFile::InputFile(const std::string& path) : cannot_read_("cannot read " + qu
   }
 }
 
-std::span<std::byte> InputFile::read(std::span<std::byte> buffer) const {
-  return buffer.first(transfer(fd_, POLLIN, cannot_read_,
-                               [&] { return ::read(fd_.get(), buffer.data(), buffer.size()); }));
+std::span<std::byte> InputFile::read(std::span<std::byte> buffer) {
+  if (size_) buffer = buffer.first(std::min<std::uint64_t>(buffer.size(), *size_ - bytes_read_));
+  const std::size_t count = transfer(
+      fd_, POLLIN, cannot_read_, [&] { return ::read(fd_.get(), buffer.data(), buffer.size()); });
+  bytes_read_ += count;
+  if (count == 0 && size_) require_unchanged();
+  return buffer.first(count);
+}
+
+void InputFile::require_unchanged() const {
+  struct stat now {};
+  if (fstat(fd_.get(), &now) != 0) throw system_error(cannot_read_);
+  const auto changed = [this](const std::string& how) {
+    return make_error(errc::io_error, "{}: it {} while it was being read", cannot_read_, how);
+  };
+  if (bytes_read_ < size_)
+    throw changed(fmt::format("shrank, and ended after {} of {} bytes,", bytes_read_, *size_));
+  if (!S_ISREG(now.st_mode)) return;
+  if (now.st_size != when_opened_.st_size) {
+    throw changed(fmt::format("{} from {} to {} bytes",
+                              now.st_size > when_opened_.st_size ? "grew" : "shrank",
+                              when_opened_.st_size, now.st_size));
+  }
+  if (now.st_mtim.tv_sec != when_opened_.st_mtim.tv_sec ||
+      now.st_mtim.tv_nsec != when_opened_.st_mtim.tv_nsec) {
+    throw changed("was modified");
+  }
 }
 
 OutputFile::OutputFile(const std::string& path)

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstddef>
 #include <filesystem>
 #include <optional>
@@ -18,12 +20,17 @@ class InputFile {
   /// Returns the bytes that were left to read when the file was opened, if that is known.
   std::optional<std::uint64_t> size() const { return size_; }
   /// Reads once, and returns the part of `buffer` that was filled. It is empty at the end.
-  std::span<std::byte> read(std::span<std::byte> buffer) const;
+  /// A file of known size never gives more than that, and throws at its end if it has changed.
+  std::span<std::byte> read(std::span<std::byte> buffer);
 
  private:
+  void require_unchanged() const;
+
   std::string cannot_read_;
   Fd fd_;
+  struct stat when_opened_ {};
   std::optional<std::uint64_t> size_;
+  std::uint64_t bytes_read_ = 0;
 };
 
 /// A regular file is written to a temporary file, and renamed at `commit`. A pipe, a device or an

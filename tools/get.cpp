@@ -4,14 +4,14 @@
 #include "buffer_ring.hpp"
 #include "commands.hpp"
 #include "files.hpp"
-#include "node_options.hpp"
 #include "progress.hpp"
+#include "target.hpp"
 
 namespace farpoint::tools {
 namespace {
 
 struct GetArguments {
-  NodeOptions node;
+  VisitOptions visit;
   SegmentName name;
   std::string file;
   std::uint64_t offset = 0;
@@ -20,7 +20,7 @@ struct GetArguments {
 
 void get(const GetArguments& arguments) {
   OutputFile output(arguments.file);
-  const Target target(arguments.node, arguments.name);
+  const Target target(arguments.visit, arguments.name);
   target.require_inside(arguments.offset, arguments.size.value_or(0));
   const std::uint64_t size = arguments.size.value_or(target.segment.size() - arguments.offset);
 
@@ -62,7 +62,7 @@ Command get_command() {
                    into(arguments->size, parse_size)}},
       .run = [arguments] { get(*arguments); },
   };
-  add_node_options(command, arguments->node);
+  add_visit_options(command, arguments->visit);
   return command;
 }
 

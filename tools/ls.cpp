@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstdio>
+#include <map>
 #include <memory>
 #include <nlohmann/json.hpp>
 
@@ -19,7 +20,58 @@ struct LsArguments {
   NodeOptions node;
   std::uint64_t wait = 0;
   bool json = false;
+  bool all = false;
 };
+
+// A node with more segments than this has them folded into at most this many lines.
+constexpr std::size_t most_lines = 8;
+
+/// One line of the table, for one segment or for several.
+struct Fold {
+  void add(const Fold& other) {
+    count += other.count;
+    size += other.size;
+    read_only += other.read_only;
+  }
+
+  std::string name;
+  std::size_t count = 0;
+  std::uint64_t size = 0;
+  std::size_t read_only = 0;
+};
+
+/// Replaces each number in a name with `*`.
+std::string pattern_of(std::string_view name) {
+  std::string pattern;
+  bool in_number = false;
+  for (const char c : name) {
+    const bool digit = c >= '0' && c <= '9';
+    if (!std::exchange(in_number, digit) || !digit) pattern += digit ? '*' : c;
+  }
+  return pattern;
+}
+
+/// Joins the segments whose names differ only in numbers, and then those that still do not fit.
+std::vector<Fold> lines_of(const std::vector<SegmentInfo>& segments, bool folded) {
+  std::vector<Fold> lines;
+  std::map<std::string, std::size_t> places;
+  for (const SegmentInfo& segment : segments) {
+    const Fold one{segment.name, 1, segment.length, segment.access == Access::read_only ? 1U : 0U};
+    const auto [place, is_new] =
+        places.try_emplace(folded ? pattern_of(segment.name) : segment.name, lines.size());
+    if (is_new) {
+      lines.push_back(one);
+    } else {
+      lines[place->second].name = place->first;
+      lines[place->second].add(one);
+    }
+  }
+  for (; folded && lines.size() > most_lines; lines.pop_back()) {
+    lines[most_lines - 1].name = "...";
+    lines[most_lines - 1].add(lines.back());
+  }
+  return lines;
+}
 
 /// This is text, because many JSON readers round numbers above 53 bits.
 std::string incarnation_of(const Peer& peer) { return fmt::format("{:016x}", peer.incarnation); }
@@ -50,7 +102,8 @@ void print_json(const JobListing& job, const std::string& url) {
   print("{}\n", all.dump(-1, ' ', true, Json::error_handler_t::replace));
 }
 
-void print_table(const JobListing& job) {
+void print_table(const JobListing& job, const LsArguments& arguments) {
+  bool any_folded = false;
   std::vector<std::vector<std::string>> lines{
       {"NODE", "INCARNATION", "HOST", "PID", "SEGMENT", "SIZE", "ACCESS", "ADDRESSES"}};
   for (const auto& [info, segments] : job.nodes) {
@@ -64,12 +117,17 @@ void print_table(const JobListing& job) {
                        std::move(access), addresses});
     };
     if (segments.empty()) add("-", "-", "-");
-    for (const SegmentInfo& segment : segments) {
-      add(escape(segment.name), format_size(segment.length),
-          segment.access == Access::read_only ? "read-only" : "read-write");
+    for (const Fold& line : lines_of(segments, !arguments.all && segments.size() > most_lines)) {
+      any_folded |= line.count > 1;
+      add(escape(line.name) + (line.count > 1 ? fmt::format(" ({})", line.count) : ""),
+          format_size(line.size),
+          line.read_only == 0            ? "read-write"
+          : line.read_only == line.count ? "read-only"
+                                         : "mixed");
     }
   }
   write_output(format_table(lines));
+  if (any_folded) std::fputs("farpoint ls: some segments are folded; --all lists each\n", stderr);
 }
 
 void ls(const LsArguments& arguments) {
@@ -87,7 +145,7 @@ void ls(const LsArguments& arguments) {
   } else if (job.nodes.empty()) {
     std::fprintf(stderr, "farpoint ls: no nodes in %s\n", escape(store->url()).c_str());
   } else {
-    print_table(job);
+    print_table(job, arguments);
   }
   if (job.nodes.size() < arguments.wait) {
     throw make_error(errc::timed_out,
@@ -107,6 +165,8 @@ Command ls_command() {
       .summary = "List the job's nodes and their segments",
       .example = "farpoint ls --wait 2 --timeout 10s",
       .options = {{"--json", "", "Print one JSON object on one line", into(arguments->json)},
+                  {"--all", "", "Give every segment its own line, however many a node has",
+                   into(arguments->all)},
                   {"--wait", "N", "First wait, up to the timeout, until N nodes are there",
                    into(arguments->wait, parse_count)}},
       .run = [arguments] { ls(*arguments); },

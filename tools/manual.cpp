@@ -56,13 +56,16 @@ Every command takes \-\-help and \-\-version.
   }
   print(R"(.SH ENVIRONMENT
 An option that is left out comes from FARPOINT_RENDEZVOUS, FARPOINT_LISTEN, FARPOINT_ADVERTISE,
-FARPOINT_ENCRYPT, FARPOINT_TRANSPORTS, FARPOINT_DEVICES, FARPOINT_PATH or FARPOINT_TIMEOUT.
+FARPOINT_ENCRYPT, FARPOINT_TRANSPORTS, FARPOINT_DEVICES, FARPOINT_PATH, FARPOINT_THREADS or
+FARPOINT_TIMEOUT.
 Only nodes read FARPOINT_LISTEN; the store's server does not.
 FARPOINT_TOKEN is the token of an http:// store, and the secret with which a node is reached as HOST:PORT.
 FARPOINT_TOPOLOGY names a file that is read instead of this machine's topology.
 FARPOINT_LOG sets the log level: trace, debug, info, warn, error or off.
 .SH EXIT STATUS
 0 on success, 1 on a failure, 2 on a usage error.
+For check, a failure is a row that moved wrong bytes, failed or ran out of time, or a table in which no row passed.
+Absent hardware is no failure.
 .SH SEE ALSO
 .BR ucx_info (1),
 .BR ucx_perftest (1)

@@ -31,14 +31,22 @@ perf_library = static_library(
   dependencies: [spdlog_dep, json_dep],
 )
 
+check_library = static_library(
+  'check', 'check/agent.cpp', 'check/check.cpp', 'check/cure.cpp', 'check/host.cpp',
+  'check/plan.cpp', 'check/report.cpp', 'check/trial.cpp', 'check/worker.cpp',
+  include_directories: tool_includes,
+  dependencies: link_deps,
+  override_options: ['optimization=0'],  # What it times is inside the library.
+)
+
 commands_dep = declare_dependency(
   link_with: static_library(
     'commands', 'commands.cpp', 'diagnosis.cpp', 'expose.cpp', 'get.cpp', 'info.cpp', 'ls.cpp',
-    'node_options.cpp', 'progress.cpp', 'put.cpp', 'serve.cpp', 'stat.cpp', 'table.cpp', 'topo.cpp',
-    'topo_svg.cpp', 'topo_view.cpp',
+    'machine_facts.cpp', 'node_options.cpp', 'progress.cpp', 'put.cpp', 'serve.cpp', 'stat.cpp',
+    'table.cpp', 'target.cpp', 'topo.cpp', 'topo_svg.cpp', 'topo_view.cpp',
     include_directories: tool_includes,
     dependencies: link_deps,
-    link_with: perf_library,
+    link_with: [check_library, perf_library],
     override_options: ['optimization=0'],  # The library moves their bytes.
   ),
   dependencies: measure_dep,

@@ -1,25 +1,13 @@
 #include "node_options.hpp"
 
+#include <climits>
+
 #include "base/network.hpp"
 #include "membership/names.hpp"
 #include "node/settings.hpp"
 #include "rendezvous/backends.hpp"
 
 namespace farpoint::tools {
-namespace {
-
-NodeOptions for_reaching(const std::string& peer, const NodeOptions& options) {
-  if (!has_store(options) && parse_host_ports(peer).value_or(HostPorts{}).port == 0) {
-    throw make_error(errc::invalid_argument,
-                     "without a store, nothing knows the name {}; give the node's HOST:PORT, as in "
-                     "10.0.0.2:7400 or [2001:db8::2]:7400",
-                     quote(peer));
-  }
-  require_store_or_token(options);
-  return for_dialling(options);
-}
-
-}  // namespace
 
 void add_node_options(Command& command, NodeOptions& options) {
   command.options.insert(
@@ -43,6 +31,11 @@ void add_node_options(Command& command, NodeOptions& options) {
         into(options.path, parse_path),
         false,
         {"auto", "mapped", "direct", "carried"}},
+       {"--threads", "N", "How many threads move bytes over the network (default: 1)",
+        [&options](const std::string& text) {
+          options.threads =
+              static_cast<unsigned>(std::min<std::uint64_t>(parse_count(text), UINT_MAX));
+        }},
        {"--timeout", "TIME", "How long to wait without progress (default: 30s)",
         into(options.timeout, parse_duration)}});
 }
@@ -92,25 +85,5 @@ SegmentName SegmentName::parse(std::string_view text) {
 }
 
 std::string SegmentName::text() const { return escape(node + "/" + segment); }
-
-Connection::Connection(const NodeOptions& options, const std::string& peer)
-    : node(for_reaching(peer, options)), endpoint(node.connect(peer).wait()) {}
-
-Target::Target(const NodeOptions& options, const SegmentName& name)
-    : Connection(options, name.node),
-      title(name.text()),
-      segment(endpoint.open(name.segment).wait()) {}
-
-void Target::require_inside(std::uint64_t offset, std::uint64_t size) const {
-  if (offset > segment.size()) {
-    throw make_error(errc::out_of_bounds, "offset {} is out of bounds: {} has {} bytes", offset,
-                     title, segment.size());
-  }
-  if (size > segment.size() - offset) {
-    throw make_error(errc::out_of_bounds,
-                     "{} bytes at offset {} are out of bounds: {} has {} bytes, so at most {} fit",
-                     size, offset, title, segment.size(), segment.size() - offset);
-  }
-}
 
 }  // namespace farpoint::tools

@@ -42,23 +42,4 @@ struct SegmentName {
   std::string text() const;
 };
 
-/// Makes a node, and connects it to `peer`, which is a name or `HOST:PORT`.
-struct Connection {
-  Connection(const NodeOptions& options, const std::string& peer);
-
-  Node node;
-  Endpoint endpoint;
-};
-
-/// A peer's segment, with the node and the endpoint that opened it.
-struct Target : Connection {
-  Target(const NodeOptions& options, const SegmentName& name);
-
-  /// Throws `out_of_bounds` unless `size` bytes at `offset` are inside the segment.
-  void require_inside(std::uint64_t offset, std::uint64_t size) const;
-
-  std::string title;
-  RemoteSegment segment;
-};
-
 }  // namespace farpoint::tools

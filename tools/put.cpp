@@ -3,22 +3,31 @@
 #include "buffer_ring.hpp"
 #include "commands.hpp"
 #include "files.hpp"
-#include "node_options.hpp"
 #include "progress.hpp"
+#include "target.hpp"
 
 namespace farpoint::tools {
 namespace {
 
 struct PutArguments {
-  NodeOptions node;
+  VisitOptions visit;
   std::string file;
   SegmentName name;
   std::uint64_t offset = 0;
 };
 
+std::span<std::byte> read_part(InputFile& input, std::span<std::byte> buffer,
+                               const Target& target) {
+  try {
+    return input.read(buffer);
+  } catch (const Error& error) {
+    throw make_error(error.code(), "{}; {} may hold a part of it", error.what(), target.title);
+  }
+}
+
 void put(const PutArguments& arguments) {
-  const InputFile input(arguments.file);
-  const Target target(arguments.node, arguments.name);
+  InputFile input(arguments.file);
+  const Target target(arguments.visit, arguments.name);
   if (target.segment.access() == Access::read_only) {
     throw make_error(errc::read_only, "{} is read-only; its owner must expose it for writing",
                      target.title);
@@ -31,7 +40,7 @@ void put(const PutArguments& arguments) {
   std::uint64_t done = 0;
   bool fits = true;
   for (std::uint64_t chunk = 0; fits; ++chunk) {
-    const std::span<std::byte> read = input.read(ring.acquire(chunk));
+    const std::span<std::byte> read = read_part(input, ring.acquire(chunk), target);
     if (read.empty()) break;
     fits = read.size() <= room - done;
     const std::span<std::byte> part = fits ? read : read.first(room - done);
@@ -66,7 +75,7 @@ Command put_command() {
                    into(arguments->offset, parse_size)}},
       .run = [arguments] { put(*arguments); },
   };
-  add_node_options(command, arguments->node);
+  add_visit_options(command, arguments->visit);
   return command;
 }
 

@@ -21,7 +21,7 @@ Command serve_command() {
   const auto options = std::make_shared<ServerOptions>();
   return {
       .name = "serve",
-      .summary = "Run the http:// store, until signalled",
+      .summary = "Run the http:// or https:// store, until signalled",
       .example =
           "FARPOINT_TOKEN=secret farpoint serve --listen 0.0.0.0:7420\n"
           "  FARPOINT_TOKEN=secret farpoint ls --rendezvous http://HOST:7420/job7",
@@ -29,6 +29,14 @@ Command serve_command() {
                    .value = "HOST:PORT",
                    .help = "Where to listen (" + options->listen + "); port 0 takes a free one",
                    .set = into(options->listen)},
+                  {.names = "--cert",
+                   .value = "FILE",
+                   .help = "Serve https:// with the certificate chain in this PEM file",
+                   .set = into(options->cert)},
+                  {.names = "--key",
+                   .value = "FILE",
+                   .help = "The certificate's private key (default: in the file of --cert)",
+                   .set = into(options->key)},
                   {.names = "--insecure",
                    .help = "Listen beyond loopback without FARPOINT_TOKEN",
                    .set = into(options->insecure)}},

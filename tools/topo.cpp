@@ -25,9 +25,13 @@ TopoView read_view(const TopoOptions& options) {
   const std::string file = options.input.empty() ? environment("FARPOINT_TOPOLOGY") : options.input;
   if (file.empty()) return view_of(topology::this_machine(), devices);
   return topology::with_file(file, [&](std::string_view text) {
-    if (topology::is_xml(text)) return view_of(topology::machine_from_xml(text), devices);
-    // --input may describe another machine, so its NICs are not checked against this one's. The
-    // file in FARPOINT_TOPOLOGY is read as a node here would read it.
+    // --input may describe another machine, so it is not matched with this one's NICs. The file in
+    // FARPOINT_TOPOLOGY is read as a node here would read it.
+    if (topology::is_xml(text)) {
+      return view_of(options.input.empty() ? topology::this_machine_by_xml(text)
+                                           : topology::machine_from_xml(text),
+                     devices);
+    }
     const bool elsewhere = !options.input.empty() && devices.empty();
     return view_of(elsewhere ? Topology::parse(text) : TopologyBuilder::from_matrix(text, devices));
   });
@@ -57,7 +61,8 @@ Command topo_command() {
       .name = "topo",
       .summary = "Show which NICs suit which memory",
       .example = "farpoint topo --input machine.xml --svg machine.svg",
-      .options = {{"--input", "FILE", "Read hwloc's XML or a NIC matrix instead of this machine",
+      .options = {{"--input", "FILE",
+                   "Read hwloc's or NCCL's XML, or a NIC matrix, not this machine",
                    into(options->input)},
                   {"--devices", "LIST", "Use only these NICs, or after ^ leave these out",
                    into(options->devices)},

@@ -109,7 +109,8 @@ TopoView view_of(const topology::Machine& machine, const std::vector<std::string
                         machine.gpus.empty() ? "" : count_of(machine.gpus.size(), "GPU"),
                         count_of(selection.used.size(), "NIC") + " in use"})};
   for (const topology::NumaNode& node : machine.nodes) {
-    child(view.root, Kind::cpu, fmt::format("cpu:{}", node.index)).detail = format_size(node.bytes);
+    child(view.root, Kind::cpu, fmt::format("cpu:{}", node.index)).detail =
+        node.bytes == 0 ? "" : format_size(node.bytes);
   }
   for (const topology::Gpu& gpu : machine.gpus) {
     attach(view.root, gpu.place,

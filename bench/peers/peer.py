@@ -1,6 +1,6 @@
-"""Runs NIXL or Mooncake's Transfer Engine between two processes, driven by the benchmark.
+"""Runs NIXL, Mooncake or Farpoint from Python between two processes, driven by the benchmark.
 
-usage: peer.py ENGINE TRANSPORT BLOCKS BLOCK_SIZE CPU TARGET_CPU VARIANT DESCRIPTOR
+usage: peer.py ENGINE TRANSPORT CPU TARGET_CPU VARIANT DESCRIPTOR
 """
 
 import ctypes
@@ -25,21 +25,28 @@ IO_ERROR = 20  # errc::io_error
 class Setting:
     engine: str
     transport: str
-    blocks: int
-    block_size: int
     tuned: bool
     cpus: set[int]
+    block_size: int
+    extent: int
+    local: list[int]
+    remote: list[int]
 
 
 class Blocks:
-    """Heap memory with a gap behind each block."""
+    """Heap memory, and where the blocks lie in it and in the other side's."""
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: Setting, is_target: bool) -> None:
         self.size = setting.block_size
-        self.offsets = [2 * i * self.size for i in range(setting.blocks)]
-        self.extent = self.offsets[-1] + self.size
-        self.memory = mmap.mmap(-1, self.extent, flags=mmap.MAP_PRIVATE)
+        self.offsets = setting.remote if is_target else setting.local
+        self.remote = setting.remote
+        self.extent = setting.extent
+        self.memory: mmap.mmap | memoryview = mmap.mmap(-1, self.extent, flags=mmap.MAP_PRIVATE)
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
+
+    def addresses(self, remote_base: int) -> tuple[list[int], list[int]]:
+        return ([self.address + offset for offset in self.offsets],
+                [remote_base + offset for offset in self.remote])
 
     def image(self, loaded: bool) -> bytearray:
         image = bytearray(self.extent)
@@ -51,7 +58,7 @@ class Blocks:
     def execute(self, command: str) -> bool:
         if command != "check":
             self.memory[:] = self.image(command == "load")
-        return command != "check" or self.memory[:] == self.image(True)
+        return command != "check" or bytes(self.memory) == self.image(True)
 
 
 class Nixl:
@@ -79,9 +86,8 @@ class Nixl:
     def transfer(self, greeting: Any, address: int, write: bool) -> Callable[[], None]:
         target = self.agent.add_remote_agent(greeting)
         local, remote = (
-            self.agent.get_xfer_descs(
-                [(base + offset, self.blocks.size, 0) for offset in self.blocks.offsets], "DRAM")
-            for base in (self.blocks.address, address))
+            self.agent.get_xfer_descs([(start, self.blocks.size, 0) for start in side], "DRAM")
+            for side in self.blocks.addresses(address))
         request = self.agent.initialize_xfer("WRITE" if write else "READ", local, remote, target)
 
         def iterate() -> None:
@@ -121,21 +127,73 @@ class Mooncake:
     def transfer(self, greeting: Any, address: int, write: bool) -> Callable[[], None]:
         call = (self.engine.batch_transfer_sync_write if write
                 else self.engine.batch_transfer_sync_read)
-        local, remote = ([base + offset for offset in self.blocks.offsets]
-                         for base in (self.blocks.address, address))
+        local, remote = self.blocks.addresses(address)
         sizes = [self.blocks.size] * len(local)
+        # It refuses a batch that is longer than its queue.
+        parts = [[each[i:i + 2048] for each in (local, remote, sizes)]
+                 for i in range(0, len(local), 2048)]
 
         def iterate() -> None:
-            if call(greeting, local, remote, sizes):
-                raise RuntimeError("a transfer failed")
+            for part in parts:
+                if call(greeting, *part):
+                    raise RuntimeError("a transfer failed")
         return iterate
 
 
-def start(setting: Setting, cpu: int, name: str) -> Nixl | Mooncake:
+class Farpoint:
+    """Reposts one batch. The engine "farpoint-pages" describes the KV cache by its pages."""
+
+    polls = False
+    KV_REGIONS, KV_ROWS = 160, 16  # See KvShape in bench/serving.cpp.
+
+    def __init__(self, setting: Setting, blocks: Blocks, name: str) -> None:
+        self.fp = importlib.import_module("farpoint")
+        self.blocks = blocks
+        self.node = self.fp.Node(name, rendezvous="none", devices="lo",
+                                 transports="tcp" if setting.transport == "tcp" else "shm")
+        count = self.KV_REGIONS if setting.engine == "farpoint-pages" else 1
+        size = blocks.extent // count
+        self.regions = [memoryview(blocks.memory)[i * size:(i + 1) * size] for i in range(count)]
+        if name == "target" and setting.transport == "heap":
+            self.segment = self.node.expose("blocks", self.regions)
+        elif name == "target":
+            self.segment = self.node.allocate("blocks", [size] * count)
+            # The regions follow each other without gaps.
+            address = ctypes.addressof(ctypes.c_char.from_buffer(self.segment.regions[0]))
+            whole = (ctypes.c_char * blocks.extent).from_address(address)
+            blocks.memory = memoryview(whole).cast("B")
+
+    def greeting(self) -> Any:
+        return self.node.card()
+
+    def serve(self) -> None:
+        raise RuntimeError("its own thread serves")
+
+    def transfer(self, greeting: Any, _address: int, write: bool) -> Callable[[], None]:
+        ep = self.node.connect(self.node.introduce(greeting)).wait()
+        segment, blocks = ep.open("blocks").wait(), self.blocks
+        post = ep.put if write else ep.get
+        if len(blocks.offsets) == 1:
+            local = self.regions[0][blocks.offsets[0]:blocks.offsets[0] + blocks.size]
+            remote = segment.at(blocks.remote[0])
+            return lambda: post(local, remote).wait()
+        memory, batch = self.node.register_memory(self.regions), self.fp.Batch()
+        if len(self.regions) == 1:
+            batch.add_blocks(memory, segment, blocks.size, blocks.offsets, blocks.remote)
+        else:
+            pages = (self.fp.Pages(side[:len(side) // self.KV_REGIONS:self.KV_ROWS], stride=1,
+                                   pitch=side[1] - side[0])
+                     for side in (blocks.offsets, blocks.remote))
+            batch.add_pages(memory, segment, *pages, size=blocks.size, rows=self.KV_ROWS)
+        return lambda: post(batch).wait()
+
+
+def start(setting: Setting, cpu: int, name: str) -> Nixl | Mooncake | Farpoint:
     os.sched_setaffinity(0, {cpu})
-    if setting.engine == "nixl":
-        return Nixl(setting, Blocks(setting), name)
-    return Mooncake(setting, Blocks(setting), name)
+    blocks = Blocks(setting, name == "target")
+    if setting.engine.startswith("farpoint"):
+        return Farpoint(setting, blocks, name)
+    return (Nixl if setting.engine == "nixl" else Mooncake)(setting, blocks, name)
 
 
 def be_target(setting: Setting, cpu: int, parent: Connection) -> None:
@@ -183,9 +241,7 @@ class Initiator:
 
 
 def main() -> None:
-    engine, transport, blocks, size, cpu, target_cpu, variant, descriptor = sys.argv[1:]
-    setting = Setting(engine, transport, int(blocks), int(size), variant == "tuned",
-                      {int(cpu), int(target_cpu)})
+    engine, transport, cpu, target_cpu, variant, descriptor = sys.argv[1:]
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     channel = socket.socket(fileno=int(descriptor))
     initiator = None
@@ -193,7 +249,13 @@ def main() -> None:
     while head := channel.recv(5, socket.MSG_WAITALL):
         words = channel.recv(struct.unpack("<IB", head)[0], socket.MSG_WAITALL).decode().split()
         try:
-            initiator = initiator or Initiator(setting, int(cpu), int(target_cpu))
+            if initiator is None:
+                size, extent, *offsets = map(int, words[1:])
+                count = len(offsets) // 2
+                setting = Setting(engine, transport, variant == "tuned",
+                                  {int(cpu), int(target_cpu)}, size, extent, offsets[:count],
+                                  offsets[count:])
+                initiator = Initiator(setting, int(cpu), int(target_cpu))
             code, answer = 0, initiator.execute(*words).encode()
         except Exception as error:
             code, answer = IO_ERROR, f"{type(error).__name__}: {error}".encode()

@@ -9,6 +9,7 @@
 #include "farpoint/node/endpoint.hpp"
 #include "farpoint/node/failover.hpp"
 #include "farpoint/node/node.hpp"
+#include "farpoint/node/queue.hpp"
 #include "farpoint/node/segment.hpp"
 #include "farpoint/transfer/limits.hpp"
 #include "farpoint/transfer/request.hpp"

@@ -5,5 +5,6 @@
 
 #include "farpoint/farpoint.hpp"
 #include "farpoint/global/handle.hpp"
+#include "farpoint/global/map.hpp"
 #include "farpoint/global/ptr.hpp"
 #include "farpoint/global/space.hpp"

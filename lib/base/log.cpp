@@ -1,5 +1,6 @@
 #include "base/log.hpp"
 
+#include <pthread.h>
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
@@ -18,8 +19,14 @@ namespace {
 constexpr std::array level_names{"trace", "debug", "info", "warn", "error", "off"};
 static_assert(static_cast<int>(LogLevel::error) == spdlog::level::err);
 
+struct Log;
+Log& the_log();
+
 struct Log {
   Log() {
+    // The thread that holds the lock does not exist in a child. The lock cannot be taken before the
+    // fork instead, since a sink may fork.
+    pthread_atfork(nullptr, nullptr, [] { new (&the_log().mutex) std::mutex; });
     logger.set_level(spdlog::level::trace);
     const std::string wanted = environment("FARPOINT_LOG");
     if (wanted.empty()) return;

@@ -1,4 +1,4 @@
 lib_sources += files(
-  'assert.cpp', 'error.cpp', 'listening.cpp', 'log.cpp', 'network.cpp', 'system.cpp',
-  'text.cpp', 'version.cpp',
+  'assert.cpp', 'cgroup.cpp', 'error.cpp', 'fork.cpp', 'listening.cpp', 'log.cpp',
+  'memory_reserve.cpp', 'network.cpp', 'system.cpp', 'text.cpp', 'thread.cpp', 'version.cpp',
 )

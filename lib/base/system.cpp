@@ -1,18 +1,15 @@
 #include "base/system.hpp"
 
-#include <pthread.h>
 #include <sys/eventfd.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
-#include <condition_variable>
 #include <cstdlib>
 #include <vector>
 
+#include "base/fork.hpp"
 #include "base/format.hpp"
 
 namespace farpoint {
-namespace {
 
 std::string soft_limit(decltype(RLIMIT_NOFILE) resource) {
   rlimit limit{};
@@ -20,10 +17,14 @@ std::string soft_limit(decltype(RLIMIT_NOFILE) resource) {
   return limit.rlim_cur == RLIM_INFINITY ? "unlimited" : std::to_string(limit.rlim_cur);
 }
 
-}  // namespace
+Fd::Fd(int fd) : fd_(fd) {
+  if (fd >= 0) close_in_child(fd);
+}
 
 Fd::~Fd() {
-  if (fd_ >= 0) ::close(fd_);
+  if (fd_ < 0) return;
+  keep_in_child(fd_);
+  ::close(fd_);
 }
 
 Error system_error(std::string_view what, int number) {
@@ -80,36 +81,5 @@ std::uint64_t random_id() {
   }
   return id;
 }
-
-std::thread start_thread(const char* name, std::function<void()> body) {
-  const SignalBlock block;
-  try {
-    return std::thread([name, body = std::move(body)] {
-      pthread_setname_np(pthread_self(), name);
-      body();
-    });
-  } catch (const std::system_error& error) {
-    throw make_error(errc::resource_limit,
-                     "cannot start the thread {}: {}; the limit on threads (RLIMIT_NPROC) is {}: "
-                     "raise it with `ulimit -u`",
-                     name, error.what(), soft_limit(RLIMIT_NPROC));
-  }
-}
-
-void sleep_until(Deadline deadline, const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_until(lock, stop, deadline, [] { return false; });
-}
-
-SignalBlock::SignalBlock() {
-  sigset_t blocked;
-  sigfillset(&blocked);
-  // A fault that is blocked kills the process without running its handler.
-  for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT}) sigdelset(&blocked, fault);
-  pthread_sigmask(SIG_BLOCK, &blocked, &previous_);
-}
-
-SignalBlock::~SignalBlock() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
 
 }  // namespace farpoint

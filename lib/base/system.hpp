@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/resource.h>
+
 #include <cerrno>
 #include <csignal>
 #include <cstdint>
@@ -16,11 +18,11 @@
 
 namespace farpoint {
 
-/// An owned file descriptor.
+/// An owned file descriptor. A child of `fork` does not inherit it: see `close_in_child`.
 class Fd {
  public:
   Fd() = default;
-  explicit Fd(int fd) : fd_(fd) {}
+  explicit Fd(int fd);
   Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
   Fd& operator=(Fd&& other) noexcept {
     std::swap(fd_, other.fd_);
@@ -43,6 +45,9 @@ struct Deleter {
 template <class T, auto release>
 using Owned = std::unique_ptr<T, Deleter<release>>;
 
+/// Returns one of this process's resource limits, for a message.
+std::string soft_limit(decltype(RLIMIT_NOFILE) resource);
+
 /// Makes an Error from an errno. For a resource limit it gives the limit and how to raise it.
 Error system_error(std::string_view what, int number = errno);
 
@@ -64,7 +69,11 @@ inline timespec to_timespec(Duration duration) {
 /// Returns a random number from the kernel, never zero.
 std::uint64_t random_id();
 
-/// Starts a named thread that receives none of the application's signals.
+/// Says which limit has just kept a thread from starting, and how to raise it.
+Error thread_error(std::string_view what);
+
+/// Starts a named thread that receives none of the application's signals, and may use the memory
+/// reserve. Throws `thread_error`.
 std::thread start_thread(const char* name, std::function<void()> body);
 
 /// Sleeps until the deadline or a stop request, whichever comes first.

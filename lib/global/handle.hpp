@@ -26,14 +26,13 @@ struct HandleCore {
 
   const std::shared_ptr<SpaceCore> space;
   const std::uint64_t heap;
-  std::uint64_t reads = 0;
+  HandleState state;
   std::vector<MemberAccess> accesses;
-  /// When `try_lock` first failed on each range, so that it gains priority as a waiter does.
-  std::map<Address, Deadline> try_lock_since;
 };
 
 inline HandleCore& core_of(const std::shared_ptr<HandleCore>& core) {
   if (!core) throw Error(errc::invalid_argument, "the handle is empty or was moved from");
+  core->space->refuse_if_forked();
   return *core;
 }
 

@@ -59,12 +59,11 @@ std::optional<Lines> find_free(MemberAccess& access, const Layout& layout, std::
 template <class Operand>
 std::vector<std::uint64_t> change_bits(MemberAccess& access, const Layout& layout, Lines run,
                                        AtomicOp op, Operand operand) {
-  std::vector<Request<std::uint64_t>> requests;
+  std::vector<std::uint64_t> words;
   for (std::uint64_t word = run.first_word(); word < run.end_word(); ++word)
-    requests.push_back(access.post<std::uint64_t>(op, layout.used(word), operand(word)));
-  std::vector<std::uint64_t> before;
-  for (auto& request : requests) before.push_back(access.wait(std::move(request)));
-  return before;
+    words.push_back(operand(word));
+  access.apply_to_words(op, layout.used(run.first_word()), words);
+  return words;
 }
 
 /// Marks the lines as used. Returns false, and changes nothing, if another caller got one first.
@@ -108,6 +107,27 @@ Member home_of(HandleCore& core, const Placement& placement) {
                      quote(space.name), placement.home, space.members());
   }
   return placement.home == 0 ? space.self : placement.home;
+}
+
+Error no_block(const SpaceCore& space, Address block) {
+  return make_error(
+      errc::invalid_argument,
+      "no block starts at offset {} of member {} in space {}: it was freed before, or "
+      "`allocate` never gave it",
+      block.offset(), block.member(), quote(space.name));
+}
+
+MemberAccess& home_of_block(HandleCore& core, Address block) {
+  if (block.member() - 1 >= core.space->members() || block.offset() >= core.heap ||
+      block.offset() % line_size != 0)
+    throw no_block(*core.space, block);
+  return core.access(block.member());
+}
+
+void free_lines(MemberAccess& access, const Layout& layout, Lines run) {
+  change_bits(access, layout, run, AtomicOp::bit_and,
+              [&](std::uint64_t word) { return ~run.mask(word); });
+  access.cursor = std::min(access.cursor, run.first);
 }
 
 }  // namespace
@@ -154,28 +174,49 @@ Address Handle::allocate_block(Extent extent, std::size_t alignment, const Place
 void Handle::free(Address block) {
   HandleCore& core = core_of(core_);
   if (!block) return;
-  const SpaceCore& space = *core.space;
-  const auto no_block = [&] {
-    return make_error(errc::invalid_argument,
-                      "no block starts at offset {} of member {} in space {}: it was freed "
-                      "before, or `allocate` never gave it",
-                      block.offset(), block.member(), quote(space.name));
-  };
-  if (block.member() - 1 >= space.members() || block.offset() >= core.heap ||
-      block.offset() % line_size != 0) {
-    throw no_block();
-  }
+  const Layout& layout = core.space->layout;
+  MemberAccess& access = home_of_block(core, block);
   core.mfence();  // A late write would land in the next owner's block.
-
-  MemberAccess& access = core.access(block.member());
   const std::uint64_t first = block.offset() / line_size;
   // If several callers free one block, only one of them reads a length other than zero.
-  const Lines run{first,
-                  access.apply(AtomicOp::swap, space.layout.length(first), std::uint32_t{0})};
-  if (run.count == 0) throw no_block();
-  change_bits(access, space.layout, run, AtomicOp::bit_and,
-              [&](std::uint64_t word) { return ~run.mask(word); });
-  access.cursor = std::min(access.cursor, first);
+  const Lines run{first, access.apply(AtomicOp::swap, layout.length(first), std::uint32_t{0})};
+  if (run.count == 0) throw no_block(*core.space, block);
+  free_lines(access, layout, run);
+}
+
+Address Handle::reallocate_block(Address block, Extent extent, std::size_t alignment) {
+  HandleCore& core = core_of(core_);
+  if (!block) return allocate_block(extent, alignment, {});
+  const Layout& layout = core.space->layout;
+  MemberAccess& access = home_of_block(core, block);
+  if (extent.count == 0) throw Error(errc::invalid_argument, "cannot allocate zero objects");
+  core.mfence();
+  const std::uint64_t first = block.offset() / line_size;
+  const std::uint64_t lines =
+      access.apply(AtomicOp::bit_or, layout.length(first), std::uint32_t{0});
+  if (lines == 0) throw no_block(*core.space, block);
+  const std::uint64_t size = extent.bytes();
+  const std::uint64_t wanted = size / line_size + (size % line_size != 0 ? 1 : 0);
+  const Lines more{first + lines, wanted - lines};
+  if (wanted <= lines) {
+    // A later growth then finds zeros there.
+    access.zero(block.offset() + size, wanted * line_size - size);
+  } else if (wanted <= layout.lines() - first && take_lines(access, layout, more)) {
+    access.zero(more.first * line_size, more.count * line_size);
+  } else {
+    const Address moved = allocate_block(extent, alignment, {.near = block});
+    std::vector<std::byte> piece;
+    for (std::uint64_t done = 0; done < lines * line_size; done += piece.size()) {
+      piece.resize(std::min(lines * line_size - done, std::uint64_t{1} << 20U));
+      access.read(block.offset() + done, piece);
+      core.access(moved.member()).write(moved.offset() + done, piece);
+    }
+    free(block);
+    return moved;
+  }
+  access.apply(AtomicOp::swap, layout.length(first), static_cast<std::uint32_t>(wanted));
+  if (wanted < lines) free_lines(access, layout, {first + wanted, lines - wanted});
+  return block;
 }
 
 }  // namespace farpoint::global

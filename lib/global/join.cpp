@@ -27,6 +27,10 @@ void check_options(const SpaceOptions& options) {
     throw make_error(errc::too_large, "{} members are past the limit of {}", options.members,
                      limits::members);
   }
+  if (options.cache_bytes > limits::bytes) {
+    throw make_error(errc::too_large, "a cache of {} bytes is past the limit of {}",
+                     options.cache_bytes, format_size(limits::bytes));
+  }
   if (options.bytes > limits::bytes) {
     throw make_error(errc::too_large, "a heap of {} bytes is past the limit of {}", options.bytes,
                      format_size(limits::bytes));
@@ -50,24 +54,39 @@ class JoinSteps {
     const std::string key = fmt::format("global{}:{}", Layout::version, name_);
     const OperationOptions step_options{.timeout = options_.timeout};
 
-    Segment segment = node_.allocate(key, layout.size(), {.hidden = true});
+    const std::uint64_t service = random_id();
+    Segment segment =
+        node_.allocate(key, layout.size(), {.hidden = true, .metadata = std::to_string(service)});
     await(node_.barrier(key, options_.members, step_options));
     await(segment.publish(step_options));
-    std::vector<MemberInfo> infos = find_members(key, step_options);
+    std::vector<MemberInfo> infos = find_members(key, service, step_options);
 
-    // No member may go on, and perhaps leave, before all have opened the same segments.
     std::string names;
-    for (const MemberInfo& info : infos) names += quote(info.name);
-    await(node_.barrier(fmt::format("{}:{:x}", key, name_hash(names)), options_.members,
-                        step_options));
+    std::optional<Error> disagreement;
     for (const MemberInfo& info : infos) {
-      if (info.name != node_.self().name && info.segment.size() != layout.size()) {
-        throw make_error(errc::invalid_argument,
-                         "{} did not give {} as `bytes`, and all must agree", quote(info.name),
-                         options_.bytes);
+      names += quote(info.name);
+      if (info.name == node_.self().name) continue;
+      if (info.segment.size() != layout.size()) {
+        disagreement =
+            make_error(errc::invalid_argument, "{} did not give {} as `bytes`, and all must agree",
+                       quote(info.name), options_.bytes);
+      } else if (info.segment.path() != Path::mapped) {
+        info.ep.fetch_or(info.segment.at(layout.state()), Layout::has_far_members, step_options)
+            .wait();
       }
     }
-    return std::make_shared<SpaceCore>(node_, name_, layout, std::move(segment), std::move(infos));
+    // A child has neither the thread to wait for, nor the right to say that the member leaves.
+    const std::shared_ptr<SpaceCore> space(
+        new SpaceCore(node_, options_, layout, std::move(segment), std::move(infos)),
+        [](SpaceCore* core) {
+          if (!core->forked()) delete core;
+        });
+    // No member may go on, and perhaps leave, before all have opened the same segments and answer.
+    await(node_.barrier(fmt::format("{}:{:x}", key, name_hash(names)), options_.members,
+                        step_options));
+    if (disagreement) throw std::move(*disagreement);
+    space->links.open_sessions();
+    return space;
   } catch (const Error& error) {
     throw make_error(error.code(), "cannot join space {}: {}",
                      quote(std::string_view(name_).substr(0, limits::name_size)), error.what());
@@ -91,9 +110,9 @@ class JoinSteps {
     request.wait();
   }
 
-  std::vector<MemberInfo> find_members(const std::string& key,
+  std::vector<MemberInfo> find_members(const std::string& key, std::uint64_t service,
                                        const OperationOptions& step_options) const {
-    std::vector<MemberInfo> infos{{.name = node_.self().name}};
+    std::vector<MemberInfo> infos{{node_.self().name, service}};
     std::list<Candidate> candidates;
     if (options_.members > 1) {
       for (const Peer& peer : node_.peers())
@@ -106,7 +125,10 @@ class JoinSteps {
         const Endpoint ep = each.connecting.wait();
         if (!each.opening.valid()) each.opening = ep.open(key, step_options);
         if (!each.opening.done()) return false;
-        infos.push_back({ep.peer().name, ep, each.opening.wait()});
+        const RemoteSegment segment = each.opening.wait();
+        infos.push_back({ep.peer().name,
+                         parse_integer<std::uint64_t>(segment.metadata()).value_or(0), ep,
+                         segment});
       } catch (const Error& error) {
         last = error;
       }
@@ -150,6 +172,8 @@ class JoinDriver final : public farpoint::detail::Driver,
     });
   }
 
+  bool forked() const { return fork_generation() != generation_; }
+
   ~JoinDriver() {
     steps_.cancel();
     if (thread_.get_id() == std::this_thread::get_id()) {
@@ -160,14 +184,21 @@ class JoinDriver final : public farpoint::detail::Driver,
   }
 
   bool wait(State& state, Deadline deadline) override {
+    poll();
     std::unique_lock lock(mutex_);
     return finished_.wait_until(lock, deadline, [&] { return state.done(); });
   }
-  void poll() override {}
-  void cancel(State& /*state*/) override { steps_.cancel(); }
+  void poll() override {
+    if (forked()) throw inherited_error("space");
+  }
+  void cancel(State& /*state*/) override {
+    poll();
+    steps_.cancel();
+  }
   void abandon(State& /*state*/) override {}
 
   void attach(State* /*state*/, std::function<void()> continuation) override {
+    poll();
     const std::lock_guard lock(mutex_);
     if (result_->done()) {
       schedule(std::move(continuation));
@@ -177,6 +208,12 @@ class JoinDriver final : public farpoint::detail::Driver,
     }
   }
 
+  void watch(State& /*state*/, std::function<void()> ended) override {
+    poll();
+    const std::lock_guard lock(mutex_);
+    result_->done() ? ended() : result_->watchers.push_back(std::move(ended));
+  }
+
  private:
   void finish() {
     std::shared_ptr<JoinDriver> self;  // This may be the last owner, so it must outlive the lock.
@@ -184,6 +221,7 @@ class JoinDriver final : public farpoint::detail::Driver,
     self = std::move(self_);
     result_->phase = State::finished;
     finished_.notify_all();
+    for (const auto& ended : std::exchange(result_->watchers, {})) ended();
     for (auto& continuation : std::exchange(continuations_, {})) schedule(std::move(continuation));
   }
 
@@ -195,6 +233,7 @@ class JoinDriver final : public farpoint::detail::Driver,
                   self = shared_from_this()](Request<> /*refused*/) { continuation(); });
   }
 
+  const unsigned generation_ = fork_generation();
   JoinSteps steps_;
   const std::shared_ptr<Result> result_;
   std::mutex mutex_;
@@ -210,7 +249,13 @@ class JoinDriver final : public farpoint::detail::Driver,
 Request<Space> Space::join(const Node& node, const SpaceOptions& options) {
   const auto result = std::make_shared<detail::JoinDriver::Result>();
   const auto wrap = [](std::shared_ptr<detail::SpaceCore> core) { return Space(std::move(core)); };
-  return {std::make_shared<detail::JoinDriver>(node, options, result, wrap), result};
+  const auto destroy = [](detail::JoinDriver* driver) {
+    // A child does not have the thread to wait for.
+    if (!driver->forked()) delete driver;
+  };
+  return {std::shared_ptr<detail::JoinDriver>(new detail::JoinDriver(node, options, result, wrap),
+                                              destroy),
+          result};
 }
 
 }  // namespace farpoint::global

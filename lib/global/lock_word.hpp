@@ -1,46 +1,62 @@
 #pragma once
 
-// The lock of one line. It names its holders, so that a waiter can check whether they are alive.
+// The lock of one line, as far as it lies in the home's segment. A member that maps the heap takes
+// a free line here with one atomic. Every other request goes to the home's LockTable.
 //
-//   bits 0-47   the members that hold it shared
-//   bits 48-55  the member that holds it exclusively, or zero
-//   bits 56-63  bit N is set if a caller of priority N is waiting
-//
-// A caller yields to waiters of higher priority. Priority grows with the wait, so nobody starves,
-// not even behind a dead waiter. Waiters set their bit at each poll, so it is always safe to clear.
+//   bits 0-47   the members that hold it shared through their mapping, each at most once
+//   bits 48-55  the member that holds it exclusively in that way, or zero
+//   bit  56     the LockTable has holders or waiters for it
 
-#include "farpoint/global/space.hpp"
+#include "global/layout.hpp"
+#include "transfer/memory/segment_access.hpp"
 
-namespace farpoint::global::detail::lock_word {
+namespace farpoint::global::detail {
 
-static_assert(limits::members <= 48);
-inline constexpr std::uint64_t readers = (std::uint64_t{1} << 48U) - 1;
-inline constexpr std::uint64_t writers = std::uint64_t{0xff} << 48U;
-inline constexpr std::uint64_t waiter_bits = std::uint64_t{0xff} << 56U;
+class LockWord {
+ public:
+  LockWord(std::byte* segment, const Layout& layout, std::uint64_t line)
+      : word_(farpoint::detail::word_at<std::uint64_t>(segment + layout.lock(line))) {}
 
-/// This is also the member's bit in a set of members.
-constexpr std::uint64_t reader(Member member) { return std::uint64_t{1} << (member - 1); }
-constexpr std::uint64_t writer(Member member) { return std::uint64_t{member} << 48U; }
+  bool try_take(Member member, bool shared) const {
+    const std::uint64_t tolerated = shared ? all_members & ~member_bit(member) : 0;
+    std::uint64_t before = 0;
+    while (!word_.compare_exchange_weak(before, before | hold(member, shared))) {
+      if ((before & ~tolerated) != 0) return false;
+    }
+    return true;
+  }
 
-/// Returns the exclusive holder as a set of members, which may be empty.
-constexpr std::uint64_t exclusive_holder(std::uint64_t word) {
-  const auto member = static_cast<Member>((word & writers) >> 48U);
-  return member == 0 ? 0 : reader(member);
-}
+  /// Does nothing if the member does not hold it. Returns whether the home must be told.
+  bool release(Member member, bool shared) const {
+    std::uint64_t before = hold(member, shared);
+    const auto holds = [&] {
+      return (before & (shared ? member_bit(member) : writers)) == hold(member, shared);
+    };
+    while (holds() && !word_.compare_exchange_weak(before, before & ~hold(member, shared))) {
+    }
+    return (before & in_table) != 0;
+  }
 
-/// Priority rises after 64 us, and again each time the wait has grown fourfold, up to 262 ms.
-constexpr std::uint64_t priority_after(Duration waited) {
-  unsigned seniority = 0;
-  for (Duration step = std::chrono::microseconds(64); waited >= step && seniority < 7; step *= 4)
-    ++seniority;
-  return std::uint64_t{1} << (56 + seniority);
-}
+  // The others are for the home alone.
 
-/// Only writers set this bit, so readers never reach the priority of a long-waiting writer.
-inline constexpr std::uint64_t top_priority = std::uint64_t{1} << 63U;
+  /// Returns the members whose holds exclude a new one.
+  std::uint64_t blockers(bool shared) const {
+    const std::uint64_t word = word_.load();
+    const auto writer = static_cast<Member>((word & writers) >> 48U);
+    return (writer == 0 ? 0 : member_bit(writer)) | (shared ? 0 : word & all_members);
+  }
+  void enter_table() const { word_.fetch_or(in_table); }
+  void leave_table() const { word_.fetch_and(~in_table); }
 
-constexpr std::uint64_t priorities_up_to(std::uint64_t priority) {
-  return (priority | (priority - 1)) & waiter_bits;
-}
+ private:
+  static constexpr std::uint64_t writers = std::uint64_t{0xff} << 48U;
+  static constexpr std::uint64_t in_table = std::uint64_t{1} << 56U;
 
-}  // namespace farpoint::global::detail::lock_word
+  static std::uint64_t hold(Member member, bool shared) {
+    return shared ? member_bit(member) : std::uint64_t{member} << 48U;
+  }
+
+  std::atomic_ref<std::uint64_t> word_;
+};
+
+}  // namespace farpoint::global::detail

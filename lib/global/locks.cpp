@@ -1,239 +1,249 @@
-// Range locks. A caller tries all its lines in one round trip. If a line is busy, the caller keeps
-// only the lines below it and waits for that one, so overlapping ranges cannot deadlock.
+// A handle's side of locking. It tries all its spans in one round trip. If one is busy, it keeps
+// only those below and waits for that one, so calls with overlapping ranges cannot deadlock.
 
 #include <algorithm>
 
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "global/handle.hpp"
-#include "global/lock_word.hpp"
 
 namespace farpoint::global {
 namespace detail {
 
-/// Holds the lines from `first_` up to, but not including, `next_`.
 class RangeLock {
  public:
-  RangeLock(std::shared_ptr<HandleCore> core, MemberAccess& access, LockMode mode,
-            std::uint64_t first)
-      : core_(std::move(core)),
-        space_(*core_->space),
-        access_(access),
-        mode_(mode),
-        first_(first),
-        next_(first) {}
+  RangeLock(std::shared_ptr<HandleCore> core, LockMode mode)
+      : core_(std::move(core)), space_(*core_->space), mode_(mode) {}
 
+  const SpaceCore& space() const { return space_; }
   bool recovered() const { return recovered_; }
   bool is_try() const { return mode_ == LockMode::try_lock || mode_ == LockMode::try_lock_shared; }
 
-  /// Acquires all the lines up to `end`, or none of them.
-  bool acquire(std::uint64_t end, Duration timeout) {
-    std::optional<Deadline> began;
-    while (next_ < end) {
-      if (try_lines(std::min(end, next_ + window))) continue;
-      if (!began) began = Clock::now();
-      const Outcome outcome = wait_for_line(*began, deadline_after(timeout, *began));
-      if (outcome.taken) {
-        ++next_;
-        continue;
-      }
-      const std::uint64_t offset = next_ * line_size;
-      release();
-      if (outcome.dead_holder == 0) return false;
-      throw make_error(errc::peer_lost,
-                       "{} died while it held the lock on offset {} of member {}; take it over "
-                       "with `recover`",
-                       space_.describe(outcome.dead_holder), offset, access_.member());
+  /// The ranges must be added in ascending order. Lines that they share are locked once.
+  void add(Address at, std::uint64_t size) {
+    std::uint64_t line = at.offset() / line_size;
+    const std::uint64_t end = (at.offset() + size + line_size - 1) / line_size;
+    while (line < end) {
+      Span* const last = spans_.empty() ? nullptr : &spans_.back();
+      if (last == nullptr || last->home != at.member() || line > last->end ||
+          (line == last->end && last->end - last->first == lock_window))
+        spans_.push_back({at.member(), line, line});
+      Span& span = spans_.back();
+      span.end = std::max(span.end, std::min(end, span.first + lock_window));
+      line = span.end;
     }
-    if (is_try()) core_->try_lock_since.erase(word_of(first_));
+  }
+
+  /// Acquires all the spans, or none. Returns false if a try finds one busy.
+  bool acquire(Duration timeout) try {
+    std::optional<Deadline> deadline;
+    for (std::size_t next = 0; next < spans_.size(); ++next) {
+      next = is_last(next) && !is_try() ? next : try_from(next);
+      if (next == spans_.size()) break;
+      if (is_try()) {
+        release_from(0);
+        return false;
+      }
+      if (take_words(spans_[next])) continue;
+      if (!deadline) deadline = deadline_after(std::min<Duration>(timeout, std::chrono::years(1)));
+      wait_for(spans_[next], *deadline, timeout);
+    }
     return true;
+  } catch (...) {
+    release_from(0, Then::go_on);
+    throw;
   }
 
   void unlock() {
     try {
       core_->mfence();
     } catch (const Error&) {
-      release();
+      release_from(0, Then::go_on);
       throw;
     }
-    release();
+    release_from(0);
   }
 
  private:
-  struct Outcome {
-    bool taken = false;
-    Member dead_holder = 0;
+  /// Adjacent lines of one home.
+  struct Span {
+    Member home;
+    std::uint64_t first;
+    std::uint64_t end;
+    bool has_words = false;        // It is held through the mapping.
+    std::shared_ptr<Call> call{};  // Set if the home has been asked, and may have granted it.
   };
-  using Words = std::vector<Address>;
 
-  /// The largest number of lines in one round trip.
-  static constexpr std::uint64_t window = 1024;
-  /// A waiter starts to check whether the holders are alive after this time.
-  static constexpr Duration liveness_check_after = std::chrono::milliseconds(5);
-  /// A reader stops yielding to a waiting writer once the line has been free for this long.
-  static constexpr Duration stale_waiter_after = std::chrono::milliseconds(100);
+  enum class Then { wait, go_on };
 
   bool shared() const {
     return mode_ == LockMode::lock_shared || mode_ == LockMode::try_lock_shared;
   }
-  Address word_of(std::uint64_t line) const { return {access_.member(), space_.layout.lock(line)}; }
+  bool is_last(std::size_t index) const { return index + 1 == spans_.size(); }
 
-  Request<std::uint64_t> post_acquire(Address word, std::uint64_t expected) {
-    if (!shared()) {
-      return access_.post(AtomicOp::compare_swap, word.offset(), lock_word::writer(space_.self),
-                          expected);
-    }
-    space_.shared_locks.enter(word);
-    return access_.post(AtomicOp::bit_or, word.offset(), lock_word::reader(space_.self));
+  Message request(Verb verb, const Span& span, bool only_try = false) const {
+    const LockKind kind = only_try ? (shared() ? LockKind::try_shared : LockKind::try_exclusive)
+                                   : (shared() ? LockKind::shared : LockKind::exclusive);
+    return {.verb = verb,
+            .flag = static_cast<std::uint8_t>(kind),
+            .offset = span.first,
+            .count = span.end - span.first,
+            .value = expelled_};
   }
 
-  /// Advances `next_` over the lines that are free now. Returns true if it reached `end`.
-  bool try_lines(std::uint64_t end) {
-    const std::uint64_t start = next_;
-    Request<std::uint64_t> head = post_acquire(word_of(start), 0);
-    std::vector<Request<std::uint64_t>> rest;  // Separate, so that one line allocates nothing.
-    for (std::uint64_t line = start + 1; line < end; ++line)
-      rest.push_back(post_acquire(word_of(line), 0));
-
-    Words surplus;
-    for (std::uint64_t line = start; line < end; ++line) {
-      const std::uint64_t before =
-          access_.wait(std::move(line == start ? head : rest[line - start - 1]));
-      const bool granted = (shared() ? before & ~lock_word::readers : before) == 0;
-      if (granted && line == next_) {
-        ++next_;
-      } else if (granted || shared()) {
-        surplus.push_back(word_of(line));
-      }
-    }
-    release_words(std::move(surplus));
-    return next_ == end;
-  }
-
-  /// Waits for the line `next_`.
-  Outcome wait_for_line(Deadline began, Deadline deadline) {
-    const Address word = word_of(next_);
-    if (is_try()) began = first_failed_try(began);
-    // A holder counts as dead only if it was found dead before the word was read. Otherwise it may
-    // have released the lock and then left.
-    std::uint64_t dead = 0;
-    Deadline last_held = began;
-    return poll_until([&]() -> std::optional<Outcome> {
-      const Deadline now = Clock::now();
-      const std::uint64_t by_wait = lock_word::priority_after(now - began);
-      std::uint64_t priority = shared() ? std::min(by_wait, lock_word::top_priority / 2) : by_wait;
-      const std::uint64_t announced = is_try() ? 0 : priority;
-      const std::uint64_t seen =
-          access_.apply(AtomicOp::bit_or, word.offset(), announced) | announced;
-      const std::uint64_t holders =
-          lock_word::exclusive_holder(seen) | (shared() ? 0 : seen & lock_word::readers);
-      if ((seen & ~lock_word::waiter_bits) != 0) last_held = now;
-      if (now - last_held >= stale_waiter_after) priority = by_wait;
-      const bool first_in_line =
-          (seen & lock_word::waiter_bits & ~lock_word::priorities_up_to(priority)) == 0;
-      const std::uint64_t abandoned = holders & dead;
-      const bool must_fail = abandoned != 0 && mode_ != LockMode::recover;
-
-      if (!must_fail && first_in_line && holders == abandoned && take_line(word, seen, priority)) {
-        recovered_ |= abandoned != 0;
-        return Outcome{.taken = true};
-      }
-      const bool last = is_try() || now >= deadline;
-      if (!must_fail && (last || now - began >= liveness_check_after)) {
-        const std::uint64_t found = dead_among(holders & ~dead);
-        dead |= found;
-        if (found != 0) return std::nullopt;
-      }
-      if (!must_fail && !last) return std::nullopt;
-      if (!is_try()) clear_priority(word, priority);
-      return Outcome{.dead_holder =
-                         must_fail ? static_cast<Member>(std::countr_zero(abandoned)) + 1 : 0};
+  /// Returns whether the mapping was there.
+  bool release_words(const Span& span, std::uint64_t end) {
+    bool others_wait = false;
+    const MemberAccess& access = core_->access(span.home);
+    const bool mapped = access.with_memory(Direction::put, 0, [&](std::byte* memory) {
+      if (access.expelled(memory)) return;
+      for (std::uint64_t line = span.first; line < end; ++line)
+        others_wait |= LockWord(memory, space_.layout, line).release(space_.self, shared());
     });
+    if (others_wait) space_.links.tell(span.home, request(Verb::words_freed, span));
+    return mapped;
   }
 
-  bool take_line(Address word, std::uint64_t seen, std::uint64_t priority) {
-    const std::uint64_t before = access_.wait(post_acquire(word, seen));
-    if (!shared()) return before == seen;
-    if ((before & lock_word::writers) != 0) {
-      release_words({word});
-      return false;
+  bool take_words(Span& span) {
+    MemberAccess& access = core_->access(span.home);
+    bool others_wait = false;
+    access.with_memory(Direction::put, 0, [&](std::byte* memory) {
+      access.checked_state(memory);
+      const auto word = [&](std::uint64_t line) { return LockWord(memory, space_.layout, line); };
+      std::uint64_t line = span.first;
+      while (line < span.end && word(line).try_take(space_.self, shared())) ++line;
+      span.has_words = line == span.end;
+      while (!span.has_words && line > span.first)
+        others_wait |= word(--line).release(space_.self, shared());
+    });
+    if (others_wait) space_.links.tell(span.home, request(Verb::words_freed, span));
+    return span.has_words;
+  }
+
+  /// Tries the spans from `first` on at once, and keeps those before the first that is busy, whose
+  /// index it returns.
+  std::size_t try_from(std::size_t first) {
+    constexpr std::size_t most_at_once = 1024;
+    for (; first < spans_.size(); first += most_at_once) {
+      const std::size_t end = std::min(spans_.size(), first + most_at_once);
+      for (std::size_t i = first; i < end; ++i) {
+        if (!take_words(spans_[i]))
+          spans_[i].call =
+              core_->access(spans_[i].home).submit(request(Verb::lock, spans_[i], true));
+      }
+      for (std::size_t i = first; i < end; ++i) {
+        if (spans_[i].has_words || granted(spans_[i])) continue;
+        release_from(i, Then::go_on);
+        return i;
+      }
     }
-    clear_priority(word, priority);
-    return true;
+    return spans_.size();
   }
 
-  void clear_priority(Address word, std::uint64_t priority) {
-    access_.apply(AtomicOp::bit_and, word.offset(), ~lock_word::priorities_up_to(priority));
+  void wait_for(Span& span, Deadline deadline, Duration timeout) {
+    do {
+      span.call =
+          core_->access(span.home).submit(request(Verb::lock, span), deadline - Clock::now());
+      space_.links.wait(*span.call);
+      if (span.call->error && outcome_of(*span.call) == LockOutcome::busy) {
+        throw make_error(
+            errc::timed_out,
+            "{} bytes at offset {} of {} stayed locked for {}; locks cover whole lines "
+            "of {} bytes, and are not recursive",
+            (span.end - span.first) * line_size, span.first * line_size, space_.describe(span.home),
+            format_duration(timeout), line_size);
+      }
+    } while (!granted(span));
   }
 
-  /// Without this, the bit that a dead waiter left set would make `try_lock` fail for ever.
-  Deadline first_failed_try(Deadline now) {
-    if (core_->try_lock_since.size() > 4096) core_->try_lock_since.clear();
-    return core_->try_lock_since.try_emplace(word_of(first_), now).first->second;
+  static LockOutcome outcome_of(const Call& call) {
+    return static_cast<LockOutcome>(call.answer.flag);
   }
 
-  std::uint64_t dead_among(std::uint64_t members) {
-    std::uint64_t dead = 0;
-    for (Member member = 1; member <= space_.members(); ++member) {
-      const std::uint64_t bit = lock_word::reader(member);
-      if ((members & bit) != 0 && space_.gone(member)) dead |= bit;
+  /// Waits for the home's answer. Returns false if the span is busy, or is worth asking for again.
+  bool granted(Span& span) {
+    const Message answer = core_->access(span.home).wait(*span.call);
+    const LockOutcome outcome = outcome_of(*span.call);
+    recovered_ |= outcome == LockOutcome::recovered;
+    if (outcome == LockOutcome::granted || outcome == LockOutcome::recovered) return true;
+    span.call.reset();
+    if (outcome != LockOutcome::holder_lost) return false;
+    const auto holder = static_cast<Member>(answer.value);
+    if (mode_ != LockMode::recover) {
+      throw make_error(errc::peer_lost,
+                       "{} died while it held the lock on offset {} of member {}; take it over "
+                       "with `recover`",
+                       space_.describe(holder), answer.offset * line_size, span.home);
     }
-    return dead;
+    expel(holder);
+    return false;
   }
 
-  void release() {
-    while (next_ > first_) {
-      Words words;
-      while (next_ > first_ && words.size() < window) words.push_back(word_of(--next_));
-      release_words(std::move(words));
+  /// The holder may be alive after all, and may have written to any member under its lock. So all
+  /// of them refuse it before its lock is taken.
+  void expel(Member holder) {
+    std::vector<std::pair<MemberAccess*, std::shared_ptr<Call>>> calls;
+    for (MemberAccess& access : core_->accesses) {
+      if (access.member() != holder)
+        calls.emplace_back(&access, access.submit({.verb = Verb::expel, .value = holder}));
     }
+    for (const auto& [access, call] : calls) {
+      try {
+        access->wait(*call);
+      } catch (const Error& error) {
+        if (error.code() != errc::peer_lost) throw;
+      }
+    }
+    expelled_ |= member_bit(holder);
   }
 
-  void release_words(Words words) {
-    if (shared())
-      std::erase_if(words, [&](Address word) { return !space_.shared_locks.leave(word); });
-    const std::uint64_t mine = shared() ? lock_word::reader(space_.self) : lock_word::writers;
-    std::vector<Request<std::uint64_t>> requests;
-    for (const Address word : words)
-      requests.push_back(access_.post(AtomicOp::bit_and, word.offset(), ~mine));
-    // Other threads wait for the call to `cleared`, so nothing may throw before it.
-    for (auto& request : requests) request.wait_for(Duration::max());
-    if (shared()) {
-      for (const Address word : words) space_.shared_locks.cleared(word);
+  /// A release that fails is repeated until the home has answered, so it need not be waited for.
+  /// One that goes on has not finished its work, and leaves what it took over still to be
+  /// recovered.
+  void release_from(std::size_t first, Then then = Then::wait) {
+    const UseReserve reserve;
+    std::vector<std::pair<MemberAccess*, std::shared_ptr<Call>>> calls;
+    for (Span& span : std::span(spans_).subspan(first)) {
+      MemberAccess& access = core_->access(span.home);
+      if (std::exchange(span.has_words, false) && !release_words(span, span.end))
+        calls.emplace_back(&access, access.submit(request(Verb::unlock_words, span)));
+      if (const std::shared_ptr<Call> call = std::move(span.call))
+        calls.emplace_back(&access, access.submit({.verb = Verb::unlock,
+                                                   .flag = then == Then::go_on,
+                                                   .value = call->request.id}));
     }
-    for (auto& request : requests) access_.wait(std::move(request));
+    if (then == Then::go_on) return;
+    for (const auto& [access, call] : calls) access->wait(*call);
   }
 
   const std::shared_ptr<HandleCore> core_;
   SpaceCore& space_;
-  MemberAccess& access_;
   const LockMode mode_;
-  const std::uint64_t first_;
-  std::uint64_t next_;
+  std::vector<Span> spans_;
+  std::uint64_t expelled_ = 0;
   bool recovered_ = false;
 };
 
 }  // namespace detail
 
-Lock Handle::lock_range(detail::LockMode mode, Address at, Extent extent,
-                        const WaitOptions& options) {
+Lock Handle::lock_ranges(detail::LockMode mode, std::span<const Address> starts, Extent extent,
+                         const WaitOptions& options) {
   using namespace detail;
   HandleCore& core = core_of(core_);
-  MemberAccess& access = core.access(at, extent.bytes());
-  if (extent.count == 0) throw Error(errc::invalid_argument, "cannot lock zero objects");
+  for (const Address at : starts) core.access(at, extent.bytes());
+  if (extent.count == 0 || starts.empty())
+    throw Error(errc::invalid_argument, "cannot lock zero objects");
   core.mfence();
-
-  auto range = std::make_unique<RangeLock>(core_, access, mode, at.offset() / line_size);
-  Lock lock;
-  if (range->acquire((at.offset() + extent.bytes() + line_size - 1) / line_size, options.timeout)) {
-    lock.range_ = std::move(range);
-  } else if (!range->is_try()) {
-    throw make_error(errc::timed_out,
-                     "{} bytes at offset {} of {} stayed locked for {}; locks cover whole lines of "
-                     "{} bytes, and are not recursive",
-                     extent.bytes(), at.offset(), core.space->describe(at.member()),
-                     format_duration(options.timeout), line_size);
+  auto range = std::make_unique<RangeLock>(core_, mode);
+  std::vector<Address> sorted;
+  if (!std::ranges::is_sorted(starts)) {
+    sorted.assign(starts.begin(), starts.end());
+    std::ranges::sort(sorted);
+    starts = sorted;
   }
+  for (const Address at : starts) range->add(at, extent.bytes());
+  Lock lock;
+  if (range->acquire(options.timeout)) lock.range_ = std::move(range);
   return lock;
 }
 
@@ -247,6 +257,7 @@ Lock& Lock::operator=(Lock&& other) noexcept {
 }
 
 Lock::~Lock() {
+  if (range_ && range_->space().forked()) return;
   try {
     unlock();
   } catch (const Error& error) {
@@ -257,6 +268,7 @@ Lock::~Lock() {
 bool Lock::recovered() const { return range_ && range_->recovered(); }
 
 void Lock::unlock() {
+  if (range_) range_->space().refuse_if_forked();
   if (const auto range = std::move(range_)) range->unlock();
 }
 

@@ -1,3 +1,5 @@
 lib_sources += files(
-  'handle.cpp', 'heap.cpp', 'join.cpp', 'locks.cpp', 'member_access.cpp', 'roots.cpp', 'space.cpp',
+  'cache.cpp', 'handle.cpp', 'heap.cpp', 'home.cpp', 'join.cpp', 'lock_table.cpp', 'locks.cpp',
+  'map.cpp', 'member_access.cpp', 'member_links.cpp', 'protocol.cpp', 'roots.cpp', 'session.cpp',
+  'space.cpp',
 )

@@ -1,80 +1,62 @@
 #pragma once
 
-#include <condition_variable>
-#include <map>
-#include <mutex>
-#include <thread>
-#include <vector>
+#include <set>
 
-#include "base/backoff.hpp"
-#include "global/layout.hpp"
+#include "base/fork.hpp"
+#include "global/member_links.hpp"
 
 namespace farpoint::global::detail {
 
-/// A member as it was when it joined. A restarted node of the same name is not a member.
-struct MemberInfo {
-  std::string name;
-  /// These two are empty for the local member.
-  Endpoint ep{};
-  RemoteSegment segment{};
-};
+/// One handle's reads of blocks that may be cached. Only its own thread adds to them.
+struct ReadCounts {
+  static void add(std::atomic<std::uint64_t>& count) {
+    count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  }
 
-/// Counts this member's threads that share each lock, since a lock word has one bit per member.
-class SharedLockCounts {
- public:
-  /// Call this before setting the bit. It waits while another thread is clearing that bit.
-  void enter(Address word);
-  /// Returns true if the caller was the last, and so must clear the bit and then call `cleared`.
-  bool leave(Address word);
-  void cleared(Address word);
-
- private:
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::map<Address, std::size_t> counts_;  // A count is zero while its bit is being cleared.
+  std::atomic<std::uint64_t> hits = 0;
+  std::atomic<std::uint64_t> misses = 0;
 };
 
 /// The state that a Space and its Handles share.
 class SpaceCore {
  public:
-  SpaceCore(Node node, std::string space_name, Layout space_layout, Segment segment,
+  SpaceCore(const Node& node, const SpaceOptions& options, Layout space_layout, Segment segment,
             std::vector<MemberInfo> infos);
 
-  Member members() const { return static_cast<Member>(infos_.size()); }
-  const MemberInfo& info(Member member) const { return infos_[member - 1]; }
-  std::byte* memory() const { return segment_.bytes().data(); }
+  Member members() const { return static_cast<Member>(descriptions_.size()); }
   /// Returns text such as `member 2 ("node") of space "heap"`.
-  std::string describe(Member member) const;
+  const std::string& describe(Member member) const { return descriptions_[member - 1]; }
 
-  /// Returns a new Endpoint on the link that the join used, or a failed one if that link is gone.
-  Endpoint connect(Member member) const;
-  /// Returns true if the member is known to have died or left. Repeated calls drive the check.
-  bool gone(Member member);
+  void add_handle(const ReadCounts& counts);
+  void remove_handle(const ReadCounts& counts);
+  SpaceStats stats() const;
+
+  /// Whether this is a child of `fork`, where the memory and the locks are still the parent's.
+  bool forked() const { return fork_generation() != generation_; }
+  void refuse_if_forked() const {
+    if (forked()) throw inherited_error("space");
+  }
 
   const std::string name;
   const Layout layout;
   const Member self;
-  SharedLockCounts shared_locks;
+  std::byte* const memory;
+  /// The members whose heaps this one did not map when it joined.
+  const std::uint64_t far_members;
 
  private:
-  struct Liveness {
-    Request<std::uint64_t> ping;
-    Deadline next_ping{};
-    Deadline next_probe{};
-    bool gone = false;
-  };
-
-  bool in_job(Member member) const;
-
-  const Node node_;
+  const unsigned generation_ = fork_generation();
   const Segment segment_;
-  const std::vector<MemberInfo> infos_;
-  std::mutex mutex_;
-  std::vector<Liveness> liveness_;
+  const std::vector<std::string> descriptions_;
+  mutable std::mutex mutex_;
+  std::set<const ReadCounts*> handles_;
+  SpaceStats of_ended_handles_;
+
+ public:
+  MemberLinks links;  // It is last, so that it stops serving before the segment goes.
 };
 
-/// Polls until `attempt` returns a value. Each delay is used several times, starting with zero,
-/// because a lock stays unused for as long as its first waiter sleeps.
+/// Polls until `attempt` returns a value, with pauses that start at zero.
 template <class Attempt>
 auto poll_until(Attempt attempt) {
   Backoff backoff(std::chrono::microseconds(10), std::chrono::microseconds(500));

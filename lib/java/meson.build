@@ -16,7 +16,8 @@ java_natives = [
   shared_module('farpoint_loader', 'jni/loader.c', dependencies: jni_dep),
   # Its symbols stay visible, since lib/ucp stands in for some of UCX's.
   shared_library(
-    'farpoint_jni', 'jni/glue.cpp', 'jni/node.cpp', 'jni/thin.cpp', 'jni/thin_operations.cpp',
+    'farpoint_jni', 'jni/endpoint.cpp', 'jni/glue.cpp', 'jni/memory.cpp', 'jni/node.cpp',
+    'jni/request.cpp', 'jni/thin.cpp', 'jni/thin_operations.cpp',
     include_directories: public_includes,
     dependencies: [jni_dep, link_deps],
     link_with: libfarpoint.get_static_lib(),

@@ -2,6 +2,8 @@
 
 #include <netdb.h>
 
+#include "base/log.hpp"
+#include "base/text.hpp"
 #include "farpoint/base/error.hpp"
 
 namespace farpoint::detail {
@@ -30,6 +32,13 @@ std::vector<IpAddress> AddressCache::find(const NodeAddress& address) {
   if (entries_.size() >= max_cached_names) entries_.clear();
   Entry& entry = entries_[key];
   if (Clock::now() >= entry.refresh_at) {
+    try {
+      resolver_.start();
+    } catch (const Error& error) {
+      // The node's other addresses can still be probed, and the next probe tries this one again.
+      log::debug("cannot look up {}: {}", quote(address.host), error.what());
+      return {};
+    }
     resolver_.post([this, key] { look_up(key); });
     entry.refresh_at = Deadline::max();
   }

@@ -1,11 +1,13 @@
 #include "membership/barriers.hpp"
 
 #include "base/text.hpp"
-#include "membership/keys.hpp"
 #include "membership/names.hpp"
 
 namespace farpoint::detail {
 namespace {
+
+// A call that times out blames the store if that has owed it an answer for this long.
+constexpr Duration store_patience = std::chrono::milliseconds(250);
 
 void check_barrier(std::string_view name, std::size_t members) {
   check_name("barrier", name);
@@ -75,14 +77,13 @@ void Barriers::serve(const std::string& name, CallQueue& queue) {
     queue.tickets.pop_front();
     const auto call = calls_.find(ticket);
     if (call == calls_.end()) continue;
-    BarrierRound round(parts_, name, call->second.members, call->second.times);
+    call->second.begun = true;
+    const BarrierRound::Call terms{call->second.members, call->second.timeout, call->second.times};
     lock.unlock();
-    if (const Failure failure = failure_of([&] { parts_.membership.begin_barrier(); })) {
-      finish(ticket, failure);
-    } else {
+    {
+      BarrierRound round(parts_, name, terms);
       const std::stop_callback on_stop(context_.threads.stopping(), [&] { queue.wakeup.wake(); });
       run_round(ticket, round, name, queue);
-      parts_.membership.end_barrier();
       withdraw(round, queue);
     }
     lock.lock();
@@ -92,20 +93,21 @@ void Barriers::serve(const std::string& name, CallQueue& queue) {
 
 void Barriers::run_round(Ticket ticket, BarrierRound& round, const std::string& name,
                          CallQueue& queue) {
-  const std::string prefix = keys::barrier(name);
   Backoff backoff = context_.backoff();
-  for (;;) {
+  for (std::size_t progress = 0;;) {
     const std::stop_token woken = queue.wakeup.token();
     if (!pending(ticket)) return;
     const Failure failure = failure_of([&] {
-      const std::size_t progress = round.progress();
-      const Store::Listing listing = context_.store->list(prefix);
-      const BarrierRound::Step step = round.advance(listing);
-      record_progress(ticket, round.arrived(),
-                      round.progress() > progress ? Clock::now() : Deadline(), {});
+      const Deadline looked = Clock::now();
+      const BarrierRound::Step step = round.advance();
+      expect_answer(queue, Clock::now());
       if (step == BarrierRound::Step::ended) finish(ticket, error_for(round.outcome(), name));
+      if (std::exchange(progress, round.progress()) < round.progress()) record_progress(ticket);
       if (step != BarrierRound::Step::wait) return;
-      await_change(*context_.store, prefix, listing, woken);
+      time_out_if_due(ticket, round, looked);
+      expect_answer(queue, round.next_look());
+      if (pending(ticket)) round.wait(woken);
+      expect_answer(queue, Clock::now());
       backoff.reset();
     });
     if (!failure) continue;
@@ -119,7 +121,7 @@ void Barriers::run_round(Ticket ticket, BarrierRound& round, const std::string& 
     } else if (const auto loss = round.loss()) {
       finish(ticket, error_for(*loss, name));
     }
-    record_progress(ticket, round.arrived(), {}, failure);
+    expect_answer(queue, Clock::now(), failure);
     sleep_until(deadline_after(backoff.next()), woken);
   }
 }
@@ -128,9 +130,11 @@ void Barriers::run_round(Ticket ticket, BarrierRound& round, const std::string& 
 // another call is queued, which reuses the arrival, or if the node ends, which revokes its lease.
 void Barriers::withdraw(BarrierRound& round, CallQueue& queue) {
   const std::stop_token stop = context_.threads.stopping();
-  for (Backoff backoff = context_.backoff(); !stop.stop_requested();) {
+  for (Backoff backoff = context_.backoff();;) {
     const Failure failure = failure_of([&] { round.withdraw(); });
-    if (!failure || !is_transient(*failure)) return;
+    expect_answer(queue, Clock::now(), failure);
+    if (!failure || !is_transient(*failure) || stop.stop_requested()) return;
+    if (failure->code() == errc::not_found) outcomes_.forget_lease();
     if (const std::scoped_lock lock(mutex_); !queue.tickets.empty()) return;
     sleep_until(deadline_after(backoff.next()), stop);
   }
@@ -141,15 +145,34 @@ bool Barriers::pending(Ticket ticket) {
   return calls_.contains(ticket) && !context_.threads.stopping().stop_requested();
 }
 
-void Barriers::record_progress(Ticket ticket, std::size_t arrived, Deadline progress_at,
-                               const Failure& failure) {
+void Barriers::expect_answer(CallQueue& queue, Deadline due, const Failure& failure) {
   const std::scoped_lock lock(mutex_);
+  queue.answer_due = due;
+  queue.store_failure = failure;
+}
+
+void Barriers::record_progress(Ticket ticket) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto call = calls_.find(ticket); call != calls_.end()) {
+    call->second.progress_at = Clock::now();
+  }
+}
+
+// Only a look at the store that began after the deadline shows that no other member came in time.
+void Barriers::time_out_if_due(Ticket ticket, const BarrierRound& round, Deadline looked) {
+  std::unique_lock lock(mutex_);
   const auto found = calls_.find(ticket);
   if (found == calls_.end()) return;
-  Call& call = found->second;
-  call.arrived = arrived;
-  call.progress_at = std::max(call.progress_at, progress_at);
-  call.store_failure = failure;
+  const Call& call = found->second;
+  if (looked < deadline_after(call.timeout, call.progress_at)) return;
+  const Error error = make_error(
+      errc::timed_out,
+      "barrier {} in {}: {} of {} members arrived, and no other for {}; check that the others run, "
+      "and use this name and rendezvous",
+      quote(call.name), context_.store->url(), round.arrived(), call.members,
+      format_duration(call.timeout));
+  lock.unlock();
+  finish(ticket, error);
 }
 
 void Barriers::check_deadline(Ticket ticket) {
@@ -157,16 +180,32 @@ void Barriers::check_deadline(Ticket ticket) {
   const auto found = calls_.find(ticket);
   if (found == calls_.end()) return;
   Call& call = found->second;
-  if (const Deadline due = deadline_after(call.timeout, call.progress_at); Clock::now() < due) {
-    call.timer = context_.timers.post_at(due, [this, ticket] { check_deadline(ticket); });
-    return;
+  const Deadline now = Clock::now();
+  const auto check_at = [&](Deadline when) {
+    call.timer = context_.timers.post_at(when, [this, ticket] { check_deadline(ticket); });
+  };
+  const Deadline due = deadline_after(call.timeout, call.progress_at);
+  if (now < due) return check_at(due);
+
+  CallQueue& queue = queues_.at(call.name);
+  std::string cause;
+  if (queue.store_failure) {
+    cause = queue.store_failure->what();
+  } else if (now >= queue.answer_due + store_patience) {
+    cause = fmt::format("the store {} does not answer in time; check that it runs",
+                        context_.store->url());
+  } else if (!call.begun && queue.answer_due > now) {
+    cause = "this node's earlier call of the same barrier has not ended";
+  } else if (now >= due + 4 * store_patience) {
+    cause = fmt::format("its records in {} keep changing", context_.store->url());
+  } else {
+    // The thread takes a last look, and ends the call itself unless the store holds it up.
+    queue.answer_due = std::min(queue.answer_due, now);
+    queue.wakeup.wake();
+    return check_at(queue.answer_due + store_patience);
   }
-  const Error error = make_error(
-      errc::timed_out, "barrier {} in {}: {} of {} members arrived, and no other for {}; {}",
-      quote(call.name), context_.store->url(), call.arrived, call.members,
-      format_duration(call.timeout),
-      call.store_failure ? call.store_failure->what()
-                         : "check that the others run, and use this name and rendezvous");
+  const Error error = make_error(errc::timed_out, "barrier {} timed out after {}: {}",
+                                 quote(call.name), format_duration(call.timeout), cause);
   lock.unlock();
   finish(ticket, error);
 }

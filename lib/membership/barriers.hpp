@@ -15,7 +15,9 @@ namespace farpoint::detail {
 class Barriers {
  public:
   Barriers(DirectoryContext& context, RecordPublisher& publisher, Membership& membership)
-      : context_(context), outcomes_(context), parts_{context, publisher, membership, outcomes_} {}
+      : context_(context),
+        outcomes_(context),
+        parts_{context, publisher, membership, outcomes_, counted_last_} {}
 
   void enter(Ticket ticket, const std::string& name, std::size_t members, Duration timeout,
              std::function<void(Failure)> done);
@@ -31,8 +33,7 @@ class Barriers {
     std::function<void(Failure)> done;
     Membership::BarrierTimes times{};
     Deadline progress_at{};
-    std::size_t arrived = 1;
-    Failure store_failure{};
+    bool begun = false;  // It no longer waits behind an earlier call.
     TaskQueue::Timer timer{};
   };
 
@@ -41,20 +42,25 @@ class Barriers {
   struct CallQueue {
     std::deque<Ticket> tickets;
     Wakeup wakeup;
+    // The time from which the thread has been waiting for the store to answer, or will be.
+    Deadline answer_due = Clock::now();
+    Failure store_failure;  // Why the thread's last step failed.
   };
 
   void serve(const std::string& name, CallQueue& queue);
   void run_round(Ticket ticket, BarrierRound& round, const std::string& name, CallQueue& queue);
   void withdraw(BarrierRound& round, CallQueue& queue);
   bool pending(Ticket ticket);
-  void record_progress(Ticket ticket, std::size_t arrived, Deadline progress_at,
-                       const Failure& failure);
+  void expect_answer(CallQueue& queue, Deadline due, const Failure& failure = {});
+  void record_progress(Ticket ticket);
+  void time_out_if_due(Ticket ticket, const BarrierRound& round, Deadline looked);
   void check_deadline(Ticket ticket);
   std::function<void(Failure)> take(Ticket ticket, Ending ending);
   void finish(Ticket ticket, const Failure& failure);
 
   DirectoryContext& context_;
   BarrierOutcomes outcomes_;
+  std::atomic<bool> counted_last_ = false;
   BarrierRound::Parts parts_;
 
   std::mutex mutex_;

@@ -13,7 +13,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// How long the destructor waits for the store: normally, and when the store is known to be down.
+// How long `leave` waits for the store: normally, and when the store is known to be down.
 constexpr Duration leave_timeout = 1500ms;
 constexpr Duration leave_timeout_in_outage = 250ms;
 
@@ -31,7 +31,8 @@ void check(const NodeInfo& self, const Directory::Options& options) {
 // The threads share ownership of this, because a detached one may outlive the Directory.
 struct Directory::Services {
   Services(std::shared_ptr<Store> store, NodeInfo self, Directory::Options& options)
-      : context(std::move(store), self, options.lease),
+      : timeout(options.timeout),
+        context(std::move(store), self, options.lease),
         publisher(context, std::move(self),
                   std::bind_front(&DialRequests::receive, &dial_requests)),
         membership(context, publisher, std::move(options.on_peer_event),
@@ -40,6 +41,14 @@ struct Directory::Services {
         barriers(context, publisher, membership),
         dial_requests(context, publisher, membership, std::move(options.on_dial_request)) {}
 
+  void end(Duration longest_wait) {
+    context.threads.stop();
+    context.threads.join_until(deadline_after(std::min(longest_wait, timeout)));
+    // Close the socket last, or a peer could find the node dead before its tombstone is written.
+    context.presence.close();
+  }
+
+  const Duration timeout;
   DirectoryContext context;
   RecordPublisher publisher;
   Membership membership;
@@ -53,15 +62,20 @@ Directory::Directory(std::shared_ptr<Store> store, NodeInfo self, Options option
   check(self, options);
   services_ = std::make_shared<Services>(std::move(store), std::move(self), options);
   services_->context.threads.set_owner(services_);
-  services_->publisher.start(options.timeout);
+  try {
+    // With these two running, no later call has to start a thread to report that it failed.
+    services_->context.timers.start();
+    services_->context.reader.start();
+    services_->publisher.start(options.timeout);
+  } catch (...) {
+    services_->end(leave_timeout_in_outage);
+    throw;
+  }
 }
 
-Directory::~Directory() {
-  services_->context.threads.stop();
-  services_->context.threads.join_until(
-      deadline_after(services_->publisher.failing() ? leave_timeout_in_outage : leave_timeout));
-  // Close the socket last, or a peer could find the node dead before its tombstone is written.
-  services_->context.presence.close();
+void Directory::leave() {
+  if (std::exchange(left_, true)) return;
+  services_->end(services_->publisher.failing() ? leave_timeout_in_outage : leave_timeout);
 }
 
 std::string Directory::url() const { return services_->context.store->url(); }

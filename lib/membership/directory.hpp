@@ -37,7 +37,7 @@ class Directory {
 
   struct Options {
     Duration lease;
-    Duration timeout;  // How long claiming the name may take.
+    Duration timeout;  // How long claiming the name, and leaving, may take.
     std::function<void(PeerEvent)> on_peer_event{};
     /// Called with the record of each node that asks this one to dial it, at every renewal of the
     /// lease for as long as the request stands.
@@ -45,13 +45,16 @@ class Directory {
   };
 
   /// Blocks until it has claimed the node's name, which it takes over from a dead holder. Throws
-  /// `name_taken`, or the store's error. The node's listener should already answer greetings: that
-  /// is how a restarted node finds that its predecessor's advertised address now leads to itself.
+  /// `name_taken`, `resource_limit`, or the store's error. The node's listener should already
+  /// answer greetings: that is how a restarted node finds that its predecessor's advertised address
+  /// now leads to itself.
   Directory(std::shared_ptr<Store> store, NodeInfo self, Options options);
   Directory(const Directory&) = delete;
   Directory& operator=(const Directory&) = delete;
-  /// Blocks briefly to leave the job.
-  ~Directory();
+  ~Directory() { leave(); }
+
+  /// Blocks briefly to leave the job. No callback runs afterwards. Only the first call counts.
+  void leave();
 
   std::string url() const;
 
@@ -88,7 +91,7 @@ class Directory {
 
   /// Returns the other live nodes, sorted by name. It blocks on the store.
   std::vector<Peer> peers();
-  /// Starts the calls of `on_peer_event`.
+  /// Starts the calls of `on_peer_event`, or throws `resource_limit`.
   void watch_peers();
   /// Probes a peer now, because a link to it has broken.
   void suspect(std::uint64_t incarnation, Suspicion why);
@@ -96,6 +99,7 @@ class Directory {
  private:
   struct Services;
   std::shared_ptr<Services> services_;
+  bool left_ = false;
 };
 
 }  // namespace farpoint::detail

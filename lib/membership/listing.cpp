@@ -6,28 +6,53 @@
 #include "base/log.hpp"
 #include "membership/directory.hpp"
 #include "membership/keys.hpp"
+#include "membership/mirror.hpp"
 #include "membership/records.hpp"
 
 namespace farpoint::detail {
 namespace {
 
-JobListing live_nodes(const Store::Listing& listing) {
-  JobListing job;
-  const Place here = current_place();
-  for (const Store::Entry& entry : listing.entries) {
-    if (entry.key.starts_with(keys::tombstones)) continue;
-    try {
-      NodeRecord node = decode_node(entry);
-      if (probe_on_this_host(node.presence, here) != Liveness::dead) {
-        job.nodes.push_back({std::move(node.info), {}});
+/// The nodes in the store, of which each record is decoded once.
+class StoredNodes {
+ public:
+  explicit StoredNodes(Store& store) : mirror_(store, std::string(keys::nodes)) {}
+
+  void refresh(Deadline deadline) {
+    for (const std::string& key : mirror_.refresh(deadline)) {
+      nodes_.erase(key);
+      damaged_.erase(key);
+      const Store::Entry* entry = mirror_.find(key);
+      if (entry == nullptr || key.starts_with(keys::tombstones)) continue;
+      try {
+        nodes_.emplace(key, decode_node(*entry));
+      } catch (const Error& error) {
+        damaged_.emplace(key, error.what());
       }
-    } catch (const Error& error) {
-      job.damaged.push_back({entry.key, error.what()});
     }
   }
-  std::ranges::sort(job.nodes, {}, [](const auto& node) -> auto& { return node.info.peer.name; });
-  return job;
-}
+
+  std::size_t size() const { return nodes_.size(); }
+
+  void drop_dead() {
+    const Place here = current_place();
+    std::erase_if(nodes_, [&](const auto& node) {
+      return probe_on_this_host(node.second.presence, here) == Liveness::dead;
+    });
+  }
+
+  JobListing listing() const {
+    JobListing job;
+    for (const auto& [key, node] : nodes_) job.nodes.push_back({node.info, {}});
+    for (const auto& [key, reason] : damaged_) job.damaged.push_back({key, reason});
+    std::ranges::sort(job.nodes, {}, [](const auto& node) -> auto& { return node.info.peer.name; });
+    return job;
+  }
+
+ private:
+  Mirror mirror_;
+  std::map<std::string, NodeRecord> nodes_;     // By key.
+  std::map<std::string, std::string> damaged_;  // The reasons, by key.
+};
 
 void add_segments(JobListing& job, const Store::Listing& listing) {
   std::map<std::uint64_t, JobListing::Node*> owners;
@@ -45,36 +70,37 @@ void add_segments(JobListing& job, const Store::Listing& listing) {
 }
 
 // A member erases its arrival once it has read the outcome.
-bool has_unread_outcome(const Store::Listing& listing) {
-  return std::ranges::any_of(listing.entries, [&](const Store::Entry& entry) {
-    const auto arrivals = keys::arrivals_beside(entry.key);
+bool has_unread_outcome(const Mirror::Records& records) {
+  return std::ranges::any_of(records, [&](const auto& record) {
+    const auto arrivals = keys::arrivals_beside(record.first);
     if (!arrivals) return false;
-    const auto first = std::ranges::lower_bound(listing.entries, *arrivals, {}, &Store::Entry::key);
-    return first != listing.entries.end() && first->key.starts_with(*arrivals);
+    const auto first = records.lower_bound(*arrivals);
+    return first != records.end() && first->first.starts_with(*arrivals);
   });
 }
 
 }  // namespace
 
 JobListing await_job(Store& store, std::size_t count, Deadline deadline) {
+  StoredNodes nodes(store);
   for (;;) {
-    const Store::Listing nodes = store.list(keys::nodes);
-    JobListing job = live_nodes(nodes);
-    if (job.nodes.size() >= count || Clock::now() >= deadline) {
-      add_segments(job, store.list(keys::segments));
-      return job;
-    }
-    store.wait(keys::nodes, nodes.revision, deadline, {});
+    nodes.refresh(deadline);
+    const bool late = Clock::now() >= deadline;
+    if (nodes.size() < count && !late) continue;
+    nodes.drop_dead();
+    if (nodes.size() >= count || late) break;
   }
+  JobListing job = nodes.listing();
+  add_segments(job, store.list(keys::segments));
+  return job;
 }
 
 void await_barrier_members(Store& store) try {
   const Deadline deadline = deadline_after(std::chrono::seconds(3));
-  while (Clock::now() < deadline) {
-    const Store::Listing listing = store.list(keys::barriers);
-    if (!has_unread_outcome(listing)) return;
-    store.wait(keys::barriers, listing.revision, deadline, {});
-  }
+  Mirror barriers(store, std::string(keys::barriers));
+  do {
+    barriers.refresh(deadline);
+  } while (has_unread_outcome(barriers.records()) && Clock::now() < deadline);
 } catch (const std::exception& error) {
   log::debug("cannot wait for the members of barriers: {}", error.what());
 }

@@ -14,7 +14,7 @@ constexpr Duration segment_read_timeout = std::chrono::seconds(1);
 
 void Lookups::find_node(Ticket ticket, std::string_view name, NodeSeen seen) {
   const std::scoped_lock lock(mutex_);
-  context_.reader.post([this, ticket] { read_first(ticket); });
+  context_.reader.post([this, ticket, asked = Clock::now()] { read_first(ticket, asked); });
   searches_[ticket] = {.key = keys::node(name),
                        .seen = std::make_shared<NodeSeen>(std::move(seen))};
 }
@@ -24,7 +24,12 @@ void Lookups::keep_watching(Ticket ticket) {
   const auto found = searches_.find(ticket);
   if (found == searches_.end()) return;
   found->second.wants_watch = true;
-  if (found->second.view) watch(ticket, found->second);
+  if (!found->second.view) return;
+  if (const Failure failure = failure_of([&] { watch(ticket, found->second); })) {
+    context_.timers.post([this, ticket, seen = found->second.seen, failure] {
+      report(ticket, *seen, nullptr, failure);
+    });
+  }
 }
 
 void Lookups::forget(Ticket ticket) {
@@ -34,18 +39,27 @@ void Lookups::forget(Ticket ticket) {
   if (!search) return;
   const auto watch = watches_.find(search.mapped().prefix);
   if (watch == watches_.end()) return;
-  watch->second.tickets.erase(ticket);
-  if (watch->second.tickets.empty()) watches_.erase(watch);
+  watch->second.searches.erase({search.mapped().key, ticket});
+  watch->second.unchecked.erase(ticket);
+  if (watch->second.searches.empty()) watches_.erase(watch);
 }
 
-void Lookups::read_first(Ticket ticket) {
+void Lookups::read_first(Ticket ticket, Deadline asked) {
   std::unique_lock lock(mutex_);
   if (!searches_.contains(ticket)) return;
   const Search search = searches_.at(ticket);
   lock.unlock();
 
   std::optional<Store::Entry> entry;
-  Failure failure = failure_of([&] { entry = context_.store->get(search.key); });
+  // A read that was queued behind one that timed out fails with it, or the timeouts would add up.
+  Failure failure = asked < timed_out_at_ ? timeout_ : std::nullopt;
+  if (!failure) {
+    failure = failure_of([&] { entry = context_.store->get(search.key); });
+    if (failure && failure->code() == errc::timed_out) {
+      timeout_ = failure;
+      timed_out_at_ = Clock::now();
+    }
+  }
   const View view(entry ? &*entry : nullptr, failure);
   const bool usable = entry && !failure_of([&] { decode_node(*entry); });
   report(ticket, *search.seen, entry ? &*entry : nullptr, failure);
@@ -66,14 +80,15 @@ void Lookups::watch(Ticket ticket, Search& search) {
   const std::string prefix = named ? search.key : std::string(keys::nodes);
   search.watched_since = Clock::now();
   if (const auto running = watches_.find(prefix); running != watches_.end()) {
-    running->second.thread->list_again();
+    running->second.thread->catch_up();
   } else {
     const std::uint64_t id = ++watches_started_;
     auto thread = std::make_unique<PrefixWatch>(
         context_, prefix, std::bind_front(&Lookups::on_update, this, prefix, id));
-    watches_[prefix] = {std::move(thread), id, {}};
+    watches_[prefix] = {std::move(thread), id};
   }
-  watches_[prefix].tickets.insert(ticket);
+  watches_[prefix].searches.emplace(search.key, ticket);
+  watches_[prefix].unchecked.insert(ticket);
   search.prefix = prefix;
 }
 
@@ -88,10 +103,22 @@ void Lookups::on_update(const std::string& prefix, std::uint64_t id,
   std::unique_lock lock(mutex_);
   const auto watch = watches_.find(prefix);
   if (watch == watches_.end() || watch->second.id != id) return;
-  for (const Ticket ticket : watch->second.tickets) {
+  auto& [thread, watch_id, searches, unchecked] = watch->second;
+  if (update.resumed || update.failure) {
+    for (const auto& [key, ticket] : searches) unchecked.insert(ticket);
+  }
+  for (const std::string& key : update.changed) {
+    for (auto at = searches.lower_bound({key, 0}); at != searches.end() && at->first == key; ++at) {
+      unchecked.insert(at->second);
+    }
+  }
+  for (const Ticket ticket : std::exchange(unchecked, {})) {
     Search& search = searches_.at(ticket);
-    if (update.started < search.watched_since) continue;
-    const Store::Entry* entry = find_entry(update.listing, search.key);
+    if (update.started < search.watched_since) {
+      unchecked.insert(ticket);
+      continue;
+    }
+    const Store::Entry* entry = update.failure ? nullptr : update.mirror.find(search.key);
     const View view(entry, update.failure);
     if (std::exchange(search.view, view) != view) changes.push_back({ticket, search.seen, entry});
   }

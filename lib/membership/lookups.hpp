@@ -51,10 +51,11 @@ class Lookups {
   struct Watch {
     std::unique_ptr<PrefixWatch> thread;
     std::uint64_t id = 0;
-    std::set<Ticket> tickets;
+    std::set<std::pair<std::string, Ticket>> searches{};  // By key.
+    std::set<Ticket> unchecked{};  // These have not been compared with a current update yet.
   };
 
-  void read_first(Ticket ticket);
+  void read_first(Ticket ticket, Deadline asked);
   void watch(Ticket ticket, Search& search);
   void on_update(const std::string& prefix, std::uint64_t id, const PrefixWatch::Update& update);
   void report(Ticket ticket, const NodeSeen& seen, const Store::Entry* entry, Failure failure);
@@ -63,6 +64,9 @@ class Lookups {
   const RecordPublisher& publisher_;
   Membership& membership_;
   std::atomic<Deadline> reading_since_ = Deadline::max();
+  // The last read that timed out, and when it ended. Only the reader's thread uses these.
+  Failure timeout_;
+  Deadline timed_out_at_;
 
   std::mutex mutex_;
   std::map<Ticket, Search> searches_;

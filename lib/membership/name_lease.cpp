@@ -10,7 +10,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration store_start_timeout = 10s;
-constexpr Duration tombstone_ttl = 10s;
 
 }  // namespace
 

@@ -66,6 +66,8 @@ class NameLease {
   std::optional<Deadline> successor_missing_since_;
 };
 
+inline constexpr Duration tombstone_ttl = std::chrono::seconds(10);
+
 /// A conditional write that loses this many races in a row gives up.
 inline constexpr int max_write_races = 64;
 

@@ -55,7 +55,7 @@ void OwnPresence::close() {
   socket_ = Fd();
 }
 
-// Either sign of death is enough: a forked child keeps the socket open, and a process may outlive
+// Either sign of death is enough: a dying process closes its socket late, and a process may outlive
 // its node.
 Liveness probe_on_this_host(const Presence& node, const Place& here) {
   if (here.boot_id.empty() || node.place.boot_id != here.boot_id) return Liveness::unknown;

@@ -28,11 +28,18 @@ void Membership::suspect(std::uint64_t incarnation, Suspicion why) {
     member.alive_at = std::max(member.alive_at, member.added_at);
     member.refusal_is_death_until = now + 2 * suspicion_period;
   }
-  member.due = {};
-  schedule_probes({});
+  set_due(member, {});
+  schedule_probes();
 }
 
-void Membership::schedule_probes(Deadline when) {
+void Membership::set_due(Member& member, Deadline when) {
+  due_.erase({member.due, member.peer.incarnation});
+  member.due = when;
+  if (when != Deadline::max()) due_.emplace(when, member.peer.incarnation);
+}
+
+void Membership::schedule_probes() {
+  const Deadline when = due_.empty() ? Deadline::max() : due_.begin()->first;
   if (when >= probe_timer_.first) return;
   context_.timers.cancel(probe_timer_);
   // Queue behind the tasks that are due, so that probes cannot starve deadlines and events.
@@ -43,16 +50,12 @@ void Membership::schedule_probes(Deadline when) {
 void Membership::probe_due_members() {
   std::unique_lock lock(mutex_);
   probe_timer_ = {Deadline::max(), 0};
-  std::vector<std::pair<Deadline, Member*>> due;
   const Deadline now = Clock::now();
-  for (auto& [incarnation, member] : members_) {
-    if (member.due <= now) due.emplace_back(member.due, &member);
-  }
-  std::ranges::sort(due);
-  due.resize(std::min(due.size(), probe_batch));
   std::vector<Presence> presences;
-  presences.reserve(due.size());
-  for (const auto& [when, member] : due) presences.push_back(member->presence);
+  for (const auto& [when, incarnation] : due_) {
+    if (when > now || presences.size() == probe_batch) break;
+    presences.push_back(members_.at(incarnation).presence);
+  }
   probe_members(lock, presences);
 }
 
@@ -66,18 +69,16 @@ void Membership::probe_members(std::unique_lock<std::mutex>& lock,
     const auto found = members_.find(presences[i].incarnation);
     if (found != members_.end()) apply_probe(found->second, results[i], asked);
   }
-  announce_joined();
-  schedule_probes(earliest_probe());
-}
-
-Deadline Membership::earliest_probe() const {
-  Deadline first = Deadline::max();
-  for (const auto& [incarnation, member] : members_) first = std::min(first, member.due);
-  return first;
+  // Every result is applied first, since one may show that another's predecessor is still ending.
+  for (const Presence& presence : presences) {
+    const auto found = members_.find(presence.incarnation);
+    if (found != members_.end()) announce_joined(found->second.peer.name);
+  }
+  schedule_probes();
 }
 
 void Membership::apply_probe(Member& member, Liveness liveness, Deadline asked) {
-  member.due = Deadline::max();
+  set_due(member, Deadline::max());
   if (member.ending) return;
   member.probed_at = asked;
   // A node that has always refused is behind a firewall, so it says nothing that it still does.
@@ -101,13 +102,15 @@ void Membership::apply_probe(Member& member, Liveness liveness, Deadline asked) 
   const bool expired = member.unanswered >= (member.watched ? max_unanswered_probes : 1) &&
                        asked - member.lease > last_outage_;
   if (liveness != Liveness::dead && !expired) {
-    member.due = next_probe(member);
+    set_due(member, next_probe(member));
     return;
   }
 
   const std::uint64_t incarnation = member.peer.incarnation;
-  // Whether the member left or was lost matters only once this node has used events or barriers.
-  if (watches_started_ == 0 || (!member.listed && !member.watched && !member.announced)) {
+  // A member that went unobserved long ago may have left, and its tombstone expired since.
+  const bool observed = member.listed || member.watched || member.announced ||
+                        asked < member.alive_at + tombstone_ttl - expiry_slack;
+  if (!reports_ends_ || !observed) {
     end(incarnation, std::nullopt);
     return;
   }
@@ -118,6 +121,7 @@ void Membership::apply_probe(Member& member, Liveness liveness, Deadline asked) 
   }
   context_.reader.post([this, incarnation] { look_for_tombstone(incarnation); });
   member.ending = true;
+  ++ending_;
 }
 
 // Returns when the probe shows the member to have been alive, or zero.
@@ -136,9 +140,9 @@ Deadline Membership::next_probe(const Member& member) const {
   std::optional<Duration> pause;
   const auto within = [&](Duration limit) { pause = std::min(pause.value_or(limit), limit); };
   if (!member.listed && watch_) within(member.unanswered > 0 ? 100ms : 500ms);
-  if (active_barriers_ > 0) {
-    // Send about 100 probes a second, whatever the job's size. The times are random, and the first
-    // member of a barrier to find a dead peer tells the others through the outcome.
+  if (barrier_watches_ > 0) {
+    // Send about 100 probes a second, whatever the job's size. The barrier's other members hear
+    // of a dead peer through its outcome.
     const Duration mean = std::max<Duration>(50ms, 10ms * static_cast<int>(members_.size()));
     within(mean / 2 + Duration(random_id() % static_cast<std::uint64_t>(mean.count())));
   }
@@ -154,10 +158,12 @@ Deadline Membership::next_probe(const Member& member) const {
 
 void Membership::look_for_tombstone(std::uint64_t incarnation) {
   bool left = false;
-  failure_of([&] { left = context_.store->get(keys::tombstone(incarnation)).has_value(); });
+  // The store may have gone down while this waited behind other reads.
+  failure_of([&] {
+    left = !publisher_.failing() && context_.store->get(keys::tombstone(incarnation)).has_value();
+  });
   const std::scoped_lock lock(mutex_);
   end(incarnation, left ? PeerEvent::Kind::left : PeerEvent::Kind::lost);
-  announce_joined();
 }
 
 }  // namespace farpoint::detail

@@ -1,12 +1,13 @@
 // Reads from /proc what identifies this process, and whether another one is alive.
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <filesystem>
-#include <fstream>
 #include <iterator>
 #include <optional>
 #include <sstream>
@@ -24,13 +25,20 @@ struct Status {
   std::uint64_t start_time = 0;
 };
 
+// Unlike an ifstream, this leaves no descriptor to a child that is started meanwhile.
+std::string read_proc_file(const std::string& path) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::array<char, 2048> text{};
+  const ssize_t size = file ? read(file.get(), text.data(), text.size()) : 0;
+  return {text.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0))};
+}
+
 // The fields are those of proc(5). The second is the command, which may hold any character.
 std::optional<Status> read_status(const std::string& process) {
-  std::ostringstream text;
-  text << std::ifstream("/proc/" + process + "/stat").rdbuf();
-  const std::size_t command_end = text.view().rfind(')');
+  const std::string text = read_proc_file("/proc/" + process + "/stat");
+  const std::size_t command_end = text.rfind(')');
   if (command_end == std::string::npos) return std::nullopt;
-  std::istringstream fields(text.str().substr(command_end + 1));
+  std::istringstream fields(text.substr(command_end + 1));
   const auto skip = [&](int count) {
     for (std::string word; count > 0; --count) fields >> word;
   };
@@ -60,7 +68,7 @@ std::uint64_t namespace_id(const char* path) {
 
 Place current_place() {
   Place place;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> place.boot_id;
+  std::istringstream(read_proc_file("/proc/sys/kernel/random/boot_id")) >> place.boot_id;
   place.network_namespace = namespace_id("/proc/thread-self/ns/net");
   place.pid_namespace = namespace_id("/proc/thread-self/ns/pid");
   return place;

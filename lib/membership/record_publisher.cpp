@@ -5,6 +5,12 @@
 #include "membership/keys.hpp"
 
 namespace farpoint::detail {
+namespace {
+
+// A claim ends by itself at its deadline, but its last probes may take this much longer.
+constexpr Duration claim_overrun = 2 * probe_timeout;
+
+}  // namespace
 
 RecordPublisher::RecordPublisher(DirectoryContext& context, NodeInfo self,
                                  OnDialRequests on_dial_requests)
@@ -14,10 +20,28 @@ RecordPublisher::RecordPublisher(DirectoryContext& context, NodeInfo self,
       on_dial_requests_(std::move(on_dial_requests)),
       backoff_(context.backoff()) {}
 
+// The claim runs on the thread, because a call to the store that begins just before the deadline
+// cannot be interrupted.
 void RecordPublisher::start(Duration timeout) {
-  name_lease_.claim(timeout);
+  const Deadline deadline = deadline_after(claim_overrun, deadline_after(timeout));
+  context_.threads.spawn("fp-lease", [this, timeout] { claim_and_run(timeout); });
+  std::unique_lock lock(mutex_);
+  if (!changed_.wait_until(lock, deadline, [this] { return claim_ended_; })) {
+    throw make_error(errc::timed_out, "cannot claim the name {}: the store {} did not answer in {}",
+                     quote(context_.name), store_.url(), format_duration(timeout));
+  }
+  if (claim_failure_) throw Error(*claim_failure_);
+}
+
+void RecordPublisher::claim_and_run(Duration timeout) {
+  const Failure failure = failure_of([&] { name_lease_.claim(timeout); });
+  std::unique_lock lock(mutex_);
+  claim_ended_ = true;
+  claim_failure_ = failure;
   maintenance_ = deadline_after(context_.lease / 3, name_lease_.renewed());
-  context_.threads.spawn("fp-lease", [this] { run(); });
+  changed_.notify_all();
+  lock.unlock();
+  if (!failure) run();
 }
 
 void RecordPublisher::republish(NodeInfo self) {
@@ -50,7 +74,8 @@ void RecordPublisher::check_now() {
 
 bool RecordPublisher::failing() const {
   const std::scoped_lock lock(mutex_);
-  return failure_ && failure_->code() != errc::name_taken;
+  return failure_ && failure_->code() != errc::name_taken &&
+         failure_->code() != errc::resource_limit;
 }
 
 void RecordPublisher::enqueue(const std::string& key, Record& record) {
@@ -68,7 +93,11 @@ void RecordPublisher::run() {
     // Renewing the lease comes first, however many writes are queued.
     const bool write = can_write() && Clock::now() < maintenance_;
     lock.unlock();
-    if (const auto failure = failure_of([&] { write ? write_next() : maintain(); })) fail(*failure);
+    if (const auto failure = failure_of([&] { write ? write_next() : maintain(); })) {
+      fail(*failure);
+    } else if (warned_of_) {
+      note_recovery();
+    }
   }
   if (const auto failure = failure_of([this] { name_lease_.leave(); })) {
     log::info("node {} could not take its records out of the store; they will expire: {}",
@@ -97,9 +126,13 @@ void RecordPublisher::maintain() {
 
   lock.lock();
   if (queue_.empty()) backoff_.reset();
-  const Failure past = std::exchange(failure_, std::nullopt);
-  lock.unlock();
-  if (past) log::info("node {} can reach {} again", quote(context_.name), store_.url());
+  failure_.reset();
+}
+
+void RecordPublisher::note_recovery() {
+  if (const std::scoped_lock lock(mutex_); !queue_.empty()) return;
+  warned_of_ = {};
+  log::info("node {} has all its records in {} again", quote(context_.name), store_.url());
 }
 
 void RecordPublisher::read_requests() {
@@ -189,7 +222,6 @@ bool RecordPublisher::is_ours(const Store::Entry& entry) const {
 
 void RecordPublisher::fail(const Error& error) {
   std::unique_lock lock(mutex_);
-  const bool is_new = !failure_ || failure_->code() != error.code();
   failure_ = error;
   const bool superseded = error.code() == errc::name_taken;
   maintenance_ = deadline_after(superseded ? context_.lease / 3 : backoff_.next());
@@ -200,7 +232,7 @@ void RecordPublisher::fail(const Error& error) {
     waiting.clear();
   }
   lock.unlock();
-  if (is_new) {
+  if (std::exchange(warned_of_, error.code()) != error.code()) {
     log::warn("node {} cannot keep its records in the store, and will go on trying: {}",
               quote(context_.name), error.what());
   }

@@ -22,7 +22,7 @@ class RecordPublisher {
 
   RecordPublisher(DirectoryContext& context, NodeInfo self, OnDialRequests on_dial_requests);
 
-  /// Blocks until the node's name is claimed, then starts the thread.
+  /// Starts the thread, and blocks until it has claimed the node's name.
   void start(Duration timeout);
 
   void republish(NodeInfo self);
@@ -32,7 +32,7 @@ class RecordPublisher {
   Store::Lease lease() const { return name_lease_.lease(); }
   /// Checks the lease and the node's record now, because one of them seems to be gone.
   void check_now();
-  /// Whether the last call to the store failed.
+  /// Whether the store seems to be down. One that only refuses to write is not.
   bool failing() const;
 
  private:
@@ -43,6 +43,7 @@ class RecordPublisher {
     bool queued = false;
   };
 
+  void claim_and_run(Duration timeout);
   void run();
   void maintain();
   void read_requests();
@@ -52,6 +53,7 @@ class RecordPublisher {
   void erase(const std::string& key, std::optional<Store::Revision> expected);
   bool is_ours(const Store::Entry& entry) const;
   void enqueue(const std::string& key, Record& record);
+  void note_recovery();
   void fail(const Error& error);
 
   DirectoryContext& context_;
@@ -60,9 +62,14 @@ class RecordPublisher {
   const OnDialRequests on_dial_requests_;
   Backoff backoff_;
   bool retrying_ = false;  // A write found the lease ended, and none has succeeded since.
+  // The failure that was logged. It stands until every record is written, because a store that is
+  // full still renews leases.
+  std::error_code warned_of_;
 
   mutable std::mutex mutex_;
   std::condition_variable_any changed_;
+  bool claim_ended_ = false;
+  Failure claim_failure_;
   Deadline maintenance_;
   bool must_confirm_ = false;
   Failure failure_;

@@ -72,6 +72,20 @@ Presence read_presence(const Json& json) {
 
 std::uint64_t read_round(const Json& json) { return get_field<Hex>(json, "round").value; }
 
+Json member_list(const std::vector<std::uint64_t>& members) {
+  Json json = Json::array();
+  for (const std::uint64_t member : members) json.push_back(Hex{member});
+  return json;
+}
+
+std::vector<std::uint64_t> read_members(const Json& json) {
+  std::vector<std::uint64_t> members;
+  for (const Hex member : get_field<std::vector<Hex>>(json, "members", max_record_size)) {
+    members.push_back(member.value);
+  }
+  return members;
+}
+
 }  // namespace
 
 std::string encode_node(const NodeRecord& node) {
@@ -134,13 +148,34 @@ PeerRequest decode_request(const Store::Entry& entry) {
   });
 }
 
-std::string encode_round(std::string_view barrier, std::uint64_t round) {
-  return dump_record({{"barrier", barrier}, {"round", Hex{round}}}, "round");
+std::string encode_round(std::string_view barrier, std::uint64_t round,
+                         const std::optional<Tally>& tally) {
+  Json json = {{"barrier", barrier}, {"round", Hex{round}}};
+  if (!tally) return dump_record(std::move(json), "round");
+  json.update({{"counter", tally->counter},
+               {"arrived", tally->arrived},
+               {"progress", tally->progress},
+               {"doubts", Hex{tally->doubts}}});
+  return dump_record(with_presence(std::move(json), tally->presence), "round");
 }
 
 std::uint64_t decode_round(const Store::Entry& entry) {
   return decode(entry, "round", [](const Json& json) {
     return std::pair(read_round(json), keys::round(get_name(json, "barrier")));
+  });
+}
+
+std::optional<Tally> decode_tally(const Store::Entry& entry) {
+  return decode(entry, "round", [](const Json& json) {
+    std::optional<Tally> tally;
+    if (json.contains("counter")) {
+      tally = Tally{.counter = get_name(json, "counter"),
+                    .presence = read_presence(json),
+                    .arrived = get_field<std::size_t>(json, "arrived"),
+                    .progress = get_field<std::size_t>(json, "progress"),
+                    .doubts = get_field<Hex>(json, "doubts").value};
+    }
+    return std::pair(tally, keys::round(get_name(json, "barrier")));
   });
 }
 
@@ -166,26 +201,41 @@ std::string encode_outcome(std::string_view barrier, std::uint64_t round, const 
   Json json = {{"barrier", barrier},
                {"round", Hex{round}},
                {"outcome", outcome.kind},
+               {"members", member_list(outcome.members)},
                {"reason", outcome.reason}};
-  Json& members = json["members"] = Json::array();
-  for (const std::uint64_t member : outcome.members) members.push_back(Hex{member});
+  if (outcome.parts > 0) json.update({{"list", Hex{outcome.list}}, {"parts", outcome.parts}});
   return dump_record(std::move(json), "outcome");
 }
 
 Outcome decode_outcome(const Store::Entry& entry) {
   return decode(entry, "outcome", [](const Json& json) {
     Outcome outcome{.kind = get_field<Outcome::Kind>(json, "outcome"),
+                    .members = read_members(json),
                     .reason = get_field<std::string>(json, "reason", max_reason_size)};
-    for (const Hex member : get_field<std::vector<Hex>>(json, "members", max_record_size)) {
-      outcome.members.push_back(member.value);
+    if (json.contains("parts")) {
+      outcome.list = get_field<Hex>(json, "list").value;
+      outcome.parts = get_field<std::size_t>(json, "parts", max_barrier_members);
     }
     return std::pair(outcome, keys::outcome(get_name(json, "barrier"), read_round(json)));
   });
 }
 
-const Store::Entry* find_entry(const Store::Listing& listing, std::string_view key) {
-  const auto found = std::ranges::lower_bound(listing.entries, key, {}, &Store::Entry::key);
-  return found != listing.entries.end() && found->key == key ? &*found : nullptr;
+std::string encode_released(std::string_view barrier, const ReleasedPart& released) {
+  return dump_record({{"barrier", barrier},
+                      {"list", Hex{released.list}},
+                      {"part", released.part},
+                      {"members", member_list(released.members)}},
+                     "released");
+}
+
+ReleasedPart decode_released(const Store::Entry& entry) {
+  return decode(entry, "released", [](const Json& json) {
+    const ReleasedPart released{.list = get_field<Hex>(json, "list").value,
+                                .part = get_field<std::size_t>(json, "part", max_barrier_members),
+                                .members = read_members(json)};
+    return std::pair(released,
+                     keys::released(get_name(json, "barrier"), released.list, released.part));
+  });
 }
 
 }  // namespace farpoint::detail

@@ -4,6 +4,7 @@
 // record matches its key, and throws only `bad_record`.
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,16 @@ struct Arrival {
   Presence presence;
 };
 
+/// What the member that counts a round's arrivals tells the others, in the round's record.
+struct Tally {
+  std::string counter;  // That member's name.
+  Presence presence;
+  std::size_t arrived = 0;
+  std::size_t progress = 0;  // It rises with each new arrival, and never falls.
+  // If this is not zero, the members are to write their arrivals again, once for each value.
+  std::uint64_t doubts = 0;
+};
+
 /// What one node asks of another that it cannot reach.
 struct PeerRequest {
   /// With `sign_of_life`, the target is to write its node record again.
@@ -43,11 +54,22 @@ struct PeerRequest {
 struct Outcome {
   enum class Kind { released, abandoned, lost, disagreed };
   Kind kind = Kind::abandoned;
-  std::vector<std::uint64_t> members{};  // The incarnations that were released.
+  std::vector<std::uint64_t> members{};  // The incarnations that were released, or the lost one.
   std::string reason{};                  // Why the round failed.
+  // If `parts` is not zero, the released members are in that many records of the list `list`.
+  std::uint64_t list = 0;
+  std::size_t parts = 0;
 };
 
-/// The most members that fit in one outcome record.
+/// The released members whose incarnations leave the remainder `part` when divided by the number of
+/// parts.
+struct ReleasedPart {
+  std::uint64_t list = 0;
+  std::size_t part = 0;
+  std::vector<std::uint64_t> members{};
+};
+
+/// The most members that would fit in one record.
 inline constexpr std::size_t max_barrier_members = 25'000;
 
 std::string encode_node(const NodeRecord& node);
@@ -62,8 +84,11 @@ Peer decode_tombstone(const Store::Entry& entry);
 std::string encode_request(const PeerRequest& request);
 PeerRequest decode_request(const Store::Entry& entry);
 
-std::string encode_round(std::string_view barrier, std::uint64_t round);
+std::string encode_round(std::string_view barrier, std::uint64_t round,
+                         const std::optional<Tally>& tally = {});
 std::uint64_t decode_round(const Store::Entry& entry);
+/// Returns nothing if the round has no counter.
+std::optional<Tally> decode_tally(const Store::Entry& entry);
 
 std::string encode_arrival(std::string_view barrier, std::uint64_t round, const Arrival& arrival);
 Arrival decode_arrival(const Store::Entry& entry);
@@ -71,7 +96,7 @@ Arrival decode_arrival(const Store::Entry& entry);
 std::string encode_outcome(std::string_view barrier, std::uint64_t round, const Outcome& outcome);
 Outcome decode_outcome(const Store::Entry& entry);
 
-/// Returns the listing's entry for `key`, or null.
-const Store::Entry* find_entry(const Store::Listing& listing, std::string_view key);
+std::string encode_released(std::string_view barrier, const ReleasedPart& released);
+ReleasedPart decode_released(const Store::Entry& entry);
 
 }  // namespace farpoint::detail

@@ -1,43 +1,18 @@
 #pragma once
 
-#include <map>
-#include <mutex>
-#include <set>
+#include <atomic>
 
-#include "membership/membership.hpp"
+#include "membership/arrivals.hpp"
+#include "membership/outcomes.hpp"
 #include "membership/record_publisher.hpp"
 
 namespace farpoint::detail {
 
-/// Keeps a barrier's round and outcome records under a separate lease, because their writer may
-/// exit before the other members have read them.
-class BarrierOutcomes {
- public:
-  explicit BarrierOutcomes(DirectoryContext& context) : context_(context) {}
-
-  Store::Lease lease();
-  void forget_lease();
-
-  void wrote(const std::string& barrier, Store::Entry outcome, std::vector<std::uint64_t> members);
-  /// Erases the last outcome that this node wrote, if all its members have now passed the barrier
-  /// again and so have read it.
-  void passed(const std::string& barrier, const std::vector<std::uint64_t>& members);
-
- private:
-  struct Written {
-    Store::Entry outcome;
-    std::vector<std::uint64_t> members;
-  };
-
-  DirectoryContext& context_;
-  std::mutex mutex_;
-  Store::Lease lease_ = 0;
-  Deadline good_until_;
-  std::map<std::string, Written> written_;
-};
-
-/// Runs the barrier protocol of docs/membership.md for one call. Its methods block on the store and
-/// throw the store's errors, after which they may be called again.
+/// Runs the barrier protocol of docs/membership.md for one call. One member of a round, its
+/// counter, reads the arrivals and watches the job. The others read only a few small records, so
+/// that the store's work is linear in the members.
+///
+/// The methods block on the store and throw its errors, after which they may be called again.
 class BarrierRound {
  public:
   struct Parts {
@@ -45,52 +20,84 @@ class BarrierRound {
     RecordPublisher& publisher;
     Membership& membership;
     BarrierOutcomes& outcomes;
+    /// Whether this node counted the last barrier that it passed. Then only it knows which nodes
+    /// were alive at that time, so it watches the job during its next barrier too.
+    std::atomic<bool>& counted_last;
+  };
+
+  struct Call {
+    std::size_t members = 0;
+    Duration timeout{};
+    Membership::BarrierTimes times{};
   };
 
   enum class Step { look_again, wait, ended };
 
-  BarrierRound(Parts parts, std::string name, std::size_t members, Membership::BarrierTimes times);
+  BarrierRound(Parts parts, std::string name, Call call);
+  BarrierRound(const BarrierRound&) = delete;
+  BarrierRound& operator=(const BarrierRound&) = delete;
+  ~BarrierRound();
 
-  /// Takes the next step of the protocol, given a listing of the barrier's keys.
-  Step advance(const Store::Listing& listing);
-  /// Erases this node's arrival, and an earlier outcome that is no longer needed.
+  /// Reads the store, and takes the next step of the protocol.
+  Step advance();
+  /// After `Step::wait`, the latest time at which to call `advance` again.
+  Deadline next_look() const { return next_look_; }
+  /// Waits until then for a change that concerns this member, or until `woken` is stopped.
+  void wait(const std::stop_token& woken);
+  /// Erases this node's arrival, leaves the counting to another, and erases an earlier outcome that
+  /// is no longer needed.
   void withdraw();
 
   /// Valid once `advance` has returned `ended`.
   const Outcome& outcome() const { return outcome_; }
   /// The number of live nodes in the round, including this one.
-  std::size_t arrived() const { return arrived_; }
-  /// The number of distinct arrivals seen so far, which never falls.
-  std::size_t progress() const { return counted_.size(); }
+  std::size_t arrived() const { return std::max<std::size_t>(tally_.arrived, 1); }
+  /// A number that rises whenever new arrivals are seen.
+  std::size_t progress() const { return progress_; }
   std::optional<Outcome> loss() const;
 
  private:
-  Step join(const Store::Listing& listing);
-  void arrive(std::uint64_t round, const Store::Entry* earlier);
-  std::vector<const Arrival*> live_arrivals(const Store::Listing& listing, std::uint64_t round);
-  void find_dead(const std::vector<const Arrival*>& arrivals);
-  void probe_once(const std::vector<const Arrival*>& arrivals);
-  std::optional<Outcome> decide(const std::vector<const Arrival*>& arrivals) const;
-  Step propose(std::uint64_t round, Outcome outcome);
+  Step join();
+  void arrive(const Store::Entry* earlier);
+  Step follow_counter();
+  bool observe_counter(const Store::Entry& record);
+  void meet_counter(const Tally& tally);
+  bool start_counting(std::uint64_t round, const Store::Entry* record, Arrivals::Origin origin);
+  Step count();
+  void watch_job();
+  void note_loss(const Outcome& outcome, Deadline noticed) const;
+  Step propose(Outcome outcome);
   Step accept(Outcome outcome);
-  void erase_arrival();
+  void leave_round();
 
   Parts parts_;
   Store& store_;
   const std::string name_;
-  const std::size_t members_;
-  const Membership::BarrierTimes times_;
-  std::optional<std::uint64_t> round_;
-  std::optional<Store::Revision> arrival_revision_;
-  std::map<std::string, std::pair<Store::Revision, Arrival>> parsed_;  // By key.
-  // The revisions in this call's first listing, by key. They may be left over from a killed job.
-  std::optional<std::map<std::string, Store::Revision>> earlier_;
-  std::map<std::uint64_t, bool> answered_;  // What the probe of each earlier arrival found.
-  std::set<std::uint64_t> counted_;
-  std::set<std::uint64_t> dead_;
-  std::size_t arrived_ = 1;
+  const Call call_;
+  bool watches_job_ = false;
+  std::size_t progress_ = 0;
+  Deadline next_look_;
   Outcome outcome_;
-  std::optional<Store::Entry> written_;
+
+  std::uint64_t round_ = 0;  // Zero while this node is in no round.
+  std::optional<Store::Revision> arrival_revision_;
+  // The round's record as this node last read or wrote it, and when that revision was new to it.
+  Tally tally_;
+  std::optional<Store::Revision> tally_revision_;
+  Deadline tally_changed_;
+
+  // These are used while another node counts.
+  Store::Revision outcome_listing_ = 0;
+  // How long the last step took. A store that is slow for this node is slow for the counter too,
+  // and more looks or another counter would only add to its load.
+  Duration step_time_{};
+  std::uint64_t answered_doubts_ = 0;
+
+  // These are used while this node counts.
+  std::optional<Arrivals> arrivals_;
+  std::size_t newcomers_ = 0;
+  bool refreshed_ = false;     // `wait` has just read the changes.
+  bool tally_unsent_ = false;  // The record is behind `tally_`.
 };
 
 }  // namespace farpoint::detail

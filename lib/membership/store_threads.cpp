@@ -69,10 +69,14 @@ void StoreThreads::join_until(Deadline deadline) {
   for (Thread& entry : threads_) entry.finished ? entry.thread.join() : entry.thread.detach();
 }
 
-TaskQueue::Timer TaskQueue::post_at(Deadline when, std::function<void()> task) {
+void TaskQueue::start() {
   const std::scoped_lock lock(mutex_);
   if (!started_) threads_.spawn(name_, [this] { run(); });
   started_ = true;
+}
+
+TaskQueue::Timer TaskQueue::post_at(Deadline when, std::function<void()> task) {
+  const std::scoped_lock lock(mutex_);
   const auto added = tasks_.emplace(Timer(when, ++posted_), std::move(task)).first;
   if (added == tasks_.begin()) changed_.notify_one();
   return added->first;

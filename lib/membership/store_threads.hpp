@@ -49,12 +49,15 @@ class StoreThreads {
   std::vector<std::thread::id> calling_;
 };
 
-/// Runs tasks one at a time, each when it is due. Its thread starts with the first task.
+/// Runs tasks one at a time, each when it is due.
 class TaskQueue {
  public:
   using Timer = std::pair<Deadline, std::uint64_t>;
 
   TaskQueue(StoreThreads& threads, const char* name) : threads_(threads), name_(name) {}
+
+  /// Starts the thread unless it runs, or throws `resource_limit`. Tasks wait until then.
+  void start();
 
   Timer post_at(Deadline when, std::function<void()> task);
   void post(std::function<void()> task) { post_at(Clock::now(), std::move(task)); }

@@ -6,16 +6,18 @@
 #include <string>
 
 #include "membership/context.hpp"
+#include "membership/mirror.hpp"
 
 namespace farpoint::detail {
 
-/// A thread that lists a prefix of the store now and after each change, and retries through
-/// outages.
+/// A thread that follows a prefix of the store, and retries through outages.
 class PrefixWatch {
  public:
   struct Update {
-    Deadline started;  // The listing includes every write from before this time.
-    Store::Listing listing{};
+    const Mirror& mirror;
+    Deadline started;  // The mirror includes every write from before this time.
+    std::vector<std::string> changed{};
+    bool resumed = false;  // This is the first update, or the first after a failure.
     std::optional<Error> failure{};
   };
 
@@ -26,11 +28,13 @@ class PrefixWatch {
   /// It does not wait for the thread, so `seen` may be called once more.
   ~PrefixWatch();
 
-  void list_again() { control_->wakeup.wake(); }
+  /// Asks for an update that starts after this call, even if nothing changes.
+  void catch_up();
 
  private:
   struct Control {
     std::atomic<bool> ended = false;
+    std::atomic<bool> behind = false;
     Wakeup wakeup;
   };
 
@@ -39,9 +43,5 @@ class PrefixWatch {
 
   std::shared_ptr<Control> control_ = std::make_shared<Control>();
 };
-
-/// Waits until a key under `prefix` changes, `woken` is stopped, or a minute has passed.
-void await_change(Store& store, std::string_view prefix, const Store::Listing& since,
-                  const std::stop_token& woken);
 
 }  // namespace farpoint::detail

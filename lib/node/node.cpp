@@ -22,14 +22,27 @@ struct ConnectRequest final : TimedRequest<Endpoint> {
 /// Calls `begin` with a new request under the node's lock. An Error that it throws fails it.
 template <class T, class Kind = TimedRequest<T>, class Begin, class... Args>
 Request<T> start(const std::shared_ptr<NodeCore>& core, Begin begin, const Args&... args) {
-  const Reactor::Change change(core->reactor());
-  const auto request = core->engine().make_request<Kind>(args...);
-  try {
-    begin(request);
-  } catch (const Error& error) {
-    request->end(error);
-  }
-  return make_request<T>(core, core->reactor(), request);
+  return within_memory([&] {
+    const Reactor::Change change(core->reactor());
+    const auto request = core->engine().make_request<Kind>(args...);
+    try {
+      core->require_open();
+      begin(request);
+    } catch (const Error& error) {
+      request->end(error);
+    }
+    return make_request<T>(core, core->reactor(), request);
+  });
+}
+
+/// Calls `receive` with the inbox under the node's lock, and returns the request that it makes.
+template <class T, class Receive>
+Request<T> from_inbox(const std::shared_ptr<NodeCore>& core, Receive receive) {
+  return within_memory([&] {
+    const Reactor::Change change(core->reactor());
+    if (core->reactor().closed()) return refused<T>(core);
+    return make_request<T>(core, core->reactor(), receive(core->engine().inbox()));
+  });
 }
 
 /// `whom` is a name or a Peer.
@@ -104,6 +117,7 @@ Request<> Node::disconnect(const Peer& peer, const OperationOptions& options) co
 std::string Node::card() const {
   NodeCore& core = Handles::of(*this);
   const Reactor::Lock lock(core.reactor());
+  core.require_open();
   return detail::encode_card(core.engine().self());
 }
 
@@ -117,6 +131,7 @@ Peer Node::introduce(std::string_view card) const {
                      quote(peer.name));
   }
   const Reactor::Change change(core.reactor(), Reactor::Then::leave);
+  core.require_open();
   core.connector().introduce(std::move(node));
   return peer;
 }
@@ -124,14 +139,15 @@ Peer Node::introduce(std::string_view card) const {
 Request<> Node::flush(const OperationOptions& options) const {
   NodeCore& core = Handles::of(*this);
   const Reactor::Change change(core.reactor());
+  if (core.reactor().closed()) return detail::refused<void>(handle_);
   return make_request(handle_, core.reactor(),
                       core.engine().initiator().flush(core.timeout(options.timeout)));
 }
 
 Request<Notification> Node::next_notification() const {
-  NodeCore& core = Handles::of(*this);
-  const Reactor::Change change(core.reactor());
-  return make_request(handle_, core.reactor(), core.engine().inbox().next_notification());
+  Handles::of(*this);
+  return detail::from_inbox<Notification>(handle_,
+                                          [](auto& inbox) { return inbox.next_notification(); });
 }
 
 Request<Message> Node::recv(TagFilter filter, std::span<std::byte> into) const {
@@ -142,29 +158,33 @@ Request<Message> Node::recv(TagFilter filter, std::span<std::byte> into) const {
                   "a message cannot be received into device memory; use put or get");
     });
   }
-  const Reactor::Change change(core.reactor());
-  return make_request(handle_, core.reactor(),
-                      core.engine().inbox().receive(filter.tag, filter.mask, into));
+  return detail::from_inbox<Message>(
+      handle_, [&](auto& inbox) { return inbox.receive(filter.tag, filter.mask, into); });
 }
 
 std::optional<Message> Node::probe(TagFilter filter) const {
   NodeCore& core = Handles::of(*this);
   core.reactor().poll();
   const Reactor::Lock lock(core.reactor());
+  core.require_open();
   return core.engine().inbox().probe(filter.tag, filter.mask);
 }
 
-std::vector<Peer> Node::peers() const { return Handles::of(*this).directory("`peers`").peers(); }
+std::vector<Peer> Node::peers() const {
+  return within_memory([&] { return Handles::of(*this).share_directory("`peers`")->peers(); });
+}
 
 Request<PeerEvent> Node::next_peer_event() const {
   NodeCore& core = Handles::of(*this);
-  if (!core.has_store()) {
-    return detail::start<PeerEvent>(
-        handle_, [&](const auto& /*request*/) { core.directory("`next_peer_event`"); });
+  std::shared_ptr<detail::Directory> directory;
+  try {
+    directory = core.share_directory("`next_peer_event`");
+  } catch (const Error& error) {
+    return detail::start<PeerEvent>(handle_, [&](const auto& request) { request->end(error); });
   }
-  core.directory().watch_peers();
-  const Reactor::Change change(core.reactor());
-  return make_request(handle_, core.reactor(), core.engine().inbox().next_peer_event());
+  directory->watch_peers();
+  return detail::from_inbox<PeerEvent>(handle_,
+                                       [](auto& inbox) { return inbox.next_peer_event(); });
 }
 
 Request<> Node::barrier(std::string_view name, std::size_t members,
@@ -180,6 +200,19 @@ Request<> Node::barrier(std::string_view name, std::size_t members,
         request->begin(Duration::max(), {});
         request->on_end = [&core, ticket] { core.directory().forget(ticket); };
       });
+}
+
+Request<> Node::close(const OperationOptions& options) const {
+  NodeCore& core = Handles::of(*this);
+  const Reactor::Change change(core.reactor());
+  // The engine does not know this request, since it cancels those that it knows.
+  const auto request = std::make_shared<detail::TimedRequest<void>>(core.reactor());
+  try {
+    core.close(request, core.timeout(options.timeout));
+  } catch (const Error& error) {
+    request->end(error);
+  }
+  return detail::make_request<void>(handle_, core.reactor(), request);
 }
 
 }  // namespace farpoint

@@ -194,7 +194,7 @@ void PendingConnect::link_has_changed() {
   link->connected() ? end(link, std::nullopt) : attempt_failed(*link->failure());
 }
 
-void PendingConnect::attempt_failed(const Error& error) {
+void PendingConnect::attempt_failed(const Error& error) try {
   dial_.reset();
   if (!is_retryable(error)) {
     end(nullptr, error);
@@ -207,6 +207,8 @@ void PendingConnect::attempt_failed(const Error& error) {
   }
   retry_at_ = reactor_.now() + backoff_.next();
   on_timer(reactor_.now());
+} catch (const Error& failure) {
+  end(nullptr, cannot_connect(failure));
 }
 
 // A peer behind a NAT or a firewall may still be able to dial this node.
@@ -217,7 +219,7 @@ void PendingConnect::ask_to_be_dialled() {
   dial_request_ = directory_->ask_to_dial(record_->peer.incarnation);
 }
 
-void PendingConnect::on_timer(Deadline now) {
+void PendingConnect::on_timer(Deadline now) try {
   if (ended_) return;
   if (look_up_ && !std::exchange(watching_, true)) {
     directory_->keep_watching(*look_up_);
@@ -230,6 +232,8 @@ void PendingConnect::on_timer(Deadline now) {
       link_ && reused && now >= retry_at_ && reused->all_received())
     retry_at_ = Deadline::max();
   now < retry_at_ ? reactor_.set_timer(*this, retry_at_) : attempt();
+} catch (const Error& error) {
+  end(nullptr, cannot_connect(error));
 }
 
 void PendingConnect::give_up_attempt() {

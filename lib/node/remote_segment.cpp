@@ -14,20 +14,20 @@ struct OpenRequest final : TimedRequest<RemoteSegment> {
       : TimedRequest(loop), core(node), link(std::move(on)) {}
   Slot<RemoteSegment> get() const override {
     return Handles::wrap<RemoteSegment>(
-        std::make_shared<RemoteHandle>(RemoteHandle{node_or_throw(core), link, import}));
+        std::make_shared<RemoteHandle>(RemoteHandle{node_or_throw(core), link, segment}));
   }
 
   std::weak_ptr<NodeCore> core;
   std::shared_ptr<Link> link;
-  std::shared_ptr<Import> import;
+  std::shared_ptr<ImportedSegment> segment;
 };
 
 void begin_open(NodeCore& core, const std::shared_ptr<OpenRequest>& request,
                 const std::string& name, Duration timeout) {
   Link& link = *request->link;
   const std::uint64_t id = link.imports().begin(
-      name, [request](std::shared_ptr<Import> import, std::optional<Error> error) {
-        request->import = std::move(import);
+      name, [request](std::shared_ptr<ImportedSegment> segment, std::optional<Error> error) {
+        request->segment = std::move(segment);
         request->end(std::move(error));
       });
   request->on_end = [&link, id] { link.imports().forget(id); };
@@ -37,15 +37,22 @@ void begin_open(NodeCore& core, const std::shared_ptr<OpenRequest>& request,
     return;
   }
   core.directory().find_segment(link.peer().name, name,
-                                [&reactor = core.reactor(), request, id](
+                                [&reactor = core.reactor(), weak = std::weak_ptr(request), id](
                                     std::optional<SegmentInfo> record, Directory::Failure failure) {
                                   const Reactor::Change change(reactor, Reactor::Then::leave);
+                                  // Holding the request would keep its segment open.
+                                  const auto waiting = weak.lock();
+                                  if (!waiting) return;
                                   if (failure) {
-                                    request->end(std::move(failure));
+                                    waiting->end(std::move(failure));
                                   } else {
-                                    request->link->imports().ask(id, std::move(record));
+                                    waiting->link->imports().ask(id, std::move(record));
                                   }
                                 });
+}
+
+Import& slowest_region(const RemoteSegment& segment) {
+  return *std::ranges::max_element(Handles::of(segment).segment->regions, {}, &Import::path);
 }
 
 }  // namespace
@@ -56,19 +63,24 @@ using detail::Reactor;
 
 Request<RemoteSegment> Endpoint::open(std::string_view name,
                                       const OperationOptions& options) const {
-  const auto& [core, state] = Handles::of(*this);
-  detail::Link& link = *state->link;
-  const Reactor::Change change(core->reactor());
-  const auto request = core->engine().make_request<detail::OpenRequest>(core, state->link);
-  try {
-    detail::check_name("segment", name);
-    if (state->closed()) throw detail::closed_error(link.peer().name);
-    if (!link.check_alive()) throw Error(*link.failure());
-    begin_open(*core, request, std::string(name), core->timeout(options.timeout));
-  } catch (const Error& error) {
-    request->end(error);
-  }
-  return detail::make_request<RemoteSegment>(handle_, core->reactor(), request);
+  const detail::EndpointHandle& self = Handles::of(*this);
+  detail::NodeCore& core = *self.core;
+  detail::Link& link = *self.state->link;
+  return within_memory([&] {
+    const Reactor::Change change(core.reactor());
+    const auto request =
+        core.engine().make_request<detail::OpenRequest>(self.core, self.state->link);
+    try {
+      core.require_open();
+      detail::check_name("segment", name);
+      if (self.state->closed()) throw detail::closed_error(link.peer().name);
+      if (!link.check_alive()) throw Error(*link.failure());
+      begin_open(core, request, std::string(name), core.timeout(options.timeout));
+    } catch (const Error& error) {
+      request->end(error);
+    }
+    return detail::make_request<RemoteSegment>(handle_, core.reactor(), request);
+  });
 }
 
 RemoteAddress RemoteSegment::at(std::uint64_t offset) const {
@@ -76,18 +88,29 @@ RemoteAddress RemoteSegment::at(std::uint64_t offset) const {
   return Handles::address(*this, offset);
 }
 
-const std::string& RemoteSegment::name() const { return Handles::of(*this).import->segment.name; }
+const std::string& RemoteSegment::name() const {
+  return Handles::of(*this).segment->regions.front().segment.name;
+}
 
-std::uint64_t RemoteSegment::size() const { return Handles::of(*this).import->segment.length; }
+const std::string& RemoteSegment::metadata() const { return Handles::of(*this).segment->metadata; }
 
-Access RemoteSegment::access() const { return Handles::of(*this).import->segment.access; }
+std::uint64_t RemoteSegment::size() const { return Handles::of(*this).segment->offsets.size(); }
 
-Path RemoteSegment::path() const { return Handles::of(*this).import->path; }
+std::span<const std::uint64_t> RemoteSegment::region_sizes() const {
+  return Handles::of(*this).segment->sizes;
+}
+
+Access RemoteSegment::access() const {
+  return Handles::of(*this).segment->regions.front().segment.access;
+}
+
+Path RemoteSegment::path() const { return detail::slowest_region(*this).path; }
 
 Route RemoteSegment::route(std::string_view location) const {
-  const auto& [core, link, import] = Handles::of(*this);
-  const Reactor::Change change(core->reactor(), Reactor::Then::leave);
-  return link->route(*import, std::string(location));
+  const detail::RemoteHandle& self = Handles::of(*this);
+  const Reactor::Change change(self.core->reactor(), Reactor::Then::leave);
+  self.core->require_open();
+  return self.link->route(detail::slowest_region(*this), std::string(location));
 }
 
 }  // namespace farpoint

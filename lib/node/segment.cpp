@@ -1,35 +1,20 @@
-// A node's own segments and registered memory.
+// A node's own segments.
 
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "farpoint/topology/topology.hpp"
+#include "farpoint/transfer/limits.hpp"
 #include "membership/names.hpp"
-#include "node/core.hpp"
+#include "node/checks.hpp"
+#include "node/segment_handle.hpp"
 
 namespace farpoint {
 namespace detail {
-
-struct SegmentHandle {
-  SegmentHandle(std::shared_ptr<NodeCore> node, std::shared_ptr<Export> own)
-      : core(std::move(node)),
-        segment(std::move(own)),
-        name(segment->info.name),
-        bytes(segment->bytes, segment->info.length),
-        device(segment->on_device ? segment->region : nullptr) {}
-  SegmentHandle(const SegmentHandle&) = delete;
-  SegmentHandle& operator=(const SegmentHandle&) = delete;
-  ~SegmentHandle();
-
-  const std::shared_ptr<NodeCore> core;
-  const std::shared_ptr<Export> segment;
-  const std::string name;
-  const std::span<std::byte> bytes;
-  const std::shared_ptr<Region> device;  // Keeps it in DeviceRanges after a withdrawal.
-};
 
 namespace {
 
@@ -39,9 +24,10 @@ using namespace std::chrono_literals;
 constexpr Duration max_store_wait = 1s;
 
 struct Storage {
-  std::span<std::byte> bytes;
+  std::vector<std::span<std::byte>> regions;
   std::shared_ptr<void> backing;
-  std::uint64_t arena_offset = 0;
+  std::uint64_t arena_offset = 0;  // That of the first region.
+  Fd file{};
 };
 
 void when_released(Export& segment, std::function<void()> call) {
@@ -99,8 +85,10 @@ void wait_for_importers(NodeCore& core, const std::shared_ptr<Export>& segment) 
   }
   if (reactor.wait(*released, deadline_after(core.timeout({})))) return;
   {
-    // Peers never map borrowed memory, so ending their links is enough to stop their access.
+    // Peers map no borrowed host memory, so ending their links stops their access. Only a peer that
+    // is stopped within a copy through CUDA IPC is beyond reach.
     const Reactor::Change change(reactor);
+    segment->given_up = true;
     if (!segment->released())
       log::warn("ending links: {}", withdrawal_timeout_error(*segment, core.timeout({})).what());
     for (const auto& [link, handle] : segment->importers)
@@ -109,34 +97,98 @@ void wait_for_importers(NodeCore& core, const std::shared_ptr<Export>& segment) 
   reactor.wait(*released, Deadline::max());
 }
 
-Segment make_segment(const std::shared_ptr<NodeCore>& core, std::string_view name, Storage memory,
-                     const SegmentOptions& options) {
-  const auto segment = std::make_shared<Export>();
+void check_segment(std::string_view name, std::size_t regions, const SegmentOptions& options) {
+  check_name("segment", name);
+  check_region_count(regions);
+  if (options.metadata.size() > limits::metadata_size) {
+    throw make_error(errc::too_large, "the metadata of segment {} is past the limit of {}",
+                     quote(name), format_size(limits::metadata_size));
+  }
+}
+
+/// Allocates one block, and cuts it into page-aligned regions.
+Storage allocate_regions(NodeCore& core, std::string_view name, std::span<const std::size_t> sizes,
+                         const std::string& location) {
+  const std::string what = "cannot allocate segment " + quote(name);
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  std::vector<std::size_t> starts;
+  std::size_t total = 0;
+  for (const std::size_t size : sizes) {
+    if (__builtin_add_overflow(total, (page - total % page) % page, &starts.emplace_back()) ||
+        __builtin_add_overflow(starts.back(), size, &total))
+      throw make_error(errc::resource_limit, "{}: its regions are larger than any memory", what);
+  }
+  Storage storage;
+  std::byte* first = nullptr;
+  if (memory_type_at(location, core.domains()) != ucp::MemoryType::host) {
+    const std::shared_ptr<std::byte> memory = allocate_on_device(total, location);
+    first = memory.get();
+    storage.backing = memory;
+  } else {
+    Arena::Allocation allocation = core.engine().arena().allocate(total, what);
+    first = allocation.bytes.data();
+    if (location.starts_with("cpu:")) bind_memory(first, total, location);
+    storage.backing = std::move(allocation.memory);
+    storage.arena_offset = allocation.offset;
+  }
+  for (std::size_t i = 0; i < sizes.size(); ++i)
+    storage.regions.emplace_back(first + starts[i], sizes[i]);
+  return storage;
+}
+
+std::shared_ptr<Export> make_export(NodeCore& core, std::string_view name, Storage memory,
+                                    const SegmentOptions& options) {
+  auto segment = std::make_shared<Export>();
   segment->backing = std::move(memory.backing);
-  segment->region = core->make_region(memory.bytes, options.location, options.access);
-  segment->bytes = memory.bytes.data();
-  segment->on_device = segment->region->on_device();
+  segment->file = std::move(memory.file);
+  if (segment->file) {
+    // A file is not registered: a NIC would go on using its pages after they have been cut off.
+    auto list = std::make_shared<RegionList>();
+    list->add(std::make_shared<Region>(memory.regions.front(), options.location, options.access,
+                                       std::span<Domain>()));
+    segment->regions = std::move(list);
+  } else {
+    segment->regions = core.make_regions(memory.regions, options.location, options.access);
+  }
   segment->hidden = options.hidden;
-  segment->unlisted = options.unlisted || !core->has_store();
+  segment->unlisted = options.unlisted || !core.has_store();
+
   SegmentInfo& info = segment->info;
   info.name = name;
-  info.address = reinterpret_cast<std::uintptr_t>(memory.bytes.data());
-  info.length = memory.bytes.size();
-  info.location = segment->region->location();
+  info.length = segment->regions->offsets.size();
+  info.location = segment->regions->all.front()->location();
   info.access = options.access;
   info.atomics = options.atomics;
-  info.arena_offset = memory.arena_offset;
+  info.file = bool(segment->file);
+  info.metadata = options.metadata;
+  if (memory.regions.size() > 1) info.several.resize(memory.regions.size());
+  for (std::size_t i = 0; RegionInfo & each : info.regions()) {
+    const Region& region = *segment->regions->all[i++];
+    const std::span<std::byte> bytes = region.bytes();
+    each.address = reinterpret_cast<std::uintptr_t>(bytes.data());
+    each.length = bytes.size();
+    each.location = region.location();
+    if (memory.arena_offset != 0)
+      each.arena_offset = memory.arena_offset + (bytes.data() - memory.regions.front().data());
+    if (region.gpu() >= 0 && core.engine().cuda_ipc()) each.cuda_ipc = device::share(bytes);
+  }
+  return segment;
+}
 
+Segment make_segment(const std::shared_ptr<NodeCore>& core, std::string_view name, Storage memory,
+                     const SegmentOptions& options) {
+  const std::shared_ptr<Export> segment = make_export(*core, name, std::move(memory), options);
   Reactor& reactor = core->reactor();
   std::shared_ptr<SegmentHandle> handle;
   const auto stored = std::make_shared<TimedRequest<void>>(reactor);
   stored->observed = true;
   {
     const Reactor::Change change(reactor);
+    core->require_open();
     core->engine().exports().add(segment);
     handle = std::make_shared<SegmentHandle>(core, segment);
     if (!segment->listed()) return Handles::wrap<Segment>(std::move(handle));
-    core->directory().publish(info, completion_callback(reactor, stored));
+    core->directory().publish(segment->info, completion_callback(reactor, stored));
   }
   if (reactor.wait(*stored, deadline_after(max_store_wait)) && stored->error) {
     log::info("segment {} is not in the store yet: {}", quote(name), stored->error->what());
@@ -148,7 +200,7 @@ Storage map_file(const std::filesystem::path& path, Access access) {
   const std::string what = "cannot expose the file " + quote(path.native());
   const bool writable = access == Access::read_write;
   // Without O_NONBLOCK, opening a FIFO would wait for its other end.
-  const Fd file =
+  Fd file =
       checked_fd(open(path.c_str(), (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK), what);
   struct stat status {};
   if (fstat(file.get(), &status) != 0) throw system_error(what);
@@ -156,10 +208,22 @@ Storage map_file(const std::filesystem::path& path, Access access) {
     throw make_error(errc::invalid_argument, "{}: it is not a regular file", what);
   const auto mapping = std::make_shared<Mapping>(
       file, 0, status.st_size, writable ? PROT_READ | PROT_WRITE : PROT_READ, what);
-  return {mapping->bytes(), mapping};
+  return {{mapping->bytes()}, mapping, 0, std::move(file)};
 }
 
 }  // namespace
+
+SegmentHandle::SegmentHandle(std::shared_ptr<NodeCore> node, std::shared_ptr<Export> own)
+    : core(std::move(node)),
+      segment(std::move(own)),
+      name(segment->info.name),
+      metadata(segment->info.metadata),
+      access(segment->info.access),
+      size(segment->info.length),
+      bytes(segment->regions->bytes),
+      regions(segment->regions),
+      device(std::ranges::any_of(segment->regions->all, &Region::on_device) ? segment->regions
+                                                                            : nullptr) {}
 
 SegmentHandle::~SegmentHandle() {
   if (core->reactor().forked()) {
@@ -167,6 +231,7 @@ SegmentHandle::~SegmentHandle() {
     return;
   }
   std::shared_ptr<void> backing;
+  const UseReserve reserve;
   bool borrowed = false;
   {
     const Reactor::Change change(core->reactor(), Reactor::Then::leave);
@@ -198,48 +263,59 @@ using detail::Reactor;
 
 Segment Node::allocate(std::string_view name, std::size_t size,
                        const SegmentOptions& options) const {
+  return allocate(name, std::span<const std::size_t>(&size, 1), options);
+}
+
+Segment Node::allocate(std::string_view name, std::span<const std::size_t> sizes,
+                       const SegmentOptions& options) const {
   detail::NodeCore& core = Handles::of(*this);
-  detail::check_name("segment", name);
-  const ucp::MemoryType type = detail::memory_type_at(options.location, core.domains());
-  if (type != ucp::MemoryType::host) {
-    const auto memory = std::make_shared<ucp::Memory>(detail::allocate_on_device(size, type));
-    return detail::make_segment(handle_, name, {memory->bytes(), memory}, options);
-  }
-  auto [memory, bytes, offset] =
-      core.engine().arena().allocate(size, "cannot allocate segment " + quote(name));
-  if (options.location.starts_with("cpu:")) bind_memory(bytes.data(), size, options.location);
-  return detail::make_segment(handle_, name, {bytes, std::move(memory), offset}, options);
+  return within_memory([&] {
+    detail::check_segment(name, sizes.size(), options);
+    return detail::make_segment(
+        handle_, name, detail::allocate_regions(core, name, sizes, options.location), options);
+  });
 }
 
 Segment Node::expose(std::string_view name, std::span<std::byte> bytes,
                      const SegmentOptions& options) const {
+  return expose_regions(name, {&bytes, 1}, options);
+}
+
+Segment Node::expose_regions(std::string_view name, std::span<const std::span<std::byte>> regions,
+                             const SegmentOptions& options) const {
   Handles::of(*this);
-  detail::check_name("segment", name);
-  return detail::make_segment(handle_, name, {bytes, options.keep_alive}, options);
+  return within_memory([&] {
+    detail::check_segment(name, regions.size(), options);
+    return detail::make_segment(handle_, name,
+                                {{regions.begin(), regions.end()}, options.keep_alive}, options);
+  });
 }
 
 Segment Node::expose_file(std::string_view name, const std::filesystem::path& file,
                           const SegmentOptions& options) const {
-  Handles::of(*this);
-  detail::check_name("segment", name);
-  return detail::make_segment(handle_, name, detail::map_file(file, options.access), options);
-}
-
-Memory Node::register_memory(std::span<std::byte> bytes, const MemoryOptions& options) const {
-  auto region = Handles::of(*this).make_region(bytes, options.location, Access::read_write);
-  return Handles::wrap<Memory>(
-      std::make_shared<detail::MemoryHandle>(detail::MemoryHandle{handle_, std::move(region)}));
+  Handles::of(*this).require_open();
+  return within_memory([&] {
+    detail::check_segment(name, 1, options);
+    return detail::make_segment(handle_, name, detail::map_file(file, options.access), options);
+  });
 }
 
 const std::string& Segment::name() const { return Handles::of(*this).name; }
 
-std::span<std::byte> Segment::bytes() const { return Handles::of(*this).bytes; }
+const std::string& Segment::metadata() const { return Handles::of(*this).metadata; }
+
+std::span<std::byte> Segment::bytes() const { return detail::only_region(regions(), "segment"); }
+
+std::span<const std::span<std::byte>> Segment::regions() const { return Handles::of(*this).bytes; }
+
+std::uint64_t Segment::size() const { return Handles::of(*this).size; }
 
 Request<> Segment::publish(const OperationOptions& options) const {
   detail::NodeCore& core = *Handles::of(*this).core;
   detail::Export& segment = *handle_->segment;
   const Duration timeout = core.timeout(options.timeout);
   const Reactor::Change change(core.reactor());
+  if (core.reactor().closed()) return detail::refused<void>(handle_->core);
   const auto request = core.engine().make_request<detail::TimedRequest<void>>();
   if (segment.withdrawn) {
     request->end(make_error(
@@ -258,14 +334,13 @@ Request<> Segment::publish(const OperationOptions& options) const {
 
 Request<> Segment::withdraw(const OperationOptions& options) const {
   detail::NodeCore& core = *Handles::of(*this).core;
+  std::shared_ptr<const detail::RegionList> as_local;  // It would keep the remote keys valid.
   const Reactor::Change change(core.reactor());
+  as_local = std::move(handle_->as_local);
+  if (core.reactor().closed()) return detail::refused<void>(handle_->core);
   return detail::make_request<void>(
       handle_->core, core.reactor(),
       detail::begin_withdrawal(core, handle_->segment, core.timeout(options.timeout)));
 }
-
-std::span<std::byte> Memory::bytes() const { return Handles::of(*this).region->bytes(); }
-
-const std::string& Memory::location() const { return Handles::of(*this).region->location(); }
 
 }  // namespace farpoint

@@ -2,11 +2,14 @@
 
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "device/driver.hpp"
 #include "farpoint/transfer/limits.hpp"
 #include "membership/directory.hpp"
 #include "membership/names.hpp"
 #include "rendezvous/backends.hpp"
 #include "topology/device_list.hpp"
+#include "transfer/rail/gpu_location.hpp"
+#include "ucp/compat/rails.hpp"
 
 namespace farpoint::detail {
 namespace {
@@ -29,6 +32,14 @@ Duration positive(std::string_view what, Duration duration) {
   if (duration <= 0s)
     throw make_error(errc::invalid_argument, "the {} must be longer than zero", what);
   return duration;
+}
+
+unsigned checked_threads(std::optional<unsigned> threads) {
+  constexpr unsigned max_threads = 64;
+  if (!threads || *threads < 1 || *threads > max_threads)
+    throw make_error(errc::invalid_argument, "the number of threads must be from 1 to {}",
+                     max_threads);
+  return *threads;
 }
 
 bool parse_switch(std::string_view text) {
@@ -75,6 +86,11 @@ void fill_from_environment(NodeOptions& options) {
       options.timeout = positive("timeout", parse_duration(value));
     });
   }
+  if (!options.threads) {
+    read_variable("FARPOINT_THREADS", [&](const std::string& value) {
+      options.threads = checked_threads(parse_integer<unsigned>(value));
+    });
+  }
   if (!options.gid_index) {
     read_variable("UCX_IB_GID_INDEX", [&](const std::string& value) {
       if (value == "auto") return;
@@ -83,6 +99,17 @@ void fill_from_environment(NodeOptions& options) {
       options.gid_index = static_cast<int>(index);
     });
   }
+}
+
+RailWishes rail_wishes(const NodeOptions& options) {
+  constexpr unsigned max_lanes = 8;
+  RailWishes wishes{.timeout = *options.timeout, .devices = split_list(options.devices)};
+  // After a `^`, the names are those to leave out.
+  if (!topology::DeviceList(wishes.devices).names_devices()) wishes.devices.clear();
+  // UCX checks this variable's value, which may also be `auto`.
+  if (const auto paths = parse_integer<unsigned>(environment("UCX_IB_NUM_PATHS")))
+    wishes.lanes = std::clamp(*paths, 1U, max_lanes);
+  return wishes;
 }
 
 Topology find_topology(const std::string& file, const std::string& devices) {
@@ -98,6 +125,23 @@ std::string network_state() {
       state += fmt::format("{} {} {};", each.interface, each.flags, each.address.host());
   }
   return state;
+}
+
+/// A node with RDMA places its threads by its rails, and any other by its interfaces.
+std::vector<topology::ThreadPlace> plan_threads(unsigned threads, const Engine::Settings& engine) {
+  if (threads == 1) return {};
+  std::vector<topology::NicCpus> nics;
+  for (const RailPlan& rail : engine.rails) {
+    if (std::ranges::count(nics, rail.device, &topology::NicCpus::name) == 0)
+      nics.push_back(
+          {rail.device, topology::cpus_near("/sys", rail.device.substr(0, rail.device.find(':')),
+                                            rail.interface)});
+  }
+  for (const std::string& interface : engine.interfaces) {
+    if (engine.rails.empty() && interface != "lo")
+      nics.push_back({interface, topology::cpus_near("/sys", "", interface)});
+  }
+  return topology::place_threads(threads, std::move(nics), topology::allowed_cpus());
 }
 
 /// Encryption never falls back to clear text, and neither a NIC nor UCX can provide it.
@@ -122,6 +166,7 @@ NodeOptions with_defaults(NodeOptions options) {
   fill_from_environment(options);
   options.timeout = positive("timeout", options.timeout.value_or(30s));
   options.lease = positive("lease", options.lease.value_or(10s));
+  options.threads = checked_threads(options.threads.value_or(1));
   return options;
 }
 
@@ -147,11 +192,13 @@ Settings::Settings(NodeOptions given) : options(with_defaults(std::move(given)))
   Transports transports = Transports::parse(options.transports);
   require_descriptors(2 * descriptors_per_rail, "cannot start a node");
   std::vector<ucp::Resource> resources = ucp::refresh_resources();
+  ucp::compat::drop_unfinished_transports(resources);
   honour_ucx_tls(environment("UCX_TLS"), transports, resources);
+  engine.cuda_ipc = transports.cuda_ipc;
   if (engine.encrypt) rule_out_clear_text(transports, engine.path);
   const std::string network = network_state();
   const Topology topology = find_topology(options.topology, options.devices);
-  RailPlans plans = plan_rails(transports, topology, resources);
+  RailPlans plans = plan_rails(transports, topology, resources, rail_wishes(options));
   if (!plans.warning.empty()) log::warn("{}", plans.warning);
   engine.rails = std::move(plans.rails);
   for (const RailPlan& rail : engine.rails)
@@ -185,6 +232,9 @@ Settings::Settings(NodeOptions given) : options(with_defaults(std::move(given)))
                 "`listen` and `advertise` need a network transport; add tcp to `transports`");
   }
 
+  engine.threads = plan_threads(*options.threads, engine);
+
+  self.threads = *options.threads;
   self.peer = describe_process(options.name, incarnation, options.metadata);
   self.place = current_place();
   self.key = make_key();
@@ -193,8 +243,7 @@ Settings::Settings(NodeOptions given) : options(with_defaults(std::move(given)))
   self.ucx_version = ucp::version();
   if (transports.self) self.local_transports.emplace_back("self");
   if (transports.shm) self.local_transports.emplace_back("shm");
-  for (const auto& [location, choice] : topology.matrix())
-    self.matrix[location] = {choice.preferred, choice.others};
+  self.matrix = published_matrix(topology, device::bus_ids());
 }
 
 }  // namespace farpoint::detail

@@ -10,6 +10,7 @@ namespace farpoint {
 Stats Node::stats() const {
   detail::NodeCore& core = detail::Handles::of(*this);
   const detail::Reactor::Lock lock(core.reactor());
+  core.require_open();
   return core.engine().stats();
 }
 
@@ -17,6 +18,7 @@ Request<Stats> detail::peer_stats(const Endpoint& endpoint) {
   const auto& [core, state] = Handles::of(endpoint);
   Link& link = *state->link;
   const Reactor::Change change(core->reactor());
+  if (core->reactor().closed()) return refused<Stats>(core);
   const auto request = core->engine().make_request<TimedRequest<Stats>>();
   const Duration timeout = core->timeout({});
   request->begin(timeout, [name = link.peer().name, timeout] {

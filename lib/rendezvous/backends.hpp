@@ -15,6 +15,10 @@ std::shared_ptr<Store> open_redis(std::string_view url, const StoreOptions& opti
 std::shared_ptr<Store> open_etcd(std::string_view url, const StoreOptions& options);
 std::shared_ptr<Store> open_default(const StoreOptions& options);
 
+/// Returns `url` without the blanks and the pair of quotation marks that may surround it, as they
+/// do when it comes from a file of settings.
+std::string_view bare_url(std::string_view url);
+
 /// Whether `url` is the word `none`, with which a node has no store.
 bool means_no_store(std::string_view url);
 
@@ -34,12 +38,12 @@ class BuiltinStore : public Store {
   explicit BuiltinStore(std::string url) : shown_url_(std::move(url)) {}
 
   std::optional<Revision> put_if_absent(std::string_view key, std::string_view value,
-                                        Lease lease) final {
+                                        Lease lease) override {
     check_record(key, value);
     return put(key, value, lease, std::nullopt);
   }
   std::optional<Revision> replace(std::string_view key, std::string_view value, Lease lease,
-                                  Revision expected) final {
+                                  Revision expected) override {
     check_record(key, value);
     return put(key, value, lease, expected);
   }

@@ -1,14 +1,18 @@
 basic_stores = files(
-  'store.cpp', 'table.cpp', 'mem.cpp',
-  'file/files.cpp', 'file/futex_file.cpp', 'file/leases.cpp', 'file/records.cpp', 'file/store.cpp',
+  'store.cpp', 'listing_feed.cpp', 'table.cpp', 'mem.cpp',
+  'file/feed.cpp', 'file/files.cpp', 'file/futex_file.cpp', 'file/journal.cpp', 'file/leases.cpp',
+  'file/records.cpp', 'file/store.cpp', 'file/sweeper.cpp',
 )
 absent_server = files('http/absent.cpp')
 lib_sources += basic_stores
 lib_deps += zlib_dep
 
-# Each of these needs one library of its own, and libcurl, if only to parse its URL.
+# Each of these needs libcurl, and one library of its own. libevent_openssl brings libevent.
 optional_stores = {
-  'http': ['libevent', '>=2.1.12', files('http/routes.cpp', 'http/server.cpp', 'http/store.cpp')],
+  'http': [
+    'libevent_openssl', '>=2.1.12',
+    files('http/routes.cpp', 'http/server.cpp', 'http/store.cpp', 'http/tls.cpp'),
+  ],
   'redis': ['hiredis', '>=0.14', files('redis/connection.cpp', 'redis/store.cpp')],
   'etcd': ['libcrypto', '>=1.1', files('etcd/cluster.cpp', 'etcd/store.cpp')],
 }
@@ -28,7 +32,10 @@ endforeach
 lib_args += store_args
 
 if built_stores.length() > 0
-  lib_sources += files('remote/calls.cpp', 'remote/http_client.cpp', 'remote/url.cpp')
+  lib_sources += files(
+    'remote/calls.cpp', 'remote/curl_failure.cpp', 'remote/curl_session.cpp',
+    'remote/http_client.cpp', 'remote/lookup.cpp', 'remote/url.cpp',
+  )
 endif
 if 'http' not in built_stores
   lib_sources += absent_server

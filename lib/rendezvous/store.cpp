@@ -1,3 +1,5 @@
+#include <pthread.h>
+
 #include <algorithm>
 #include <map>
 #include <mutex>
@@ -9,7 +11,25 @@
 namespace farpoint {
 namespace rendezvous {
 
-bool means_no_store(std::string_view url) { return join(split_list(lower_case(url))) == "none"; }
+std::string_view bare_url(std::string_view url) {
+  const auto trim = [&url] {
+    for (std::size_t before = 0; std::exchange(before, url.size()) != url.size();) {
+      // The last three, which pasted text may bring, are as invisible as the others.
+      for (const std::string_view blank : {" ", "\t", "\r", "\n", "\u00a0", "\u200b", "\ufeff"}) {
+        if (url.starts_with(blank)) url.remove_prefix(blank.size());
+        if (url.ends_with(blank)) url.remove_suffix(blank.size());
+      }
+    }
+  };
+  trim();
+  if (url.size() >= 2 && url.front() == url.back() && (url.back() == '"' || url.back() == '\'')) {
+    url = url.substr(1, url.size() - 2);
+  }
+  trim();
+  return url;
+}
+
+bool means_no_store(std::string_view url) { return lower_case(bare_url(url)) == "none"; }
 
 Error left_out(std::string_view feature) {
   const std::string_view packages = feature == "http"    ? " and libevent-dev"
@@ -61,14 +81,14 @@ struct Registry {
   std::map<std::string, StoreFactory> factories{
       {"mem", rendezvous::open_mem},     {"file", rendezvous::open_file},
 #ifdef FARPOINT_HAVE_HTTP
-      {"http", rendezvous::open_http},
+      {"http", rendezvous::open_http},   {"https", rendezvous::open_http},
 #else
-      {"http", absent("http")},
+      {"http", absent("http")},      {"https", absent("http")},
 #endif
 #ifdef FARPOINT_HAVE_REDIS
-      {"redis", rendezvous::open_redis},
+      {"redis", rendezvous::open_redis}, {"rediss", rendezvous::open_redis},
 #else
-      {"redis", absent("redis")},
+      {"redis", absent("redis")},    {"rediss", absent("redis")},
 #endif
 #ifdef FARPOINT_HAVE_ETCD
       {"etcd", rendezvous::open_etcd},   {"etcds", rendezvous::open_etcd},
@@ -80,7 +100,12 @@ struct Registry {
 
 Registry& registry() {
   // It is never destroyed, because a static object's destructor may still open a store.
-  static auto* const instance = new Registry;
+  static auto* const instance = [] {
+    // A child of fork must not inherit the lock from a thread that does not exist there.
+    const auto unlock = [] { registry().mutex.unlock(); };
+    pthread_atfork([] { registry().mutex.lock(); }, unlock, unlock);
+    return new Registry;
+  }();
   return *instance;
 }
 
@@ -114,6 +139,16 @@ std::shared_ptr<Store> open_store(std::string_view url, const StoreOptions& opti
   }
 
   // Messages never quote a malformed URL, because any part of it could be a password.
+  url = rendezvous::bare_url(url);
+  if (lower_case(url) == "p2phandshake") {
+    throw Error(errc::invalid_argument,
+                "P2PHANDSHAKE is Mooncake's word; for nodes that connect by address, without a "
+                "store, the rendezvous is \"none\"");
+  }
+  if (url.starts_with('"') || url.starts_with('\'') || url.ends_with('"')) {
+    throw Error(errc::invalid_argument,
+                "the rendezvous URL is malformed: it has a quotation mark at one end alone");
+  }
   const std::size_t end = url.find("://");
   const std::string scheme = lower_case(url.substr(0, end));
   if (end == std::string_view::npos || !is_scheme(scheme)) {

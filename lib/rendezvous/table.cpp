@@ -1,6 +1,7 @@
 #include "rendezvous/table.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/system.hpp"
 
@@ -8,6 +9,8 @@ namespace farpoint::rendezvous {
 namespace {
 
 constexpr std::size_t history_length = 16384;
+constexpr std::size_t records_per_sweep = 256;
+constexpr Duration pause_between_sweeps = std::chrono::milliseconds(1);
 
 // Ids are random so that none from before a restart matches. They have 52 bits so that every JSON
 // parser reads them exactly.
@@ -20,7 +23,7 @@ Table::Table(std::function<void(std::string_view)> changed)
 
 Table::Lease Table::grant(Duration ttl) {
   Lease lease = random_number();
-  while (has_lease(lease)) ++lease;
+  while (leases_.contains(lease)) ++lease;
   const Deadline end = deadline_after(ttl);
   leases_.emplace(lease, LeaseState{.ttl = ttl, .end = end});
   ends_.emplace(end, lease);
@@ -28,9 +31,8 @@ Table::Lease Table::grant(Duration ttl) {
 }
 
 bool Table::renew(Lease lease) {
-  const auto found = leases_.find(lease);
-  if (found == leases_.end()) return false;
-  LeaseState& state = found->second;
+  if (!has_lease(lease)) return false;
+  LeaseState& state = leases_.at(lease);
   ends_.erase({state.end, lease});
   state.end = deadline_after(state.ttl);
   ends_.emplace(state.end, lease);
@@ -38,26 +40,55 @@ bool Table::renew(Lease lease) {
 }
 
 void Table::revoke(Lease lease) {
+  if (!has_lease(lease)) return;
+  end_lease(lease);
+  sweep();
+}
+
+bool Table::has_lease(Lease lease) const {
   const auto found = leases_.find(lease);
-  if (found == leases_.end()) return;
-  const LeaseState& state = found->second;
-  while (!state.keys.empty()) remove(records_.find(*state.keys.begin()));
-  ends_.erase({state.end, lease});
-  leases_.erase(found);
+  return found != leases_.end() && !found->second.ended;
 }
 
 void Table::expire() {
   const Deadline now = Clock::now();
-  while (next_expiry() <= now) revoke(ends_.begin()->second);
+  while (!ends_.empty() && ends_.begin()->first <= now) end_lease(ends_.begin()->second);
+  sweep();
 }
 
 Deadline Table::next_expiry() const {
+  if (!unswept_.empty()) return swept_at_ + pause_between_sweeps;
   return ends_.empty() ? Deadline::max() : ends_.begin()->first;
+}
+
+void Table::end_lease(Lease lease) {
+  LeaseState& state = leases_.at(lease);
+  state.ended = true;
+  ends_.erase({state.end, lease});
+  // A small lease goes first, so that its watchers do not wait for a large one to be swept.
+  state.keys.size() < records_per_sweep ? unswept_.push_front(lease) : unswept_.push_back(lease);
+}
+
+void Table::sweep() {
+  if (unswept_.empty()) return;
+  for (std::size_t step = 0; step < records_per_sweep && !unswept_.empty(); ++step) {
+    const auto lease = leases_.find(unswept_.front());
+    if (const auto& keys = lease->second.keys; !keys.empty()) {
+      remove(records_.find(*keys.begin()));
+    } else {
+      leases_.erase(lease);
+      unswept_.pop_front();
+    }
+  }
+  swept_at_ = Clock::now();
 }
 
 std::optional<Table::Revision> Table::put(std::string_view key, std::string_view value, Lease lease,
                                           std::optional<Revision> expected) {
   auto record = records_.find(key);
+  if (record != records_.end() && !has_lease(record->second.lease)) {
+    remove(std::exchange(record, records_.end()));
+  }
   if (record == records_.end()) {
     if (expected) return std::nullopt;
     record = records_.emplace(key, Record{}).first;
@@ -73,13 +104,14 @@ std::optional<Table::Revision> Table::put(std::string_view key, std::string_view
 bool Table::erase(std::string_view key, Revision expected) {
   const auto record = records_.find(key);
   if (record == records_.end() || record->second.revision != expected) return false;
+  const bool visible = has_lease(record->second.lease);
   remove(record);
-  return true;
+  return visible;
 }
 
 std::optional<Store::Entry> Table::get(std::string_view key) const {
   const auto record = records_.find(key);
-  if (record == records_.end()) return std::nullopt;
+  if (record == records_.end() || !has_lease(record->second.lease)) return std::nullopt;
   return Store::Entry{record->first, record->second.value, record->second.revision};
 }
 
@@ -87,16 +119,39 @@ Store::Listing Table::list(std::string_view prefix) const {
   Store::Listing listing{.entries = {}, .revision = revision_};
   for (auto at = records_.lower_bound(prefix);
        at != records_.end() && at->first.starts_with(prefix); ++at) {
+    if (!has_lease(at->second.lease)) continue;
     listing.entries.push_back({at->first, at->second.value, at->second.revision});
   }
   return listing;
 }
 
 bool Table::changed_since(std::string_view prefix, Revision since) const {
-  if (since > revision_ || revision_ - since > history_.size()) return true;
+  if (!remembers(since)) return true;
   return std::any_of(history_.end() - static_cast<std::ptrdiff_t>(revision_ - since),
                      history_.end(),
                      [prefix](const std::string& key) { return key.starts_with(prefix); });
+}
+
+Store::Changes Table::changes(std::string_view prefix, Revision since) const {
+  if (!remembers(since)) return {.written = list(prefix).entries, .complete = true};
+  std::set<std::string_view> keys;
+  for (auto key = history_.end() - static_cast<std::ptrdiff_t>(revision_ - since);
+       key != history_.end(); ++key) {
+    if (key->starts_with(prefix)) keys.insert(*key);
+  }
+  Store::Changes changes;
+  for (const std::string_view key : keys) {
+    if (auto entry = get(key)) {
+      changes.written.push_back(std::move(*entry));
+    } else {
+      changes.erased.emplace_back(key);
+    }
+  }
+  return changes;
+}
+
+bool Table::remembers(Revision since) const {
+  return since <= revision_ && revision_ - since <= history_.size();
 }
 
 void Table::remove(Records::iterator record) {

@@ -11,6 +11,9 @@ namespace farpoint::rendezvous {
 
 /// The in-memory state of a `mem://` store or the HTTP server. It has no lock and no thread. Its
 /// owner must call `expire` before each use, and again at `next_expiry`.
+///
+/// The records of an ended lease are hidden at once, but each `expire` removes only a few of them,
+/// so that a large lease holds up no other client.
 class Table {
  public:
   using Revision = Store::Revision;
@@ -22,7 +25,7 @@ class Table {
   Lease grant(Duration ttl);
   bool renew(Lease lease);
   void revoke(Lease lease);
-  bool has_lease(Lease lease) const { return leases_.contains(lease); }
+  bool has_lease(Lease lease) const;
 
   void expire();
   Deadline next_expiry() const;
@@ -37,6 +40,8 @@ class Table {
   Revision revision() const { return revision_; }
   /// It also returns true if `since` is older than the history, or comes from another table.
   bool changed_since(std::string_view prefix, Revision since) const;
+  /// Gives a complete listing if `since` is older than the history, or comes from another table.
+  Store::Changes changes(std::string_view prefix, Revision since) const;
 
  private:
   struct Record {
@@ -47,10 +52,14 @@ class Table {
   struct LeaseState {
     Duration ttl{};
     Deadline end{};
+    bool ended = false;
     std::set<std::string_view> keys{};  // Views of the keys of records_.
   };
   using Records = std::map<std::string, Record, std::less<>>;
 
+  bool remembers(Revision since) const;
+  void end_lease(Lease lease);
+  void sweep();
   void remove(Records::iterator record);
   Revision note_change(std::string_view key);
 
@@ -58,6 +67,8 @@ class Table {
   Records records_;
   std::unordered_map<Lease, LeaseState> leases_;
   std::set<std::pair<Deadline, Lease>> ends_;
+  std::deque<Lease> unswept_;  // The ended leases that may still have records.
+  Deadline swept_at_;
   Revision revision_;
   std::deque<std::string> history_;  // The keys of the latest revisions, oldest first.
 };

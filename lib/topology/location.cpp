@@ -38,6 +38,19 @@ std::optional<unsigned> topology::location_index(std::string_view location, std:
   return parse_integer<unsigned>(location.substr(kind.size() + 1));
 }
 
+std::optional<std::string> topology::parse_pci_address(std::string_view text) {
+  const std::vector<std::string> parts = split(text, ':');
+  if (parts.size() != 3) return std::nullopt;
+  const std::vector<std::string> slot = split(parts[2], '.');
+  if (slot.size() != 2) return std::nullopt;
+  const auto domain = parse_integer<std::uint32_t>(parts[0], 16);
+  const auto bus = parse_integer<std::uint8_t>(parts[1], 16);
+  const auto device = parse_integer<std::uint8_t>(slot[0], 16);
+  const auto function = parse_integer<std::uint8_t>(slot[1], 16);
+  if (!domain || !bus || !device || !function) return std::nullopt;
+  return fmt::format("{:04x}:{:02x}:{:02x}.{:x}", *domain, *bus, *device, *function);
+}
+
 std::string location_of(const void* address) {
   // Without target nodes, move_pages only reports, and unlike get_mempolicy faults nothing in.
   std::uintptr_t page = page_of(address);

@@ -9,6 +9,7 @@
 #include "base/format.hpp"
 #include "base/system.hpp"
 #include "base/text.hpp"
+#include "topology/nccl_xml.hpp"
 #include "topology/sysfs.hpp"
 
 namespace farpoint::topology {
@@ -116,14 +117,11 @@ std::optional<unsigned> runtime_index(hwloc_obj_t gpu, std::string_view runtime)
 
 /// GPUs get the runtime's numbers if it saw them all, and are otherwise numbered in PCI order.
 void add_gpus(const Hwloc& tree, const GpuVendor& vendor, std::vector<Gpu>& gpus) {
-  constexpr unsigned display = 0x03;
-  constexpr unsigned accelerator = 0x12;
   std::map<std::string, hwloc_obj_t> by_address;
   std::map<unsigned, hwloc_obj_t> by_index;
   for (hwloc_obj_t device : objects(tree, HWLOC_OBJ_PCI_DEVICE)) {
     const auto& pci = device->attr->pcidev;
-    const unsigned kind = pci.class_id >> 8U;
-    if (pci.vendor_id != vendor.id || (kind != display && kind != accelerator)) continue;
+    if (pci.vendor_id != vendor.id || !is_gpu_class(pci.class_id)) continue;
     by_address[address_of(pci)] = device;
     if (const auto index = runtime_index(device, vendor.runtime)) by_index[*index] = device;
   }
@@ -164,7 +162,6 @@ std::string interface_beside(hwloc_obj_t rdma, int port) {
 }
 
 void add_ports(const Hwloc& tree, hwloc_obj_t rdma, std::vector<Device>& devices) {
-  constexpr unsigned infiniband_class = 0x0207;
   const bool infiniband_card = rdma->parent->type == HWLOC_OBJ_PCI_DEVICE &&
                                rdma->parent->attr->pcidev.class_id == infiniband_class;
   for (int port = 1;; ++port) {
@@ -193,15 +190,7 @@ std::vector<Device> recorded_devices(const Hwloc& tree) {
   return devices;
 }
 
-}  // namespace
-
-Place Machine::anywhere() const {
-  Place place;
-  for (const NumaNode& node : nodes) place.nodes.push_back(node.index);
-  return place;
-}
-
-Machine this_machine() {
+Machine visible_machine() {
   const Hwloc tree = new_hwloc();
   // Finding OS devices would start every GPU runtime and connect to X displays, and the x86 back
   // end would move this thread over every core.
@@ -215,12 +204,11 @@ Machine this_machine() {
   return machine;
 }
 
-Machine machine_from_xml(std::string_view xml) {
+Machine machine_from_hwloc(std::string_view xml) {
   if (xml.find("<topology") == std::string_view::npos) {
-    const bool nccl = xml.find("<system") != std::string_view::npos;
-    throw make_error(errc::invalid_argument,
-                     "this is {}, not hwloc's; make one on that machine with `lstopo machine.xml`",
-                     nccl ? "NCCL's topology format" : "another kind of XML");
+    throw Error(errc::invalid_argument,
+                "this is damaged, or another kind of XML than hwloc's and NCCL's; make one on that "
+                "machine with `lstopo machine.xml`");
   }
   const Hwloc tree = new_hwloc();
   const std::string text(xml);
@@ -236,6 +224,26 @@ Machine machine_from_xml(std::string_view xml) {
   Machine machine = read_machine(tree);
   machine.devices = recorded_devices(tree);
   return machine;
+}
+
+}  // namespace
+
+Place Machine::anywhere() const {
+  Place place;
+  for (const NumaNode& node : nodes) place.nodes.push_back(node.index);
+  return place;
+}
+
+Machine this_machine() { return with_nccl_file(visible_machine()); }
+
+Machine machine_from_xml(std::string_view xml) {
+  const std::optional<NcclTree> tree = parse_nccl_xml(xml);
+  return tree ? machine_from_nccl(*tree) : machine_from_hwloc(xml);
+}
+
+Machine this_machine_by_xml(std::string_view xml) {
+  const std::optional<NcclTree> tree = parse_nccl_xml(xml);
+  return tree ? with_nccl_places(visible_machine(), *tree) : machine_from_hwloc(xml);
 }
 
 bool natural_less(const std::string& left, const std::string& right) {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -59,9 +60,19 @@ struct Machine {
   Place anywhere() const;
 };
 
+/// Reads this machine, and places its devices by the topology file that NCCL would read, if any.
 Machine this_machine();
-/// Throws `invalid_argument`.
+/// Reads hwloc's XML or NCCL's, which may describe any machine. Throws `invalid_argument`.
 Machine machine_from_xml(std::string_view xml);
+/// The same for a file that is to be used here, where NCCL's only places this machine's devices.
+Machine this_machine_by_xml(std::string_view xml);
+
+inline constexpr unsigned network_class = 0x02;
+inline constexpr unsigned infiniband_class = 0x0207;
+/// Whether a PCI class, with its subclass, is that of a display controller or an accelerator.
+inline bool is_gpu_class(unsigned pci_class) {
+  return pci_class >> 8U == 0x03 || pci_class >> 8U == 0x12;
+}
 
 /// Reads the devices from sysfs, which unlike hwloc has virtual devices, link states and port
 /// speeds. `addressed` holds the interfaces that have an IP address.
@@ -71,6 +82,10 @@ std::set<std::string> addressed_interfaces();
 
 /// Returns N if `location` is `kind:N`.
 std::optional<unsigned> location_index(std::string_view location, std::string_view kind);
+
+/// Returns a PCI address in the form of sysfs, `0000:3b:00.0`. `text` may be in upper case, and
+/// have a longer domain, as nvidia-smi prints it.
+std::optional<std::string> parse_pci_address(std::string_view text);
 
 /// Orders `mlx5_2` before `mlx5_10`.
 bool natural_less(const std::string& left, const std::string& right);

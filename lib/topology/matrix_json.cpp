@@ -22,8 +22,13 @@ std::string location_from(const std::string& key) {
       return fmt::format("{}:{}", kind == "hip" ? "rocm" : kind, *index);
     }
   }
-  throw make_error(errc::invalid_argument,
-                   "the key {} is not a location; write cpu:N, cuda:N, rocm:N or *", quote(key));
+  if (lower.starts_with("pci:")) {
+    if (const auto address = topology::parse_pci_address(lower.substr(4))) return "pci:" + *address;
+  }
+  throw make_error(
+      errc::invalid_argument,
+      "the key {} is not a location; write cpu:N, cuda:N, rocm:N, pci:0000:3b:00.0 or *",
+      quote(key));
 }
 
 json parse_object(std::string_view text) {
@@ -44,7 +49,7 @@ json parse_object(std::string_view text) {
     document = json::parse(text, check_key, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   } catch (const json::exception& error) {
     const std::string_view why = error.what();
-    throw make_error(errc::invalid_argument, "this is neither hwloc's XML nor valid JSON: {}",
+    throw make_error(errc::invalid_argument, "this is neither XML nor valid JSON: {}",
                      why.substr(why.find(' ') + 1, 300));
   }
   if (!document.is_object()) {
@@ -112,6 +117,7 @@ void Topology::read_json(std::string_view text) {
   for (const auto& [name, nic] : distinct) nics.push_back(nic);
   nics_ = std::move(nics);
   matrix_ = std::move(matrix);
+  gpus_.clear();
   turns_.clear();
 }
 

@@ -154,9 +154,15 @@ Topology TopologyBuilder::from(const topology::Machine& machine,
   const std::vector<Device> used = topology::select_devices(machine, named).used;
   Topology made;
   made.matrix_ = topology::rank_nics(machine, used);
+  for (const topology::Gpu& gpu : machine.gpus)
+    made.gpus_["pci:" + gpu.place.pci_address] = gpu.location;
+  const auto nic_of = [](Device device) {
+    device.nic.gbps = topology::speed_of(device);
+    return device.nic;
+  };
   made.known_.emplace();
-  for (const Device& device : machine.devices) made.known_->push_back(device.nic);
-  for (const Device& device : used) made.nics_.push_back(device.nic);
+  for (const Device& device : machine.devices) made.known_->push_back(nic_of(device));
+  for (const Device& device : used) made.nics_.push_back(nic_of(device));
 
   const auto is_interface = [](const Device& each) { return each.nic.kind == NicKind::ethernet; };
   std::vector<Device> interfaces = used;
@@ -170,7 +176,7 @@ Topology TopologyBuilder::from(const topology::Machine& machine,
   }
   std::ranges::stable_sort(interfaces, std::greater{}, topology::speed_of);
   for (const Device& device : interfaces) {
-    if (is_interface(device) && device.nic.up) made.interfaces_.push_back(device.nic);
+    if (is_interface(device) && device.nic.up) made.interfaces_.push_back(nic_of(device));
   }
   return made;
 }

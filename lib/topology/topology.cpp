@@ -44,7 +44,9 @@ std::string topology::read_topology_file(const std::string& file) {
 }
 
 bool topology::is_xml(std::string_view text) {
-  const std::size_t first = text.find_first_not_of(" \t\r\n\xef\xbb\xbf");
+  using namespace std::string_view_literals;
+  // This skips the byte-order marks of UTF-8 and UTF-16 too.
+  const std::size_t first = text.find_first_not_of(" \t\r\n\xef\xbb\xbf\xfe\xff\0"sv);
   return first != std::string_view::npos && text[first] == '<';
 }
 
@@ -73,7 +75,7 @@ Topology Topology::discover(const std::vector<std::string>& devices) {
 Topology Topology::load(const std::string& file, const std::vector<std::string>& devices) {
   return topology::with_file(file, [&](std::string_view text) {
     if (topology::is_xml(text)) {
-      return TopologyBuilder::from(topology::machine_from_xml(text), devices);
+      return TopologyBuilder::from(topology::this_machine_by_xml(text), devices);
     }
     return TopologyBuilder::from_matrix(text, devices);
   });
@@ -98,6 +100,7 @@ NicChoice Topology::choice(std::string_view location) const {
     if (chosen.preferred.empty()) chosen.preferred.swap(chosen.others);
     return !chosen.preferred.empty();
   };
+  if (const auto gpu = gpus_.find(location); gpu != gpus_.end()) location = gpu->second;
   for (const std::string_view key : {location, std::string_view("*")}) {
     const auto entry = matrix_.find(key);
     if (entry != matrix_.end() && take(entry->second)) return chosen;

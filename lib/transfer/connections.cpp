@@ -1,5 +1,6 @@
 #include "transfer/connections.hpp"
 
+#include "transfer/channel/threaded_connection.hpp"
 #include "transfer/shm/ring_connection.hpp"
 #include "transfer/socket/socket_connection.hpp"
 
@@ -24,9 +25,11 @@ bool dials_link_to(const Dial& dial, const Peer& peer) {
 
 }  // namespace
 
-Connections::Connections(Identity& identity, const Arena& arena, Duration memory)
+Connections::Connections(Identity& identity, const Arena& arena, ProgressThreads& threads,
+                         Duration memory)
     : identity_(identity),
       arena_(arena),
+      threads_(threads),
       memory_(memory),
       listener_(std::make_shared<Listener>(
           identity, Handshake::Events{.crosses = std::bind_front(&Connections::crosses, this),
@@ -79,9 +82,17 @@ void Connections::accepted(Established established) {
 std::shared_ptr<Connection> Connections::make_connection(Established& established) {
   Reactor& reactor = identity_.reactor;
   if (!established.local) {
-    return std::make_shared<SocketConnection>(
-        reactor, buffers_, std::move(established.stream),
+    // A link's further lanes are all dialled by its initiator, so this tells the links apart.
+    const std::uint64_t link =
+        established.peer.node.peer.incarnation + (established.role == Role::dialler ? 1 : 0);
+    ProgressThread* const thread =
+        established.peer.extra_lane ? threads_.for_stream(established.device, link) : nullptr;
+    const ProgressThread::Lock lock(thread);
+    std::shared_ptr<Connection> socket = std::make_shared<SocketConnection>(
+        thread != nullptr ? thread->reactor() : reactor, buffers_[thread],
+        std::move(established.stream),
         Connection::Labels{"tcp", established.device, established.peer.device});
+    return thread != nullptr ? ThreadedConnection::make(*thread, std::move(socket), link) : socket;
   }
   const bool own = established.peer.node.peer.incarnation == identity_.self.peer.incarnation;
   return std::make_shared<RingConnection>(reactor, established.stream->take_socket(),

@@ -2,6 +2,7 @@
 
 #include "transfer/context/node_context.hpp"
 #include "transfer/progress/list.hpp"
+#include "transfer/progress/progress_thread.hpp"
 #include "transfer/shm/arena.hpp"
 #include "transfer/socket/listener.hpp"
 #include "transfer/socket/output_queue.hpp"
@@ -22,7 +23,7 @@ class Connections {
   };
 
   /// `memory` is how long it remembers an incarnation whose connections have ended.
-  Connections(Identity& identity, const Arena& arena, Duration memory);
+  Connections(Identity& identity, const Arena& arena, ProgressThreads& threads, Duration memory);
   Connections(const Connections&) = delete;
   Connections& operator=(const Connections&) = delete;
 
@@ -65,8 +66,9 @@ class Connections {
 
   Identity& identity_;
   const Arena& arena_;
+  ProgressThreads& threads_;
   const Duration memory_;
-  BufferPool buffers_;
+  std::map<const ProgressThread*, BufferPool> buffers_;  // Null stands for the node's own.
   std::shared_ptr<Listener> listener_;
   WeakList<Dial> dials_;
   std::set<std::shared_ptr<Connection>> all_;

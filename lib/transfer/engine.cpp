@@ -19,10 +19,12 @@ constexpr Duration closing_time = 5s;
 Engine::Engine(NodeInfo self, Settings settings)
     : pinned_gid_(settings.gid_index),
       reactor_(std::move(settings.executor)),
+      threads_(reactor_, settings.threads),
       node_{.loop = reactor_,
             .self = std::move(self),
             .forced_path = settings.path,
             .timeout = settings.timeout,
+            .cuda_ipc = settings.cuda_ipc,
             .interfaces = settings.interfaces,
             .dial = std::bind_front(&Connections::dial, &connections_),
             .open_software_rail = std::bind_front(&Engine::open_software_rail, this)},
@@ -31,20 +33,13 @@ Engine::Engine(NodeInfo self, Settings settings)
   connections_.events.new_lane = [this](Connection& connection, const Frame& frame) {
     acceptor_->receive(connection, frame);
   };
-  for (const RailPlan& plan : settings.rails) {
+  open_rails(settings.rails, [&](const RailPlan& plan) {
     const std::optional<Gid> gid = pinned_gid_ ? std::nullopt : best_gid(plan);
-    try {
-      node_.rails.push_back(
-          std::make_shared<Rail>(plan, node_.rails.size(), 1, gid, pinned_gid_, node_.ticket));
-    } catch (const Error& error) {
-      // UCX's shared memory serves only the direct path, so the node can do without it.
-      if (plan.transport != "shm") throw;
-      log::info("no direct path in shared memory: {}", error.what());
-      continue;
-    }
-    attach(*node_.rails.back());
-    node_.self.rails.push_back(node_.rails.back()->info());
-  }
+    auto rail = std::make_shared<Rail>(plan, node_.rails.size(), 1, gid, pinned_gid_, node_.ticket);
+    attach(*rail);
+    node_.self.rails.push_back(rail->info());
+    node_.rails.push_back(std::move(rail));
+  });
   listen(settings);
   // Wait until the service thread holds the arena's mutex, or a peer would take this node for dead.
   const auto live = std::make_shared<std::promise<void>>();
@@ -59,12 +54,13 @@ Engine::Engine(NodeInfo self, Settings settings)
 
 Engine::~Engine() {
   shut_down();
-  reactor_.stop();
+  stop_threads();
 }
 
 void Engine::attach(Rail& rail) {
-  rail.attach(reactor_, {std::bind_front(&Acceptor::requested, acceptor_.get()),
-                         std::bind_front(&Acceptor::joined, acceptor_.get())});
+  rail.attach(reactor_, threads_.for_rail(rail.info().device, rail.info().id),
+              {std::bind_front(&Acceptor::requested, acceptor_.get()),
+               std::bind_front(&Acceptor::joined, acceptor_.get())});
 }
 
 void Engine::listen(const Settings& settings) {
@@ -80,7 +76,7 @@ void Engine::listen(const Settings& settings) {
 Stats Engine::stats() {
   node_.meters.reset_in_flight();
   for (const auto& [epoch, link] : initiator_.links()) link->update_meters();
-  Stats stats{.rails = {}, .traffic = node_.meters.read()};
+  Stats stats{.rails = {}, .traffic = node_.meters.read(), .inbox = target_.inbox.depth()};
   for (const auto& rail : node_.rails) {
     if (rail->info().transport != "tcp")
       stats.rails.push_back({rail->info().transport, rail->info().device, !rail->down()});
@@ -98,7 +94,7 @@ void Engine::follow_network(const NodeInfo& published, Republish republish) {
   if (!find_interfaces_ && !RailWatch::needed(node_.rails)) return;
   node_.rail_watch = std::make_unique<RailWatch>(
       reactor_, node_.rails, pinned_gid_,
-      RailWatch::Events{std::bind_front(&Engine::set_rail, this),
+      RailWatch::Events{std::bind_front(&Engine::replace_rail, this),
                         std::bind_front(&Engine::network_changed, this)});
 }
 
@@ -113,10 +109,20 @@ void Engine::network_changed() {
   if (failure) throw Error(*failure);
 }
 
+/// Called without the lock, which would stop the whole node for as long as its memory is pinned.
+void Engine::replace_rail(std::shared_ptr<Rail> fresh) {
+  const Domain domain = fresh->domain();
+  ucp::Context old;  // Closing it unpins the memory, which is slow too.
+  target_.exports.register_unlocked(reactor_, domain, [&](const Exports::Registrations& made) {
+    old = node_.rails.at(domain.rail)->domain().context;
+    set_rail(std::move(fresh), made);
+  });
+}
+
 /// Adds a rail, or replaces the one with its id. If this throws, nothing has changed.
-void Engine::set_rail(std::shared_ptr<Rail> fresh) {
+void Engine::set_rail(std::shared_ptr<Rail> fresh, const Exports::Registrations& made) {
   attach(*fresh);
-  const auto segments = target_.exports.move_to(fresh->domain());
+  const auto segments = target_.exports.move_to(fresh->domain(), made);
   const RailInfo info = fresh->info();
   node_.rails.resize(std::max<std::size_t>(node_.rails.size(), info.id + 1));
   node_.self.rails.resize(node_.rails.size());
@@ -167,20 +173,53 @@ bool Engine::links_end_within(Duration time) {
   return false;
 }
 
-void Engine::shut_down() {
-  if (std::exchange(shut_down_, true)) return;
-  std::shared_ptr<State> drained;
+void Engine::cancel_waiting() {
+  for (const auto& request : requests_.alive()) request->cancel();
+  target_.inbox.cancel_all();
+}
+
+void Engine::begin_shut_down() {
+  if (drained_) return;
+  cancel_waiting();
+  drained_ = initiator_.close_endpoints();
+}
+
+std::optional<Error> Engine::shut_down(Duration patience) {
+  if (std::exchange(shut_down_, true)) return std::nullopt;
   std::unique_ptr<RailWatch> watch;
   {
     const Reactor::Change change(reactor_);
-    for (const auto& request : requests_.alive()) request->cancel();
-    target_.inbox.cancel_all();
-    drained = initiator_.flush(Duration::max());
+    begin_shut_down();
     watch = std::move(node_.rail_watch);
   }
   watch.reset();
   // Each operation that it waits for has a deadline of its own.
-  reactor_.wait(*drained, Deadline::max());
+  reactor_.wait(*drained_, Deadline::max());
+  std::optional<Error> failure = end_links(patience);
+  const Reactor::Change change(reactor_);
+  cancel_waiting();  // A receive whose sender gave up meanwhile has begun to wait again.
+  target_.exports.close();
+  return failure;
+}
+
+// The service thread ends last, since it has to take what the progress threads leave.
+void Engine::stop_threads() {
+  {
+    const Reactor::Lock lock(reactor_);
+    threads_.stop();
+  }
+  reactor_.stop();
+}
+
+void Engine::stop() {
+  stop_threads();
+  const Reactor::Lock lock(reactor_);
+  node_.rails.clear();
+  node_.copier.retire();
+}
+
+std::optional<Error> Engine::end_links(Duration patience) {
+  const Deadline give_up_at = deadline_after(patience);
   {
     const Reactor::Change change(reactor_);
     ports_.reset();
@@ -191,16 +230,31 @@ void Engine::shut_down() {
     for (const auto& [epoch, link] : initiator_.links())
       link->fail(Error(errc::cancelled, "this node has ended"));
   }
-  if (links_end_within(farewell_time)) return;
-  {
+  if (links_end_within(farewell_time)) return std::nullopt;
+  std::vector<std::string> mappers;
+  for (State never;; reactor_.wait(never, deadline_after(5ms))) {
     const Reactor::Change change(reactor_);
+    mappers.clear();
+    for (const auto& link : acceptor_->links()) {
+      if (link->may_have_mapped()) mappers.push_back(quote(link->peer().name));
+    }
+    if (!mappers.empty() && Clock::now() < give_up_at) continue;
     for (const auto& link : acceptor_->links()) link->abandon();
+    break;
   }
-  if (links_end_within(closing_time)) return;
+  if (links_end_within(closing_time)) {
+    if (mappers.empty()) return std::nullopt;
+    return make_error(errc::timed_out,
+                      "the node has ended, but {} did not let go of its shared memory, and may "
+                      "finish a copy if they are only stopped",
+                      join(mappers));
+  }
   // UCX still refers to them, and would call into freed memory.
   log::warn("UCX did not close every connection; their memory is left allocated");
   const Reactor::Lock lock(reactor_);
   std::ignore = new std::tuple(initiator_.links(), acceptor_->links(), node_.rails);
+  return Error(errc::timed_out,
+               "the node has ended, but UCX has not closed every connection to its memory");
 }
 
 }  // namespace farpoint::detail

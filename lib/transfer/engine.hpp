@@ -20,7 +20,9 @@ class Engine {
     CallbackThread::Executor executor;
     std::string token{};
     bool encrypt = false;
-    std::optional<ListenPlan> listen{};  // Empty if the node uses no network.
+    bool cuda_ipc = true;
+    std::vector<topology::ThreadPlace> threads{};  // Empty if the service thread does all the work.
+    std::optional<ListenPlan> listen{};            // Empty if the node uses no network.
     std::vector<std::string> interfaces{};
     /// Returns the interfaces again after the network has changed, if they can change. It is slow.
     std::function<std::vector<std::string>()> find_interfaces{};
@@ -39,17 +41,29 @@ class Engine {
   Reactor& reactor() { return reactor_; }
   Arena& arena() { return arena_; }
   Duration timeout() const { return node_.timeout; }
+  bool cuda_ipc() const { return node_.cuda_ipc; }
   /// Starts to follow changes of the host's ports, GIDs and addresses. `published` is the record
   /// that peers know so far.
   void follow_network(const NodeInfo& published, Republish republish);
-  /// Cancels the requests that only wait, lets posted operations finish, and ends every link.
-  void shut_down();
+  /// Calls `begin_shut_down`, lets posted operations finish, ends every link and releases the
+  /// segments. Peers that have mapped one get `patience` to let go. Returns why the memory may
+  /// still be touched, if it may.
+  std::optional<Error> shut_down(Duration patience = {});
+  /// After `shut_down`, ends the service thread and closes the rails. The lock and the loop stay
+  /// usable, for the handles that the program still has.
+  void stop();
 
+  /// Cancels the requests that only wait, and closes the Endpoints. Only the first call counts.
+  void begin_shut_down();
   const NodeInfo& self() const { return node_.self; }
   std::vector<Domain> domains() const { return node_.domains(); }
+  void note_gpu_registration(const Region& region) {
+    node_.nics_reach_gpu = region.nics_reach_gpu();
+  }
   const std::string& token() const { return identity_.token; }
   Connections& connections() { return connections_; }
   Initiator& initiator() { return initiator_; }
+  Services& services() { return node_.services; }
   Inbox& inbox() { return target_.inbox; }
   Exports& exports() { return target_.exports; }
   Acceptor& acceptor() { return *acceptor_; }
@@ -66,18 +80,23 @@ class Engine {
  private:
   void attach(Rail& rail);
   void listen(const Settings& settings);
-  void set_rail(std::shared_ptr<Rail> fresh);
+  void replace_rail(std::shared_ptr<Rail> fresh);
+  void set_rail(std::shared_ptr<Rail> fresh, const Exports::Registrations& made = {});
   void open_software_rail(std::string_view family, const Connection& connection);
   void network_changed();
+  void stop_threads();
+  void cancel_waiting();
   bool links_end_within(Duration time);
+  std::optional<Error> end_links(Duration patience);
 
   const std::optional<int> pinned_gid_;
   Arena arena_;
   Reactor reactor_;
+  ProgressThreads threads_;
   NodeContext node_;
   Identity identity_;
   Fd unix_socket_;
-  Connections connections_{identity_, arena_, node_.timeout};
+  Connections connections_{identity_, arena_, threads_, node_.timeout};
   std::optional<Ports> ports_;
   std::function<std::vector<std::string>()> find_interfaces_;
   Target target_{.node = node_, .stats = [this] { return stats(); }};
@@ -85,6 +104,7 @@ class Engine {
   Initiator initiator_{node_};
   WeakList<State> requests_;
   Republish republish_;
+  std::shared_ptr<State> drained_;  // Ends when the operations that were posted have.
   bool shut_down_ = false;
 };
 

@@ -27,19 +27,20 @@ std::uint32_t send_flags(ActiveOptions options) {
 [[gnu::always_inline]] inline Status send_on(WorkerState& worker, ucp_ep_h native,
                                              EndpointState* endpoint,
                                              const OutgoingMessage& message, Waiter waiter) {
-  const Status usable =
-      check_usable(worker, &Features::active_messages, Access::type(message.payload), waiter);
+  ConstBuffer payload = message.payload;
+  Status usable = check_usable(worker, &Features::active_messages, waiter);
+  if (usable.ok()) usable = check_memory(worker, payload, waiter);
   if (!usable.ok()) return usable;
   if (message.id > max_id) return waiter.end_now(errc::invalid_argument, "ids go up to 65535");
   if (message.header.size() > worker.max_active_header) {
     return waiter.end_now(errc::too_large, "the header is longer than `max_active_header()`");
   }
   return post(worker, {.endpoint = endpoint}, waiter, [&](ucp_request_param_t& param, Operation&) {
-    describe(param, message.payload);
+    describe(param, payload);
     set_flags(param, send_flags(message.options));
     return enter_ucx(worker, [&] {
       return ucp_am_send_nbx(native, message.id, message.header.data(), message.header.size(),
-                             Access::data(message.payload), Access::count(message.payload), &param);
+                             Access::data(payload), Access::count(payload), &param);
     });
   });
 }
@@ -47,7 +48,7 @@ std::uint32_t send_flags(ActiveOptions options) {
 [[gnu::always_inline]] inline Status send_to(EndpointState& endpoint,
                                              const OutgoingMessage& message, Waiter waiter) {
   const CallbackLock lock(*endpoint.worker);
-  if (!endpoint.status.ok()) return waiter.end_now(endpoint.status);
+  if (!endpoint.status.ok() && !endpoint.inherited()) return waiter.end_now(endpoint.status);
   return send_on(*endpoint.worker, endpoint.native, &endpoint, message, waiter);
 }
 
@@ -75,11 +76,13 @@ ucs_status_t Access::deliver(void* slot, const void* header, std::size_t header_
     message.payload_ = {static_cast<const std::byte*>(data), size};
   }
   if ((param->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) != 0) message.sender_ = param->reply_ep;
-  try {
-    receiver.handler(message);
-  } catch (...) {
-    report_exception("an active message handler");
-  }
+  call_user(*receiver.worker, [&] {
+    try {
+      receiver.handler(message);
+    } catch (...) {
+      report_exception("an active message handler");
+    }
+  });
   return message.kept_ ? UCS_INPROGRESS : UCS_OK;
 }
 
@@ -136,6 +139,7 @@ Request<> ActiveMessage::reply(unsigned id, std::span<const std::byte> header,
       waiter.end_now(errc::invalid_argument,
                      "the message is a kept one, or was sent without `allow_reply`");
     } else {
+      const Lock lock(worker);
       send_on(worker, sender_, nullptr, {id, header, payload, options}, waiter);
     }
   });
@@ -158,7 +162,7 @@ std::unique_ptr<ActiveMessage> ActiveMessage::keep() {
 }
 
 ActiveMessage::~ActiveMessage() {
-  if (!worker_owner_ || !rendezvous() || taken_) return;
+  if (!worker_owner_ || !rendezvous() || taken_ || worker_->inherited()) return;
   const Lock lock(*worker_);
   const auto release = [worker = worker_, descriptor = descriptor_] {
     const Lock again(*worker);
@@ -177,12 +181,13 @@ Request<std::size_t> ActiveMessage::recv(const Buffer& buffer) {
     if (taken_) return waiter.end_now(errc::invalid_argument, "the payload was already received");
     // UCX would write past the end of a short buffer.
     if (capacity(buffer) < size_) return waiter.end_now(errc::truncated);
-    const Status usable =
-        check_usable(worker, &Features::active_messages, Access::type(buffer), waiter);
+    Buffer typed = buffer;
+    Status usable = check_usable(worker, &Features::active_messages, waiter);
+    if (usable.ok()) usable = check_memory(worker, typed, waiter);
     if (!usable.ok()) return usable;
     taken_ = true;
     return post(worker, {}, waiter, [&](ucp_request_param_t& param, Operation& operation) {
-      describe(param, buffer);
+      describe(param, typed);
       param.cb.recv_am = on_bytes;
       operation.outcome.value = size_;
       return ucp_am_recv_data_nbx(worker.native, descriptor_, Access::data(buffer),

@@ -1,6 +1,7 @@
 #include "farpoint/ucp/context.hpp"
 
 #include "base/text.hpp"
+#include "ucp/compat/async_thread.hpp"
 #include "ucp/compat/config_tables.hpp"
 #include "ucp/compat/peer_death.hpp"
 #include "ucp/compat/workarounds.hpp"
@@ -66,8 +67,11 @@ void start_ucx(ContextState& state, const ucp_params_t& params, const Config& de
                 [&] { return ucp_config_read(nullptr, nullptr, &config); });
   const Owned<ucp_config_t, ucp_config_release> owner(config);
   state.tcp = read_tcp_settings(apply_settings(*config, defaults, overrides));
-  state.atomics_with_error_handling = compat::has_atomics_with_error_handling(*config);
+  compat::turn_off_unfinished_protocols(*config);
+  state.new_protocols = compat::uses_new_protocols(*config);
+  state.atomics_with_error_handling = !state.new_protocols || compat::new_atomics_handle_errors();
   call_or_throw("cannot start UCX", [&] { return ucp_init(&params, config, &state.native); });
+  compat::require_async_thread("cannot start UCX");
 }
 
 }  // namespace
@@ -76,7 +80,9 @@ std::string version() { return ucp_get_version_string(); }
 
 detail::ContextState::~ContextState() {
   if (native == nullptr) return;
-  has_abandoned_operations ? compat::keep_context_until_exit(native) : ucp_cleanup(native);
+  const OwnCall call;
+  has_abandoned_operations || inherited() ? compat::keep_context_until_exit(native)
+                                          : ucp_cleanup(native);
 }
 
 Context::Context(const ContextOptions& options) : state_(std::make_shared<ContextState>()) {
@@ -84,6 +90,10 @@ Context::Context(const ContextOptions& options) : state_(std::make_shared<Contex
   if (params.features == 0) {
     throw Error(errc::invalid_argument, "a context needs at least one feature");
   }
+  const OwnCall call;
+  const device::OwnLibraries modules;
+  compat::prepare_async_thread();
+  if (options.features.tag) compat::follow_fragments();
   Config defaults = options.defaults;
   defaults.emplace("CM_REUSEADDR", "y");  // A closed listener's port can be used again at once.
   compat::prepare_for_peer_deaths(params, defaults);
@@ -95,6 +105,8 @@ Context::Context(const ContextOptions& options) : state_(std::make_shared<Contex
     start_ucx(*state_, params, defaults, options.overrides);
   }
   compat::guard_against_peer_deaths(state_->native);
+  compat::allow_tcp_on_loopback();
+  compat::pin_only_with_a_gpu();
 
   ucp_context_attr_t attributes{};
   attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES | UCP_ATTR_FIELD_REQUEST_SIZE;

@@ -9,8 +9,9 @@ namespace farpoint::ucp {
 using namespace detail;
 namespace {
 
-void on_failure(void* argument, ucp_ep_h /*native*/, ucs_status_t status) {
+void on_failure(void* argument, ucp_ep_h native, ucs_status_t status) {
   auto* endpoint = static_cast<EndpointState*>(argument);
+  endpoint->worker->partial_messages.endpoint_failed(native);
   if (!endpoint->status.ok()) return;
   log::debug("an endpoint failed: {}", ucs_status_string(status));
   const errc code = to_errc(status);
@@ -68,6 +69,7 @@ Status close_later(EndpointState& endpoint, Waiter waiter) {
 Status close_endpoint(EndpointState& endpoint, CloseMode mode, Waiter waiter) {
   std::function<void(std::error_code)> handler;  // Its captures are destroyed after unlocking.
   WorkerState& worker = *endpoint.worker;
+  if (const Status own = check_not_inherited(worker, waiter); !own.ok()) return own;
   const CallbackLock lock(worker);
   const Status before = endpoint.status;
   if (before == errc::closed) return waiter.end_now({});
@@ -83,7 +85,12 @@ Status close_endpoint(EndpointState& endpoint, CloseMode mode, Waiter waiter) {
   const bool undelivered = mode == CloseMode::graceful && before.failed();
   const Waiter told = undelivered ? Waiter{} : waiter;
   Status status;
-  if (worker.inside_ucx != 0) {
+  if (!endpoint.closed_by_force && worker.gpu_copies.must_hold(endpoint)) {
+    status = post_after_copies(worker, &endpoint, told,
+                               [](WorkerState&, EndpointState* held, ucp_request_param_t& param) {
+                                 return close_native(*held, param);
+                               });
+  } else if (worker.inside_ucx != 0) {
     status = close_later(endpoint, told);
   } else {
     status = post(worker, {}, told, [&](ucp_request_param_t& param, Operation&) {
@@ -98,8 +105,15 @@ Status close_endpoint(EndpointState& endpoint, CloseMode mode, Waiter waiter) {
 }
 
 Status flush_endpoint(EndpointState& endpoint, Waiter waiter) {
+  if (const Status own = check_not_inherited(*endpoint.worker, waiter); !own.ok()) return own;
   const Lock lock(*endpoint.worker);
   if (!endpoint.status.ok()) return waiter.end_now(endpoint.status);
+  if (endpoint.gpu_copies != 0) [[unlikely]] {
+    return post_after_copies(*endpoint.worker, &endpoint, waiter,
+                             [](WorkerState&, EndpointState* held, ucp_request_param_t& param) {
+                               return ucp_ep_flush_nbx(held->native, &param);
+                             });
+  }
   return post(*endpoint.worker, {.endpoint = &endpoint}, waiter,
               [&](ucp_request_param_t& param, Operation&) {
                 return ucp_ep_flush_nbx(endpoint.native, &param);
@@ -134,6 +148,7 @@ Endpoint detail::make_endpoint(const std::shared_ptr<WorkerState>& worker, ucp_e
 
   Endpoint handle;
   Access::state(handle).reset(endpoint.release(), [worker](EndpointState* dropped) {
+    if (worker->inherited()) return;
     close_endpoint(*dropped, dropped->handles_errors ? CloseMode::force : CloseMode::graceful, {});
     const Lock lock(*worker);
     dropped->release();
@@ -153,6 +168,7 @@ Endpoint::Endpoint(const Worker& worker, std::span<const std::byte> address,
 
 Status Endpoint::status() const noexcept {
   if (!state_) return errc::closed;
+  if (state_->inherited()) return errc::invalid_argument;
   const Lock lock(*state_->worker);
   return state_->status;
 }

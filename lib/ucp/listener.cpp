@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "ucp/compat/async_thread.hpp"
 #include "ucp/compat/workarounds.hpp"
 #include "ucp/state.hpp"
 
@@ -45,9 +46,11 @@ struct detail::ListenerState : std::enable_shared_from_this<ListenerState> {
   ListenerState& operator=(const ListenerState&) = delete;
   ~ListenerState() { close(); }
 
+  bool inherited() const { return worker->inherited(); }
+
   void close() {
     const Lock lock(*worker);
-    if (native == nullptr) return;
+    if (native == nullptr || inherited()) return;
     for (ucp_conn_request_h request : waiting) ucp_listener_reject(native, request);
     waiting.clear();
     ucp_listener_destroy(std::exchange(native, nullptr));
@@ -132,8 +135,10 @@ Listener::Listener(const Worker& worker, const SocketAddress& address,
   params.sockaddr = {.addr = resolved.get(), .addrlen = resolved.size()};
   params.conn_handler = {.cb = ListenerState::on_connection, .arg = state_.get()};
   const Lock lock(parent);
-  call_or_throw(fmt::format("cannot listen on {} port {}", quote(address.host), address.port),
-                [&] { return ucp_listener_create(parent.native, &params, &state_->native); });
+  const std::string what =
+      fmt::format("cannot listen on {} port {}", quote(address.host), address.port);
+  call_or_throw(what, [&] { return ucp_listener_create(parent.native, &params, &state_->native); });
+  compat::require_async_thread(what);
 
   ucp_listener_attr_t attributes{};
   attributes.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR;
@@ -145,7 +150,7 @@ Listener::Listener(const Worker& worker, const SocketAddress& address,
 SocketAddress Listener::address() const { return require(state_, "Listener").address; }
 
 void Listener::close() const {
-  if (state_) state_->close();
+  if (state_) require(state_, "Listener").close();
 }
 
 ucp_listener* Listener::native() const {
@@ -167,7 +172,7 @@ ConnectionRequest& ConnectionRequest::operator=(ConnectionRequest&& other) noexc
 Endpoint ConnectionRequest::accept(EndpointOptions options) {
   const auto listener = std::move(listener_);
   if (!listener) throw Error(errc::closed, "this connection request has been answered");
-  const Lock lock(*listener->worker);
+  const Lock lock(require(listener->worker, "Listener"));
   if (listener->waiting.erase(request_) == 0) {
     throw Error(errc::closed, "cannot accept a client of a listener that was closed");
   }
@@ -180,7 +185,7 @@ Endpoint ConnectionRequest::accept(EndpointOptions options) {
 
 void ConnectionRequest::reject() noexcept {
   const auto listener = std::move(listener_);
-  if (!listener) return;
+  if (!listener || listener->inherited()) return;
   const Lock lock(*listener->worker);
   if (listener->waiting.erase(request_) != 0) ucp_listener_reject(listener->native, request_);
 }

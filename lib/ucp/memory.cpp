@@ -3,6 +3,8 @@
 #include <array>
 
 #include "base/text.hpp"
+#include "ucp/compat/workarounds.hpp"
+#include "ucp/device_checks.hpp"
 #include "ucp/state.hpp"
 
 namespace farpoint::ucp {
@@ -40,12 +42,34 @@ ucp_mem_map_params_t map_params(void* data, std::size_t size, const MemoryOption
   return params;
 }
 
+bool is_cuda(MemoryType type) {
+  return type == MemoryType::cuda || type == MemoryType::cuda_managed;
+}
+
+/// Returns the current GPU, or else the first that the program uses, or else the first of all.
+int gpu_to_allocate_on() {
+  if (const std::optional<int> current = device::current()) return *current;
+  for (int gpu = 0; gpu < device::count(); ++gpu) {
+    if (device::in_use(gpu)) return gpu;
+  }
+  return 0;
+}
+
+/// Makes a Memory's GPU current, since UCX takes the current one for that of the memory.
+std::optional<device::UseDevice> use_gpu_of(const MemoryState& memory) {
+  if (!memory.gpu) return std::nullopt;
+  return std::optional<device::UseDevice>(std::in_place, *memory.gpu);
+}
+
 std::shared_ptr<MemoryState> map(const Context& context, std::byte* data, std::size_t size,
-                                 const MemoryOptions& options, Source source) {
+                                 MemoryOptions options, Source source) {
+  ContextState& owner = require(Access::state(context), "Context");
+  const auto allocation = size == 0 || data == nullptr ? std::nullopt : device::find(data);
+  if (allocation && options.type == MemoryType::detect) options.type = type_of(*allocation, owner);
   const std::string what = fmt::format(
       "cannot {} {}", source == Source::allocated ? "allocate" : "register", format_size(size));
   if (!context.supports(options.type)) {
-    const bool cuda = options.type == MemoryType::cuda || options.type == MemoryType::cuda_managed;
+    const bool cuda = is_cuda(options.type);
     throw make_error(errc::unsupported,
                      "{} of {} memory: UCX {} has no {} support here. It needs a UCX built with "
                      "it, a GPU, and {}_copy in UCX_TLS if that is set",
@@ -54,10 +78,22 @@ std::shared_ptr<MemoryState> map(const Context& context, std::byte* data, std::s
   }
   auto state = std::make_shared<MemoryState>();
   state->context = Access::state(context);
+  if (is_cuda(options.type) && (allocation || source == Source::allocated))
+    state->gpu = allocation ? allocation->ordinal : gpu_to_allocate_on();
+  const auto use = use_gpu_of(*state);
+  if (state->gpu && compat::needs_one_gpu()) {
+    owner.gpu.offer(*state->gpu);
+    owner.gpu.wait_for_earlier_calls();
+  }
   const ucp_mem_map_params_t params = map_params(data, size, options, source);
   LogCapture log;
   ucp_mem_h mapped = nullptr;
-  const ucs_status_t status = ucp_mem_map(context.native(), &params, &mapped);
+  ucs_status_t status = ucp_mem_map(context.native(), &params, &mapped);
+  if (status != UCS_OK && source != Source::allocated) {
+    const std::span<std::byte> pages = compat::whole_huge_pages({data, size});
+    const ucp_mem_map_params_t wider = map_params(pages.data(), pages.size(), options, source);
+    if (pages.size() != size) status = ucp_mem_map(context.native(), &wider, &mapped);
+  }
   if (source == Source::read_only && status != UCS_OK &&
       log.text.find("Bad address") != std::string::npos) {
     throw make_error(errc::unsupported,
@@ -89,7 +125,10 @@ std::string_view to_string(MemoryType type) {
 }
 
 MemoryState::~MemoryState() {
-  if (native != nullptr) ucp_mem_unmap(context->native, native);
+  if (native == nullptr || inherited()) return;
+  const OwnCall call;
+  const auto use = use_gpu_of(*this);
+  ucp_mem_unmap(context->native, native);
 }
 
 Memory::Memory(const Context& context, std::span<std::byte> bytes, const MemoryOptions& options)
@@ -119,6 +158,7 @@ MemoryType Memory::type() const { return require(state_, "Memory").type; }
 
 std::vector<std::byte> Memory::pack() const {
   const MemoryState& state = require(state_, "Memory");
+  const auto use = use_gpu_of(state);
   void* packed = nullptr;
   std::size_t size = 0;
   call_or_throw("cannot pack a remote key",
@@ -142,10 +182,19 @@ RemoteKey Endpoint::unpack(std::span<const std::byte> packed, RemoteRange range)
   auto key = std::make_unique<KeyState>();
   key->endpoint = &endpoint;
   key->range = {range.address, std::min(range.size, ~range.address)};
+  const compat::KeyHeader header = compat::read_key_header(packed);
+  key->domains = header.domains;
+  key->on_gpu = header.memory_type == UCS_MEMORY_TYPE_CUDA;
+  if (const WorkerState& worker = *endpoint.worker;
+      !key->on_gpu && !worker.mutex && worker.features.rma)
+    key->plain_in = worker.generation;
+  key->flush_misses_copies = key->on_gpu && compat::flush_misses_copies() &&
+                             endpoint.worker->context->supports(MemoryType::cuda);
   call_or_throw(what,
                 [&] { return ucp_ep_rkey_unpack(endpoint.native, packed.data(), &key->native); });
   RemoteKey handle;
   Access::state(handle).reset(key.release(), [parent = state_](KeyState* dropped) {
+    if (parent->inherited()) return;
     const Lock dropping(*parent->worker);
     dropped->release();
   });

@@ -1,5 +1,6 @@
 // Tagged messages and streams.
 
+#include "ucp/compat/peer_death.hpp"
 #include "ucp/compat/workarounds.hpp"
 #include "ucp/post.hpp"
 
@@ -10,10 +11,11 @@ namespace {
 /// Starts a send or receive. `call(endpoint, data, count, param, operation)` makes the UCP call.
 template <class T, class Call>
 Request<T> transfer(const char* what, const std::shared_ptr<EndpointState>& state,
-                    bool Features::*feature, const auto& buffer, Call call) {
-  return as_request<T>(what, state, [&](EndpointState& endpoint, Waiter waiter) {
+                    bool Features::*feature, auto buffer, Call call) {
+  return as_request<T>(what, state, [&](EndpointState& endpoint, const Waiter& waiter) {
     const Lock lock(*endpoint.worker);
-    if (!check_usable(endpoint, feature, Access::type(buffer), waiter).ok()) return;
+    if (!check_usable(endpoint, feature, waiter).ok()) return;
+    if (!check_memory(*endpoint.worker, buffer, waiter).ok()) return;
     post(*endpoint.worker, {.endpoint = &endpoint}, waiter,
          [&](ucp_request_param_t& param, Operation& operation) {
            describe(param, buffer);
@@ -25,18 +27,21 @@ Request<T> transfer(const char* what, const std::shared_ptr<EndpointState>& stat
 
 /// Starts a tag receive. `call(worker, data, count, param)` makes the UCP call.
 template <class Call>
-Request<TagInfo> receive_tag(const std::shared_ptr<WorkerState>& state, const Buffer& buffer,
-                             Call call) {
-  return as_request<TagInfo>("a tag receive", state, [&](WorkerState& worker, Waiter waiter) {
-    const Lock lock(worker);
-    if (!check_usable(worker, &Features::tag, Access::type(buffer), waiter).ok()) return;
-    post(worker, {}, waiter, [&](ucp_request_param_t& param, Operation&) {
-      describe(param, buffer);
-      compat::always_report_tag(param);
-      param.cb.recv = on_tag;
-      return call(worker.native, Access::data(buffer), Access::count(buffer), param);
-    });
-  });
+Request<TagInfo> receive_tag(const std::shared_ptr<WorkerState>& state, Buffer buffer, Call call) {
+  return as_request<TagInfo>(
+      "a tag receive", state, [&](WorkerState& worker, const Waiter& waiter) {
+        const Lock lock(worker);
+        if (!check_usable(worker, &Features::tag, waiter).ok()) return;
+        if (!check_memory(worker, buffer, waiter).ok()) return;
+        std::optional<compat::ProgressGuard> guard;  // The receive may match a partial message.
+        if (!worker.partial_messages.empty()) guard.emplace(worker.partial_messages);
+        post(worker, {}, waiter, [&](ucp_request_param_t& param, Operation&) {
+          describe(param, buffer);
+          compat::always_report_tag(param);
+          param.cb.recv = on_tag;
+          return call(worker.native, Access::data(buffer), Access::count(buffer), param);
+        });
+      });
 }
 
 ucp_tag_message_h probe_tag(const std::shared_ptr<WorkerState>& state, Tag tag, Tag mask,

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 
+#include "ucp/device_checks.hpp"
 #include "ucp/state.hpp"
 
 namespace farpoint::ucp::detail {
@@ -31,8 +32,6 @@ struct Dependencies {
 
 inline constexpr const char* empty_handle = "the handle is empty";
 inline constexpr const char* feature_off = "the context was made without that feature";
-inline constexpr const char* no_device_support =
-    "this UCX has no CUDA or ROCm support for that memory type, or UCX_TLS leaves it out";
 
 void on_sent(void* request, ucs_status_t status, void* operation);
 void on_bytes(void* request, ucs_status_t status, std::size_t size, void* operation);
@@ -60,30 +59,52 @@ void describe(ucp_request_param_t& param, const BasicBuffer<Byte>& buffer) {
   param.datatype = ucp_dt_make_iov();
 }
 
-/// Checks the feature and the memory type. A UCX built without parameter checks would crash.
-inline Status check_usable(const WorkerState& worker, bool Features::*feature, MemoryType type,
-                           Waiter waiter) {
-  if (!(worker.features.*feature)) [[unlikely]]
-    return waiter.end_now(errc::unsupported, feature_off);
-  if (type > MemoryType::host && !worker.context->supports(type)) [[unlikely]]
-    return waiter.end_now(errc::unsupported, no_device_support);
+inline Status check_not_inherited(const WorkerState& worker, const Waiter& waiter) {
+  if (worker.inherited()) [[unlikely]]
+    return waiter.end_now(errc::invalid_argument, made_before_fork);
   return {};
 }
 
-inline Status check_usable(const EndpointState& endpoint, bool Features::*feature, MemoryType type,
-                           Waiter waiter) {
-  if (!endpoint.status.ok()) [[unlikely]]
+/// Checks the feature. A UCX built without parameter checks would crash.
+inline Status check_usable(const WorkerState& worker, bool Features::*feature,
+                           const Waiter& waiter) {
+  if (const Status own = check_not_inherited(worker, waiter); !own.ok()) [[unlikely]]
+    return own;
+  if (!(worker.features.*feature)) [[unlikely]]
+    return waiter.end_now(errc::unsupported, feature_off);
+  return {};
+}
+
+inline Status check_usable(const EndpointState& endpoint, bool Features::*feature,
+                           const Waiter& waiter) {
+  if (!endpoint.status.ok() && !endpoint.inherited()) [[unlikely]]
     return waiter.end_now(endpoint.status);
-  return check_usable(*endpoint.worker, feature, type, waiter);
+  return check_usable(*endpoint.worker, feature, waiter);
+}
+
+/// Checks that UCX supports the buffer's memory, and gives a CUDA buffer its type if it has none.
+template <class Byte>
+[[gnu::always_inline]] inline Status check_memory(WorkerState& worker, BasicBuffer<Byte>& buffer,
+                                                  const Waiter& waiter) {
+  if (!may_be_on_device(Access::type(buffer))) [[likely]]
+    return {};
+  const Inspection found = inspect(worker, Access::data(buffer), Access::count(buffer),
+                                   Access::is_iov(buffer), Access::type(buffer));
+  if (!found.status.ok()) return waiter.end_now(found.status, found.why);
+  Access::set_type(buffer, found.type);
+  return {};
 }
 
 /// Makes a pending operation hold its dependencies and remember its waiter.
-inline void track(Operation& operation, Dependencies needs, Waiter waiter) {
+inline void track(Operation& operation, Dependencies needs, const Waiter& waiter) {
   operation.endpoint = needs.endpoint;
   operation.key = needs.key;
   if (needs.endpoint != nullptr) ++needs.endpoint->users;
   if (needs.key != nullptr) ++needs.key->users;
+  if (needs.key != nullptr && needs.key->flush_misses_copies) [[unlikely]]
+    operation.worker->gpu_copies.started(operation);
   if (needs.memory != nullptr) operation.memory = *needs.memory;
+  operation.cancelled = false;
   operation.completion = waiter.completion;
   operation.previous = waiter.previous;
   operation.has_handle = waiter.request != nullptr;
@@ -116,8 +137,8 @@ template <class Call>
 
 /// Starts an operation. The caller holds the worker's lock.
 template <class Call>
-[[gnu::always_inline]] inline Status post(WorkerState& worker, Dependencies needs, Waiter waiter,
-                                          Call call) {
+[[gnu::always_inline]] inline Status post(WorkerState& worker, Dependencies needs,
+                                          const Waiter& waiter, Call call) {
   Operation& operation = worker.acquire();
   const Status status = submit(operation, call);
   if (status.pending()) {
@@ -130,6 +151,16 @@ template <class Call>
   }
   worker.recycle(operation);
   return status;
+}
+
+/// Starts a flush or a graceful close, once the copies that UCX would not wait for have ended.
+inline Status post_after_copies(WorkerState& worker, EndpointState* endpoint, const Waiter& waiter,
+                                GpuCopies::Call call) {
+  Operation& operation = worker.acquire();
+  operation.outcome.status = Status::in_progress();
+  track(operation, {.endpoint = endpoint}, waiter);
+  worker.gpu_copies.hold(operation, call);
+  return Status::in_progress();
 }
 
 /// Calls `start(*state, waiter)` with a new Request as the waiter, and returns that Request.

@@ -25,6 +25,19 @@ const char* reason(std::error_code code) {
   }
 }
 
+/// UCX reports a sender's death as a cancellation, or in the words of the transport that failed.
+[[gnu::cold]] ucs_status_t receive_failure(const Operation& operation, ucs_status_t status) {
+  const errc code = to_errc(status);
+  // Until an operation is pending, these fields are left over from an earlier one.
+  const bool ended_here = operation.request != nullptr &&
+                          (operation.cancelled || (operation.endpoint != nullptr &&
+                                                   operation.endpoint->status == errc::closed));
+  const bool lost =
+      code == errc::cancelled ? !ended_here : code == errc::io_error || code == errc::timed_out;
+  return lost || operation.worker->partial_messages.ending_one() ? UCS_ERR_CONNECTION_RESET
+                                                                 : status;
+}
+
 }  // namespace
 
 void on_sent(void* request, ucs_status_t status, void* operation) {
@@ -39,21 +52,25 @@ void on_sent(void* request, ucs_status_t status, void* operation) {
 }
 
 void on_bytes(void* request, ucs_status_t status, std::size_t size, void* operation) {
-  static_cast<Operation*>(operation)->outcome.value = status == UCS_OK ? size : 0;
-  on_sent(request, status, operation);
+  Operation& ended = *static_cast<Operation*>(operation);
+  ended.outcome.value = status == UCS_OK ? size : 0;
+  on_sent(request, status == UCS_OK ? status : receive_failure(ended, status), operation);
 }
 
 void on_tag(void* request, ucs_status_t status, const ucp_tag_recv_info_t* info, void* operation) {
+  Operation& ended = *static_cast<Operation*>(operation);
+  if (status != UCS_OK) status = receive_failure(ended, status);
   const bool matched = status == UCS_OK || status == UCS_ERR_MESSAGE_TRUNCATED;
-  Outcome& outcome = static_cast<Operation*>(operation)->outcome;
-  outcome.tag = matched ? info->sender_tag : 0;
-  outcome.value = matched ? info->length : 0;
+  ended.outcome.tag = matched ? info->sender_tag : 0;
+  ended.outcome.value = matched ? info->length : 0;
   on_sent(request, status, operation);
 }
 
 Status RequestBase::poll() {
-  {
-    const Lock lock(*operation_->worker);
+  if (operation_->worker->inherited()) [[unlikely]] {
+    Access::set_outcome(*this, {.status = errc::invalid_argument}, made_before_fork);
+  } else {
+    const StateLock lock(*operation_->worker);
     if (operation_->outcome.status.pending()) return Status::in_progress();
     outcome_ = operation_->outcome;
   }
@@ -62,17 +79,12 @@ Status RequestBase::poll() {
 }
 
 void RequestBase::release() noexcept {
-  {
-    Operation& operation = *std::exchange(operation_, nullptr);
-    WorkerState& worker = *operation.worker;
-    const Lock lock(worker);
+  Operation& operation = *std::exchange(operation_, nullptr);
+  if (WorkerState& worker = *operation.worker; !worker.inherited()) {
+    const StateLock lock(worker);
     operation.has_handle = false;
     if (!operation.callback) {
-      if (!operation.outcome.status.pending()) {
-        worker.recycle(operation);
-      } else if (operation.request != nullptr) {
-        ucp_request_cancel(worker.native, operation.request);
-      }
+      operation.outcome.status.pending() ? worker.cancel(operation) : worker.recycle(operation);
     }
   }
   owner_.reset();
@@ -117,8 +129,8 @@ void RequestBase::finish(Deadline deadline) {
 
 bool RequestBase::attach(Callback& callback) {
   if (operation_ == nullptr) return false;
-  {
-    const Lock lock(*operation_->worker);
+  if (!operation_->worker->inherited()) {
+    const StateLock lock(*operation_->worker);
     if (operation_->outcome.status.pending()) {
       if (operation_->callback) {
         throw make_error(errc::invalid_argument, "{} already has a callback", what_);
@@ -132,10 +144,8 @@ bool RequestBase::attach(Callback& callback) {
 }
 
 void RequestBase::cancel() {
-  if (operation_ == nullptr) return;
-  const Lock lock(*operation_->worker);
-  if (operation_->request != nullptr)
-    ucp_request_cancel(operation_->worker->native, operation_->request);
+  if (operation_ == nullptr || operation_->worker->inherited()) return;
+  operation_->worker->cancel(*operation_);
 }
 
 void* RequestBase::native() const {

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <optional>
 
+#include "ucp/compat/async_thread.hpp"
 #include "ucp/errors.hpp"
 
 namespace farpoint::ucp {
@@ -22,6 +23,8 @@ struct MemoryDomain {
 };
 
 std::vector<uct_component_h> list_components() {
+  const OwnCall call;
+  compat::prepare_async_thread();
   uct_component_h* list = nullptr;
   unsigned count = 0;
   call_or_throw("cannot load UCX's transports",
@@ -108,6 +111,7 @@ std::size_t parse_memunits(const std::string& text) {
 }  // namespace
 
 std::vector<Resource> resources() {
+  const OwnCall call;
   ResourceCache& cache = resource_cache();
   const std::lock_guard lock(cache.mutex);
   if (!cache.resources) cache.resources = query_resources();
@@ -115,6 +119,7 @@ std::vector<Resource> resources() {
 }
 
 std::vector<Resource> refresh_resources() {
+  const OwnCall call;
   ResourceCache& cache = resource_cache();
   const std::lock_guard lock(cache.mutex);
   return cache.resources.emplace(query_resources());

@@ -17,13 +17,29 @@ constexpr bool within(std::uint64_t first, std::uint64_t size, RemoteRange range
   return offset <= range.size && size <= range.size - offset;
 }
 
+bool holds(const MemoryState& memory, std::span<const std::byte> bytes) {
+  return within(reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size(),
+                {reinterpret_cast<std::uintptr_t>(memory.bytes.data()), memory.bytes.size()});
+}
+
+/// Whether an access is valid, and needs neither a lock nor a GPU. On shared memory a call costs
+/// UCX about 100 instructions, so the common case is told apart in as few as possible. Any other
+/// goes through the checks below, which say what is wrong.
+[[gnu::always_inline]] inline bool is_plain(const EndpointState& endpoint, const KeyState* key,
+                                            std::uint64_t address, std::size_t size) {
+  return key != nullptr && key->plain_in == fork_generation() && key->endpoint == &endpoint &&
+         endpoint.status.ok() && within(address, size, key->range);
+}
+
 [[gnu::always_inline]] inline Status check_target(const EndpointState& endpoint,
                                                   const KeyState* key, std::uint64_t address,
                                                   std::size_t size, Waiter waiter) {
   if (key == nullptr) [[unlikely]]
     return waiter.end_now(errc::closed, "the key is empty");
   if (key->endpoint != &endpoint) [[unlikely]]
-    return waiter.end_now(errc::invalid_argument, "the key was unpacked on another endpoint");
+    return waiter.end_now(errc::invalid_argument, key->inherited()
+                                                      ? made_before_fork
+                                                      : "the key was unpacked on another endpoint");
   if (!within(address, size, key->range)) [[unlikely]]
     return waiter.end_now(errc::out_of_bounds, "the access leaves the key's range");
   return {};
@@ -33,12 +49,21 @@ constexpr bool within(std::uint64_t first, std::uint64_t size, RemoteRange range
                                                  const MemoryState* memory,
                                                  std::span<const std::byte> bytes, Waiter waiter) {
   if (memory == nullptr || memory->context != endpoint.worker->context) [[unlikely]]
-    return waiter.end_now(errc::invalid_argument, "the Memory is empty, or of another context");
-  const RemoteRange range{reinterpret_cast<std::uintptr_t>(memory->bytes.data()),
-                          memory->bytes.size()};
-  if (!within(reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size(), range)) [[unlikely]]
+    return waiter.end_now(errc::invalid_argument,
+                          memory != nullptr && memory->inherited()
+                              ? made_before_fork
+                              : "the Memory is empty, or of another context");
+  if (!holds(*memory, bytes)) [[unlikely]]
     return waiter.end_now(errc::out_of_bounds, "the buffer leaves its Memory");
   return {};
+}
+
+[[gnu::always_inline]] inline Status check_protocol(const EndpointState& endpoint, KeyState& key,
+                                                    MemoryType local, Waiter waiter) {
+  if (local != MemoryType::cuda && !key.on_gpu) [[likely]]
+    return {};
+  const char* const why = cannot_put_or_get(endpoint, key, local);
+  return why == nullptr ? Status() : waiter.end_now(errc::unsupported, why);
 }
 
 void describe_local(ucp_request_param_t& param, MemoryType type, Dependencies needs) {
@@ -48,14 +73,16 @@ void describe_local(ucp_request_param_t& param, MemoryType type, Dependencies ne
   param.memh = (*needs.memory)->native;
 }
 
-/// `call` is ucp_put_nbx or ucp_get_nbx.
 template <auto call, class Byte>
-[[gnu::always_inline]] inline Status put_or_get(EndpointState& endpoint, std::span<Byte> bytes,
-                                                std::uint64_t address, const RemoteKey& remote,
-                                                Local local, Waiter waiter) {
+[[gnu::noinline]] Status put_or_get_in_general(EndpointState& endpoint, std::span<Byte> bytes,
+                                               std::uint64_t address, const RemoteKey& remote,
+                                               const Local& given, RequestBase* request,
+                                               Completion* completion) {
+  const Waiter waiter{request, completion};
+  Local local = given;
   const Lock lock(*endpoint.worker);
   Dependencies needs{.endpoint = &endpoint, .key = Access::state(remote).get()};
-  Status status = check_usable(endpoint, &Features::rma, local.type, waiter);
+  Status status = check_usable(endpoint, &Features::rma, waiter);
   if (!status.ok()) return status;
   status = check_target(endpoint, needs.key, address, bytes.size(), waiter);
   if (!status.ok()) return status;
@@ -65,11 +92,76 @@ template <auto call, class Byte>
     status = check_local(endpoint, needs.memory->get(), bytes, waiter);
     if (!status.ok()) return status;
     local.type = (*needs.memory)->type;
+  } else {
+    ConstBuffer buffer(bytes, local.type);
+    status = check_memory(*endpoint.worker, buffer, waiter);
+    if (!status.ok()) return status;
+    local.type = Access::type(buffer);
   }
+  status = check_protocol(endpoint, *needs.key, local.type, waiter);
+  if (!status.ok()) return status;
   return post(*endpoint.worker, needs, waiter, [&](ucp_request_param_t& param, Operation&) {
     describe_local(param, local.type, needs);
     return call(endpoint.native, bytes.data(), bytes.size(), address, needs.key->native, &param);
   });
+}
+
+/// The rest of a plain put or get that UCX has not completed at once with success.
+[[gnu::noinline]] Status settle(void* request, Operation& operation, KeyState& key,
+                                const Memory* memory, RequestBase* handle, Completion* completion) {
+  const Waiter waiter{handle, completion};
+  const Status status = outcome_of(request, operation);
+  if (!status.pending()) {
+    operation.worker->recycle(operation);
+    return waiter.end_now(status);
+  }
+  track(operation, {key.endpoint, &key, memory != nullptr ? &Access::state(*memory) : nullptr},
+        waiter);
+  return status;
+}
+
+/// `call` is ucp_put_nbx or ucp_get_nbx.
+template <auto call, class Byte>
+[[gnu::always_inline]] inline Status put_or_get(EndpointState& endpoint, std::span<Byte> bytes,
+                                                std::uint64_t address, const RemoteKey& remote,
+                                                const Local& local, Waiter waiter) {
+  const auto in_general = [&] {
+    return put_or_get_in_general<call>(endpoint, bytes, address, remote, local, waiter.request,
+                                       waiter.completion);
+  };
+  KeyState* const key = Access::state(remote).get();
+  WorkerState& worker = *endpoint.worker;
+  if (!is_plain(endpoint, key, address, bytes.size()) || bytes.empty() || worker.free == nullptr)
+      [[unlikely]]
+    return in_general();
+  ucp_request_param_t param;  // UCX reads only the fields in the mask.
+  param.op_attr_mask =
+      UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+  param.memory_type = UCS_MEMORY_TYPE_HOST;
+  if (local.memory != nullptr) {
+    const MemoryState* const memory = Access::state(*local.memory).get();
+    if (memory == nullptr || memory->context != worker.context ||
+        memory->type != MemoryType::host || !holds(*memory, bytes)) [[unlikely]]
+      return in_general();
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+    param.memh = memory->native;
+  } else if (may_be_on_device(local.type)) {
+    return in_general();
+  } else if (local.type == MemoryType::detect) {
+    param.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
+  }
+  Operation& operation = worker.acquire();
+  operation.outcome.status = Status::in_progress();
+  param.cb.send = on_sent;
+  param.user_data = &operation;
+  const void* const mark = worker.mark.set();
+  void* const request =
+      call(endpoint.native, bytes.data(), bytes.size(), address, key->native, &param);
+  operation.worker->mark.restore(mark);
+  if (request != nullptr) [[unlikely]]
+    return settle(request, operation, *key, local.memory, waiter.request, waiter.completion);
+  operation.worker->recycle(operation);
+  return waiter.end_now({});
 }
 
 /// A block that completes immediately costs little more than `call`, ucp_put_nbx or ucp_get_nbx.
@@ -79,13 +171,18 @@ Status post_blocks(EndpointState& endpoint, std::span<const Block> blocks, const
   WorkerState& worker = *endpoint.worker;
   const Lock lock(worker);
   Dependencies needs{.endpoint = &endpoint, .key = Access::state(remote).get()};
-  if (const Status status = check_usable(endpoint, &Features::rma, local.type, {}); !status.ok())
-    return status;
+  if (local.memory != nullptr) needs.memory = &Access::state(*local.memory);
+  Status usable = check_usable(endpoint, &Features::rma, {});
+  if (!usable.ok() || blocks.empty()) return usable;
+  ConstBuffer first(std::span(blocks[0].local, blocks[0].length),
+                    needs.memory != nullptr ? (*needs.memory)->type : local.type);
+  usable = check_memory(worker, first, {});
+  if (usable.ok()) usable = check_protocol(endpoint, *needs.key, Access::type(first), {});
+  if (!usable.ok()) return usable;
   ucp_request_param_t param;
   param.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
   param.cb.send = on_sent;
-  if (local.memory != nullptr) needs.memory = &Access::state(*local.memory);
-  describe_local(param, local.type, needs);
+  describe_local(param, Access::type(first), needs);
   ucp_ep* const native = endpoint.native;
   ucp_rkey* const key = needs.key->native;
   const std::uint64_t base = needs.key->range.address;
@@ -113,14 +210,11 @@ static_assert(std::endian::native == std::endian::little);
 
 enum class Result { ignored, wanted };
 
-AtomicSlot& acquire_slot(WorkerState& worker) {
-  if (worker.free_atomic != nullptr) [[likely]] {
-    return *std::exchange(worker.free_atomic, worker.free_atomic->next);
-  }
+[[gnu::noinline]] void add_slot(WorkerState& worker) {
   AtomicSlot& slot = worker.atomics.emplace_back();
   slot.worker = &worker;
   slot.request.resize(worker.context->request_size);
-  return slot;
+  worker.free_atomic = &slot;
 }
 
 void recycle(AtomicSlot& slot) { slot.next = std::exchange(slot.worker->free_atomic, &slot); }
@@ -137,15 +231,45 @@ void on_atomic(void* /*request*/, ucs_status_t status, void* argument) {
   slot.worker->finish(*operation, to_status(status));
 }
 
-[[gnu::always_inline]] inline void* start_atomic(const EndpointState& endpoint,
-                                                 const Atomic& atomic, std::uint64_t address,
-                                                 const KeyState& key, Result result,
-                                                 ucp_request_param_t& param, Operation& operation) {
+[[gnu::always_inline]] inline Status end_atomic(Status status, std::uint64_t previous,
+                                                Waiter waiter) {
+  if (waiter.previous != nullptr && status.ok()) *waiter.previous = previous;
+  if (waiter.request != nullptr)
+    Access::set_outcome(*waiter.request, {.status = status, .value = previous});
+  return status;
+}
+
+/// The rest of an atomic that UCX has not completed at once with success. Only one that is pending
+/// needs an Operation.
+[[gnu::noinline]] Status settle(void* request, AtomicSlot& slot, KeyState& key, RequestBase* handle,
+                                Completion* completion, std::uint64_t* previous) {
+  const Waiter waiter{handle, completion, previous};
+  if (UCS_PTR_IS_ERR(request) || slot.status != UCS_INPROGRESS) {
+    recycle(slot);
+    return end_atomic(
+        to_status(UCS_PTR_IS_ERR(request) ? UCS_PTR_RAW_STATUS(request) : slot.status), slot.reply,
+        waiter);
+  }
+  Operation& operation = slot.worker->acquire();
+  operation.outcome.status = Status::in_progress();
+  operation.request = request;
+  slot.operation = &operation;
+  track(operation, {.endpoint = key.endpoint, .key = &key}, waiter);
+  return Status::in_progress();
+}
+
+/// The caller holds the worker's lock, and has made sure of a free slot and a free Operation.
+[[gnu::always_inline]] inline Status start_atomic(const Atomic& atomic, std::uint64_t address,
+                                                  KeyState& key, Result result, Waiter waiter) {
   const bool compares = atomic.op == AtomicOp::compare_swap;
   // UCX has the two swaps only in their fetching form.
   const bool fetches = result == Result::wanted || compares || atomic.op == AtomicOp::swap;
-  AtomicSlot& slot = acquire_slot(*endpoint.worker);
+  WorkerState& worker = *key.endpoint->worker;
+  AtomicSlot& slot = *std::exchange(worker.free_atomic, worker.free_atomic->next);
   const auto kind = fetches ? AtomicSlot::Kind::fetching : AtomicSlot::Kind::non_fetching;
+  ucp_request_param_t param;  // UCX reads only the fields in the mask.
+  param.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
+                       UCP_OP_ATTR_FIELD_DATATYPE | (fetches ? UCP_OP_ATTR_FIELD_REPLY_BUFFER : 0);
   slot.prepare(param, kind);
   // For compare-swap, UCX takes the expected value as the operand and the new one as the reply.
   const std::uint64_t mask = atomic.size == 4 ? 0xffff'ffff : ~std::uint64_t{0};
@@ -153,63 +277,76 @@ void on_atomic(void* /*request*/, ucs_status_t status, void* argument) {
   slot.reply = compares ? atomic.operand & mask : 0;
   slot.status = UCS_INPROGRESS;
 
-  param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
-  if (fetches) param.op_attr_mask |= UCP_OP_ATTR_FIELD_REPLY_BUFFER;
   param.datatype = ucp_dt_make_contig(atomic.size);
   param.reply_buffer = &slot.reply;
   param.cb.send = on_atomic;
   param.user_data = &slot;
   slot.posting = true;
   void* const request =
-      ucp_atomic_op_nbx(endpoint.native, opcodes[static_cast<std::size_t>(atomic.op)],
+      ucp_atomic_op_nbx(key.endpoint->native, opcodes[static_cast<std::size_t>(atomic.op)],
                         &slot.operand, 1, address, key.native, &param);
   slot.posting = false;
-
-  if (UCS_PTR_IS_PTR(request) && slot.status == UCS_INPROGRESS) {
-    slot.operation = &operation;
-    return request;
-  }
-  operation.outcome.value = slot.reply;
-  if (request == nullptr) slot.clean_for = kind;
+  if (request != nullptr) [[unlikely]]
+    return settle(request, slot, key, waiter.request, waiter.completion, waiter.previous);
+  slot.clean_for = kind;
   recycle(slot);
-  return UCS_PTR_IS_PTR(request) ? UCS_STATUS_PTR(slot.status) : request;
+  return end_atomic({}, slot.reply, waiter);
 }
 
-[[gnu::always_inline]] inline Status post_atomic(EndpointState& endpoint, const Atomic& atomic,
-                                                 std::uint64_t address, const RemoteKey& remote,
-                                                 Result result, Waiter waiter) {
+[[gnu::noinline]] Status post_atomic_in_general(EndpointState& endpoint, const Atomic& atomic,
+                                                std::uint64_t address, const RemoteKey& remote,
+                                                Result result, RequestBase* request,
+                                                Completion* completion, std::uint64_t* fetched) {
+  const Waiter waiter{request, completion, fetched};
   const auto index = static_cast<std::size_t>(atomic.op);
   if ((atomic.size != 4 && atomic.size != 8) || index >= opcodes.size()) [[unlikely]]
     return waiter.end_now(errc::invalid_argument, "an atomic is an AtomicOp on 4 or 8 bytes");
   const Lock lock(*endpoint.worker);
   KeyState* const key = Access::state(remote).get();
   const auto feature = atomic.size == 4 ? &Features::atomic32 : &Features::atomic64;
-  Status status = check_usable(endpoint, feature, MemoryType::host, waiter);
+  Status status = check_usable(endpoint, feature, waiter);
   if (!status.ok()) return status;
   status = check_target(endpoint, key, address, atomic.size, waiter);
   if (!status.ok()) return status;
   if ((address & (atomic.size - 1)) != 0) [[unlikely]]
     return waiter.end_now(errc::misaligned, "the address is not a multiple of the atomic's size");
+  if (key->on_gpu) [[unlikely]] {
+    if (const char* const why = cannot_do_atomics(endpoint, *key))
+      return waiter.end_now(errc::unsupported, why);
+  }
   if (endpoint.handles_errors && !endpoint.worker->context->atomics_with_error_handling) {
     return waiter.end_now(
         errc::unsupported,
         "this UCX has no atomics on an endpoint that handles errors; use "
-        "ErrorHandling::none, or set PROTO_ENABLE to n, which turns off put and get");
+        "ErrorHandling::none, or set PROTO_ENABLE to n, which on UCX 1.22 turns off put and get");
   }
   if (result == Result::wanted && atomic.op >= AtomicOp::bit_and) {
-    if (const auto previous =
-            compat::fetch_bitwise_on_cpu(endpoint, key->native, atomic, address)) {
-      if (waiter.previous != nullptr) *waiter.previous = *previous;
-      if (waiter.request != nullptr)
-        Access::set_outcome(*waiter.request, {.status = {}, .value = *previous});
-      return {};
-    }
+    if (const auto previous = compat::fetch_bitwise_on_cpu(endpoint, key->native, atomic, address))
+      return end_atomic({}, *previous, waiter);
   }
+  WorkerState& worker = *endpoint.worker;
+  if (worker.free == nullptr) worker.grow();
+  if (worker.free_atomic == nullptr) add_slot(worker);
+  if (atomic.size == 8) key->plain_atomics = true;
+  return start_atomic(atomic, address, *key, result, waiter);
+}
 
-  return post(*endpoint.worker, {.endpoint = &endpoint, .key = key}, waiter,
-              [&](ucp_request_param_t& param, Operation& operation) {
-                return start_atomic(endpoint, atomic, address, *key, result, param, operation);
-              });
+[[gnu::always_inline]] inline Status post_atomic(EndpointState& endpoint, const Atomic& atomic,
+                                                 std::uint64_t address, const RemoteKey& remote,
+                                                 Result result, Waiter waiter) {
+  KeyState* const key = Access::state(remote).get();
+  const WorkerState& worker = *endpoint.worker;
+  if (atomic.size != 8 ||
+      static_cast<std::size_t>(atomic.op) >= static_cast<std::size_t>(AtomicOp::bit_and) ||
+      address % 8 != 0 || !is_plain(endpoint, key, address, 8) || !key->plain_atomics ||
+      worker.free_atomic == nullptr || worker.free == nullptr) [[unlikely]]
+    return post_atomic_in_general(endpoint, atomic, address, remote, result, waiter.request,
+                                  waiter.completion, waiter.previous);
+  const void* const mark = worker.mark.set();
+  const Status status =
+      start_atomic({atomic.op, atomic.operand, atomic.expected, 8}, address, *key, result, waiter);
+  worker.mark.restore(mark);
+  return status;
 }
 
 }  // namespace

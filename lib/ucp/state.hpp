@@ -3,6 +3,9 @@
 // The objects behind the public handles. Nothing that a worker owns holds a handle to the worker,
 // so a pending operation never keeps it alive. An operation keeps its endpoint and its key alive
 // through their `users` counts.
+//
+// An object that a child of `fork` has `inherited` shares its connections and memory with the
+// parent, and may be halfway through a change. The child neither uses nor destroys it.
 
 #include <ucp/api/ucp.h>
 
@@ -15,10 +18,15 @@
 #include <thread>
 #include <vector>
 
+#include "base/fork.hpp"
 #include "base/format.hpp"
 #include "farpoint/ucp/endpoint.hpp"
 #include "ucp/compat/atomics.hpp"
+#include "ucp/compat/cuda.hpp"
+#include "ucp/compat/partial_messages.hpp"
 #include "ucp/errors.hpp"
+#include "ucp/gpu_copies.hpp"
+#include "ucp/own_calls.hpp"
 #include "ucp/resources.hpp"
 
 namespace farpoint::ucp::detail {
@@ -32,16 +40,20 @@ static_assert(to_native(MemoryType::rocm_managed) == UCS_MEMORY_TYPE_ROCM_MANAGE
 struct ContextState {
   ~ContextState();
 
+  bool inherited() const { return generation != fork_generation(); }
   bool supports(MemoryType type) const {
     return type <= MemoryType::host || (memory_types & UCS_BIT(to_native(type))) != 0;
   }
 
   ucp_context_h native = nullptr;
+  const unsigned generation = fork_generation();
   Features features;
   std::uint64_t memory_types = 0;
   std::size_t request_size = 0;
   TcpSettings tcp;
+  bool new_protocols = false;  // PROTO_ENABLE is on.
   bool atomics_with_error_handling = true;
+  compat::GpuChoice gpu;
   std::atomic<bool> has_abandoned_operations = false;
 };
 
@@ -51,10 +63,13 @@ struct MemoryState {
   MemoryState& operator=(const MemoryState&) = delete;
   ~MemoryState();
 
+  bool inherited() const { return context->inherited(); }
+
   std::shared_ptr<ContextState> context;
   ucp_mem_h native = nullptr;
   std::span<std::byte> bytes;
   MemoryType type = MemoryType::host;
+  std::optional<int> gpu;  // Where CUDA memory lies.
 };
 
 /// An operation that UCX has not completed, or a queued callback. Each worker has a pool of them.
@@ -67,11 +82,13 @@ struct Operation {
   EndpointState* endpoint = nullptr;
   KeyState* key = nullptr;
   std::shared_ptr<MemoryState> memory;
+  std::uint64_t gpu_copy = 0;  // Its number in GpuCopies, or 0.
 
   Completion* completion = nullptr;
   std::uint64_t* previous = nullptr;
   Callback callback;
   bool has_handle = false;  // A Request refers to it, and will recycle it.
+  bool cancelled = false;   // Farpoint has asked UCX to cancel it.
 };
 
 struct HandlerSlot {
@@ -80,6 +97,7 @@ struct HandlerSlot {
 };
 
 struct WorkerState {
+  bool inherited() const { return generation != fork_generation(); }
   Operation& acquire() {
     if (free == nullptr) [[unlikely]]
       grow();
@@ -90,6 +108,8 @@ struct WorkerState {
 
   /// Releases a pending operation's dependencies, and reports `status` to its waiter.
   void finish(Operation& operation, Status status);
+  /// Asks UCX to cancel a pending operation, which it does only for an unmatched tag receive.
+  void cancel(Operation& operation) const;
   /// Completes the pending atomics of a failed or force-closed endpoint; see compat::AtomicSlot.
   void end_atomics(const EndpointState& endpoint, Status status);
   /// Runs `task` at the end of a `progress`, outside UCX and the lock.
@@ -106,6 +126,9 @@ struct WorkerState {
 
   ucp_worker_h native = nullptr;
   std::unique_ptr<std::recursive_mutex> mutex;  // Guards the members below in `multi` mode.
+  CallMark mark;
+  std::unique_ptr<compat::GpuScopes> gpu;  // Null unless UCX has CUDA and `needs_one_gpu`.
+  const unsigned generation = fork_generation();
   Features features;
   Operation* free = nullptr;
   Operation* first_queued = nullptr;
@@ -119,6 +142,8 @@ struct WorkerState {
   std::deque<compat::AtomicSlot> atomics;
   compat::AtomicSlot* free_atomic = nullptr;
   std::map<unsigned, std::shared_ptr<HandlerSlot>> handlers;
+  compat::PartialMessages partial_messages{native};
+  GpuCopies gpu_copies;
 
   std::shared_ptr<ContextState> context;
   std::weak_ptr<WorkerState> self;
@@ -130,15 +155,16 @@ struct WorkerState {
   std::atomic<bool> stopping = false;
 };
 
-/// Holds the worker's lock, if it has one.
-class Lock {
+/// Holds the lock of a worker that is not inherited, if it has one. It is enough for code that does
+/// not call UCX.
+class StateLock {
  public:
-  explicit Lock(const WorkerState& worker) : mutex_(worker.mutex.get()) {
+  explicit StateLock(const WorkerState& worker) : mutex_(worker.mutex.get()) {
     if (mutex_ != nullptr) mutex_->lock();
   }
-  Lock(const Lock&) = delete;
-  Lock& operator=(const Lock&) = delete;
-  ~Lock() {
+  StateLock(const StateLock&) = delete;
+  StateLock& operator=(const StateLock&) = delete;
+  ~StateLock() {
     if (mutex_ != nullptr) mutex_->unlock();
   }
 
@@ -146,33 +172,80 @@ class Lock {
   std::recursive_mutex* mutex_;
 };
 
+/// Holds the worker's lock, if it has one, and marks the calls to UCX meanwhile as Farpoint's. It
+/// also makes the worker's GPU current, if it has one.
+class Lock {
+ public:
+  explicit Lock(const WorkerState& worker) : worker_(worker), mutex_(worker.mutex.get()) {
+    // A thread that the child does not have may hold the mutex.
+    if (mutex_ != nullptr && worker.inherited()) [[unlikely]]
+      mutex_ = nullptr;
+    lock();
+  }
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+  ~Lock() { unlock(); }
+
+  void lock() {
+    if (mutex_ != nullptr) {
+      mutex_->lock();
+      if (worker_.gpu) worker_.gpu->enter();
+    }
+    previous_mark_ = worker_.mark.set();
+  }
+  void unlock() {
+    worker_.mark.restore(previous_mark_);
+    if (mutex_ == nullptr) return;
+    if (worker_.gpu) worker_.gpu->leave();
+    mutex_->unlock();
+  }
+
+ private:
+  const WorkerState& worker_;
+  std::recursive_mutex* mutex_;
+  const void* previous_mark_ = nullptr;
+};
+
 /// The lock for calls that run user code, which may drop the worker's last handle. It delays the
 /// worker's destruction until the last CallbackLock is gone.
 class CallbackLock {
  public:
-  explicit CallbackLock(WorkerState& worker) : worker_(worker) {
-    lock();
-    ++worker_.callback_locks;
+  explicit CallbackLock(WorkerState& worker) : destroyer_{worker}, lock_(worker) {
+    ++worker.callback_locks;
   }
   CallbackLock(const CallbackLock&) = delete;
   CallbackLock& operator=(const CallbackLock&) = delete;
   ~CallbackLock() {
-    const bool last = --worker_.callback_locks == 0 && worker_.dropped;
-    unlock();
-    if (last) [[unlikely]]
-      worker_.destroy();
+    destroyer_.due = --destroyer_.worker.callback_locks == 0 && destroyer_.worker.dropped;
   }
 
-  void lock() const {
-    if (worker_.mutex) worker_.mutex->lock();
-  }
-  void unlock() const {
-    if (worker_.mutex) worker_.mutex->unlock();
-  }
+  void lock() const { lock_.lock(); }
+  void unlock() const { lock_.unlock(); }
 
  private:
-  WorkerState& worker_;
+  /// It is the first member, so that it acts after the unlocking.
+  struct Destroyer {  // NOLINT(cppcoreguidelines-special-member-functions)
+    ~Destroyer() {
+      if (due && !worker.inherited()) [[unlikely]]
+        worker.destroy();
+    }
+    WorkerState& worker;
+    bool due = false;
+  };
+
+  Destroyer destroyer_;
+  mutable Lock lock_;
 };
+
+/// Runs the user's code from inside UCX. The calls that it makes to UCX itself are not Farpoint's.
+template <class Call>
+void call_user(const WorkerState& worker, Call call) noexcept {
+  const void* const mark = worker.mark.clear();
+  call();
+  worker.mark.restore(mark);
+  if (worker.gpu && !worker.inherited()) [[unlikely]]
+    worker.gpu->refresh();
+}
 
 /// Makes a UCP call that can run handlers and Completions. The caller holds a CallbackLock.
 template <class Call>
@@ -184,6 +257,7 @@ auto enter_ucx(WorkerState& worker, Call call) {
 }
 
 struct EndpointState {
+  bool inherited() const { return worker->inherited(); }
   void release() {
     if (--users == 0) delete this;
   }
@@ -191,7 +265,8 @@ struct EndpointState {
   WorkerState* worker = nullptr;
   ucp_ep_h native = nullptr;
   Status status;
-  unsigned users = 1;  // One for all handles, plus one for each pending operation or task.
+  unsigned users = 1;          // One for all handles, plus one for each pending operation or task.
+  std::size_t gpu_copies = 0;  // How many of the worker's GpuCopies are this endpoint's.
   bool handles_errors = false;
   bool closed_by_force = false;
   std::optional<compat::AtomicLane> atomic_lane;  // Looked up when first needed.
@@ -199,16 +274,26 @@ struct EndpointState {
 };
 
 struct KeyState {
+  bool inherited() const { return endpoint->inherited(); }
   void release() {
     if (--users != 0) return;
     ucp_rkey_destroy(native);
     delete this;
   }
 
-  const EndpointState* endpoint = nullptr;
+  EndpointState* endpoint = nullptr;
   ucp_rkey_h native = nullptr;
   RemoteRange range;
   unsigned users = 1;
+  // The generation in which `is_plain` holds, which is none unless the key is to host memory and
+  // its worker has RMA and no lock.
+  std::uint64_t plain_in = UINT64_MAX;
+  bool plain_atomics = false;  // An atomic of 8 bytes has passed the checks that never change.
+  bool on_gpu = false;         // The peer's memory is CUDA's. The fields below matter only then.
+  bool flush_misses_copies = false;
+  bool nic_does_rma = false;
+  bool nic_does_atomics = false;
+  std::uint64_t domains = 0;
 };
 
 /// Gives the library access to the private members of the public classes.
@@ -220,6 +305,7 @@ struct Access {
 
   static const ucp_ep* sender(const ActiveMessage& message) { return message.sender_; }
   static MemoryType type(const auto& buffer) { return buffer.type_; }
+  static void set_type(auto& buffer, MemoryType type) { buffer.type_ = type; }
   /// The result is not const, since UCP has one iov type for both directions.
   static void* data(const auto& buffer) { return const_cast<void*>(buffer.data_); }
   /// The number of bytes, or of iov entries.
@@ -244,12 +330,19 @@ struct Access {
                               std::size_t size, const ucp_am_recv_param_t* param);
 };
 
-/// Returns the state behind a handle, or throws `closed` if the handle is empty.
+/// Returns the state behind a handle, or throws `closed` if the handle is empty. It also throws if
+/// the handle was inherited.
 template <class State>
 State& require(const std::shared_ptr<State>& state, const char* kind) {
   if (!state) throw make_error(errc::closed, "this {} is empty: moved from, or never made", kind);
+  if (state->inherited()) throw inherited_error(kind);
   return *state;
 }
+
+/// Why a call on an inherited handle gives `invalid_argument`.
+inline constexpr const char* made_before_fork =
+    "the handle was made before a fork, and belongs to the parent process; make a new Context in "
+    "the child";
 
 /// Adds `options` to `params`, and creates the endpoint.
 Endpoint make_endpoint(const std::shared_ptr<WorkerState>& worker, ucp_ep_params_t params,

@@ -24,7 +24,7 @@ LogLevel farpoint_level(ucs_log_level_t level) {
                                                                      : LogLevel::debug;
 }
 
-/// The level of a line when the user has not set UCX_LOG_LEVEL.
+/// The level of a line that Farpoint has caused, when the user has not set UCX_LOG_LEVEL.
 LogLevel quiet_level(ucs_log_level_t level, std::string_view line) {
   // Every error also reaches the caller as a status, and a dead peer is routine.
   if (level == UCS_LOG_LEVEL_ERROR) return LogLevel::info;
@@ -42,7 +42,8 @@ __attribute__((format(printf, 6, 0))) ucs_log_func_rc_t forward_log(
   if (std::string_view(format).starts_with("ucs_debug_disable_signal")) return UCS_LOG_FUNC_RC_STOP;
   std::array<char, 2048> line{};
   (void)std::vsnprintf(line.data(), line.size(), format, arguments);
-  compat::inspect_log_line(line.data());
+  const bool own = level <= UCS_LOG_LEVEL_WARN && in_own_call();
+  if (own) compat::inspect_log_line(line.data());
   if (capture != nullptr && level <= UCS_LOG_LEVEL_WARN && capture->text.size() <= max_captured)
     capture->text.append(capture->text.empty() ? "" : "; ").append(line.data());
 
@@ -50,7 +51,7 @@ __attribute__((format(printf, 6, 0))) ucs_log_func_rc_t forward_log(
   if (std::getenv("UCX_LOG_LEVEL")) {
     log::write(farpoint_level(level), fmt::format("UCX: {}", line.data()));
   } else {
-    log::at(quiet_level(level, line.data()), "UCX: {}", line.data());
+    log::at(own ? quiet_level(level, line.data()) : farpoint_level(level), "UCX: {}", line.data());
   }
   return UCS_LOG_FUNC_RC_STOP;
 }

@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "ucp/own_calls.hpp"
+
 namespace farpoint::ucp::detail {
 
 /// While it lives, this collects the errors and warnings that UCX logs on the current thread. They
@@ -15,6 +17,7 @@ struct LogCapture {
   LogCapture& operator=(const LogCapture&) = delete;
   ~LogCapture();
 
+  const OwnCall call;
   LogCapture* const outer;
   const Warnings warnings;
   std::string text;

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "ucp/compat/async_thread.hpp"
+#include "ucp/compat/peer_death.hpp"
 #include "ucp/post.hpp"
 
 namespace farpoint::ucp {
@@ -53,16 +55,18 @@ WorkerState& require_wakeup(const std::shared_ptr<WorkerState>& state) {
   return worker;
 }
 
-/// Returns false if the worker has events or callbacks to handle first. The caller holds its lock.
-bool try_arm(const WorkerState& worker) {
-  const ucs_status_t status = worker.queued != 0 ? UCS_ERR_BUSY : ucp_worker_arm(worker.native);
+/// Returns false if the worker has events or callbacks to handle first. The caller holds a
+/// CallbackLock, because arming cuda_ipc can complete its copies.
+bool try_arm(WorkerState& worker) {
+  if (worker.queued != 0 || worker.gpu_copies.any_ready()) return false;
+  const ucs_status_t status = enter_ucx(worker, [&] { return ucp_worker_arm(worker.native); });
   if (status == UCS_OK || status == UCS_ERR_BUSY) return status == UCS_OK;
   throw detail::ucx_error(status, "cannot arm a worker");
 }
 
 bool sleep(WorkerState& worker, Duration timeout) {
   {
-    const Lock lock(worker);
+    const CallbackLock lock(worker);
     if (!try_arm(worker)) return true;
     worker.sleeping = true;
   }
@@ -82,7 +86,8 @@ void run_progress_thread(WorkerState& worker) {
   const CallbackLock lock(worker);
   --worker.callback_locks;  // Takes over the count that was added for this thread at its start.
   lock.unlock();
-  while (!worker.stopping) {
+  // If a callback forks, this thread goes on in the child.
+  while (!worker.stopping && !worker.inherited()) {
     if (worker.progress() != 0) continue;
     try {
       if (worker.features.wakeup) {
@@ -113,6 +118,7 @@ void start_progress_thread(WorkerState& worker, const std::vector<unsigned>& cpu
 }
 
 void on_last_handle_dropped(WorkerState* worker) {
+  if (worker->inherited()) return;
   const CallbackLock lock(*worker);
   worker->dropped = true;
   if (!worker->thread.joinable()) return;
@@ -126,7 +132,14 @@ void on_last_handle_dropped(WorkerState* worker) {
 }
 
 Status flush_all(WorkerState& worker, Waiter waiter) {
+  if (const Status own = check_not_inherited(worker, waiter); !own.ok()) return own;
   const Lock lock(worker);
+  if (worker.gpu_copies.any_running()) [[unlikely]] {
+    return post_after_copies(worker, nullptr, waiter,
+                             [](WorkerState& held, EndpointState*, ucp_request_param_t& param) {
+                               return ucp_worker_flush_nbx(held.native, &param);
+                             });
+  }
   return post(worker, {}, waiter, [&](ucp_request_param_t& param, Operation&) {
     return ucp_worker_flush_nbx(worker.native, &param);
   });
@@ -142,12 +155,16 @@ Worker::Worker(const Context& context, const WorkerOptions& options)
   worker.self = state_;
   worker.user_data = options.user_data;
   worker.thread_mode = options.progress_thread ? ThreadMode::multi : options.thread_mode;
-  if (worker.thread_mode == ThreadMode::multi) {
+  if (worker.context->supports(MemoryType::cuda) && compat::needs_one_gpu())
+    worker.gpu = std::make_unique<compat::GpuScopes>(worker.context->gpu);
+  // A Lock looks for a GPU only if there is a mutex, which saves other workers that test.
+  if (worker.thread_mode == ThreadMode::multi || worker.gpu) {
     worker.mutex = std::make_unique<std::recursive_mutex>();
   }
   const ucp_worker_params_t params = worker_params(options, worker.thread_mode);
   call_or_throw("cannot make a worker",
                 [&] { return ucp_worker_create(context.native(), &params, &worker.native); });
+  compat::require_async_thread("cannot make a worker");
 
   if (worker.features.active_messages) {
     ucp_worker_attr_t attributes{};
@@ -202,13 +219,25 @@ Status Worker::flush(Completion& completion) const noexcept {
 void Worker::fence() const {
   WorkerState& worker = require(state_, "Worker");
   const CallbackLock lock(worker);
+  if (worker.gpu_copies.any_running() && worker.inside_ucx != 0) {
+    throw make_error(errc::invalid_argument,
+                     "a fence inside a handler or Completion cannot wait for the copies between "
+                     "GPUs, as it must on UCX {}; use a flush",
+                     version());
+  }
+  while (worker.gpu_copies.any_running()) {
+    if (enter_ucx(worker, [&] { return compat::guarded_progress(worker.partial_messages); }) == 0)
+      std::this_thread::yield();
+  }
+  worker.wake();  // That may have freed a flush that was held.
+  const compat::ProgressGuard guard(worker.partial_messages);  // A fence may progress the worker.
   const ucs_status_t status = enter_ucx(worker, [&] { return ucp_worker_fence(worker.native); });
   if (status != UCS_OK) throw detail::ucx_error(status, "a fence failed");
 }
 
 bool Worker::arm() const {
-  const WorkerState& worker = require_wakeup(state_);
-  const Lock lock(worker);
+  WorkerState& worker = require_wakeup(state_);
+  const CallbackLock lock(worker);
   return try_arm(worker);
 }
 

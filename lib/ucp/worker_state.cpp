@@ -33,10 +33,7 @@ unsigned run_callbacks(WorkerState& worker, const CallbackLock& lock) {
 
 /// Cancels tag receives, and lets those closes complete that need not wait for a peer.
 void drain(WorkerState& worker) {
-  for (std::size_t i = 0; i < worker.operations.size(); ++i) {
-    void* const request = worker.operations[i].request;
-    if (request != nullptr) ucp_request_cancel(worker.native, request);
-  }
+  for (std::size_t i = 0; i < worker.operations.size(); ++i) worker.cancel(worker.operations[i]);
   constexpr int most_rounds = 1000;
   constexpr int quiet_rounds = 4;
   for (int round = 0, quiet = 0; round < most_rounds && quiet < quiet_rounds; ++round) {
@@ -66,6 +63,8 @@ void WorkerState::grow() {
 }
 
 void WorkerState::finish(Operation& operation, Status status) {
+  if (operation.gpu_copy != 0) [[unlikely]]
+    gpu_copies.ended(operation);
   if (operation.key != nullptr) operation.key->release();
   if (EndpointState* endpoint = operation.endpoint) {
     if (endpoint->closed_by_force) status = compat::status_after_forced_close(status);
@@ -77,12 +76,19 @@ void WorkerState::finish(Operation& operation, Status status) {
   if (Completion* completion = operation.completion) {
     if (operation.previous != nullptr && status.ok()) *operation.previous = operation.outcome.value;
     recycle(operation);
-    completion->on_done(*completion, status);
+    call_user(*this, [&] { completion->on_done(*completion, status); });
   } else if (operation.callback) {
     enqueue(operation);
   } else if (!operation.has_handle) {
     recycle(operation);
   }
+}
+
+void WorkerState::cancel(Operation& operation) const {
+  const Lock lock(*this);
+  if (operation.request == nullptr) return;
+  operation.cancelled = true;
+  ucp_request_cancel(native, operation.request);
 }
 
 void WorkerState::end_atomics(const EndpointState& endpoint, Status status) {
@@ -110,9 +116,11 @@ void WorkerState::defer(std::function<void()> task) {
 
 unsigned WorkerState::progress() noexcept {
   const CallbackLock lock(*this);
-  if (inside_ucx != 0) [[unlikely]]
+  if (inside_ucx != 0 || inherited()) [[unlikely]]
     return 0;
-  const unsigned events = enter_ucx(*this, [this] { return compat::guarded_progress(native); });
+  unsigned events = enter_ucx(*this, [this] { return compat::guarded_progress(partial_messages); });
+  if (gpu_copies.any_ready()) [[unlikely]]
+    events += enter_ucx(*this, [this] { return gpu_copies.release(*this); });
   return queued == 0 ? events : events + run_callbacks(*this, lock);
 }
 
@@ -144,10 +152,13 @@ void WorkerState::destroy() noexcept {
   if (!abandoned.empty()) context->has_abandoned_operations = true;
   {
     LogCapture log(LogCapture::hide_warnings);
+    if (gpu) gpu->enter();
     ucp_worker_destroy(std::exchange(native, nullptr));
+    if (gpu) gpu->leave();
   }
   const CallbackLock lock(*this);
   for (Operation* operation : abandoned) finish(*operation, errc::cancelled);
+  gpu_copies.release(*this);
   while (queued != 0) run_callbacks(*this, lock);
 }
 

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/backoff.hpp"
+#include "base/cgroup.hpp"
 #include "base/log.hpp"
 #include "base/network.hpp"
 #include "base/text.hpp"
@@ -18,6 +19,35 @@ namespace farpoint::test {
 namespace {
 
 using namespace std::chrono_literals;
+
+TEST_CASE("the limits of a control group are read under both versions, and from its ancestors") {
+  const TempDir root;
+  const auto set = [&](const std::string& file, std::string_view text) {
+    write_file(root / ("sys/fs/cgroup/" + file), text);
+  };
+  CHECK_FALSE(cpu_quota(root.path()));
+  SECTION("version 2") {
+    write_file(root / "proc/self/cgroup", "0::/pod/a:b\n");
+    set("pod/a:b/cpu.max", "max 100000\n");
+    set("pod/a:b/pids.max", "max\n");
+    set("pod/pids.max", "12\n");
+    set("pod/pids.current", "11\n");
+    CHECK_FALSE((cpu_quota(root.path()) || exhausted_task_limit(root.path())));
+    set("pod/cpu.max", "150000 100000\n");
+    set("pod/pids.current", "12\n");
+  }
+  SECTION("version 1, in a container that sees only its own group") {
+    write_file(root / "proc/self/cgroup", "3:pids:/docker/1\n2:cpu,cpuacct:/docker/1\n");
+    set("cpu/cpu.cfs_period_us", "100000\n");
+    set("cpu/cpu.cfs_quota_us", "-1\n");
+    CHECK_FALSE(cpu_quota(root.path()));
+    set("cpu/cpu.cfs_quota_us", "150000\n");
+    set("pids/pids.max", "12\n");
+    set("pids/pids.current", "12\n");
+  }
+  CHECK(cpu_quota(root.path()) == 1.5);
+  CHECK(exhausted_task_limit(root.path()) == 12);
+}
 
 TEST_CASE("every error code has its own name, and an Error keeps its message as it is") {
   std::set<std::string> names;

@@ -1,11 +1,14 @@
 // Four processes work on each other's segments at random, while they are killed, stopped and
-// restarted. A model of what each segment must hold is kept in a shared file, which outlives them.
+// restarted, and commit the mischief of mischief.cpp. Their latency to a bystander must stay
+// short meanwhile. A model of what each segment must hold is kept in a shared file, which outlives
+// them.
 //
 // FARPOINT_TEST_CHAOS_SECONDS sets the length. FARPOINT_TEST_CHAOS_SEED fixes each thread's
 // choices, though not their timing.
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
@@ -13,7 +16,7 @@
 #include <filesystem>
 #include <random>
 
-#include "faults/faults.hpp"
+#include "faults/mischief.hpp"
 
 namespace farpoint::test {
 namespace {
@@ -26,6 +29,8 @@ constexpr Duration timeout = 300ms;
 constexpr Duration grace = 1500ms;
 // Long enough to show an operation that ends only when its peer resumes.
 constexpr Duration long_stop = 2500ms;
+// This is far above a get's time on a busy machine, and far below that of a node that is frozen.
+constexpr Duration longest_get = 1500ms;
 
 // Each writer has a share of each segment: a counter, and then its slots.
 constexpr std::array<std::size_t, 5> slot_sizes{8, 256, 4099, 64 * KiB + 8, 600 * KiB};
@@ -60,6 +65,8 @@ struct Share {
 
 struct Model {
   Count writes, reads, atomics, notifications, failures, connections, disconnects, audited;
+  Count bystander_gets, slowest_get_us;
+  std::array<Count, 16> mischief;
   /// A member's count is odd while it is stopped. Its operations may overrun their deadlines then.
   std::array<Count, members> stops;
   std::array<std::array<Share, members>, max_incarnations> incarnations;
@@ -87,7 +94,8 @@ class Writer {
     const Error error = thrown([&] { share_ == nullptr ? connect() : operate(); });
     if (error.code()) {
       const bool expected = is_link_failure(error.code()) || error.code() == errc::cancelled ||
-                            (share_ == nullptr && error.code() == errc::not_found);
+                            (share_ == nullptr && (error.code() == errc::not_found ||
+                                                   error.code() == errc::resource_limit));
       if (!expected) throw Error(error);
       share_ = nullptr;
       ++model_.failures;
@@ -210,6 +218,39 @@ void audit(const Segment& segment, Model& model, std::size_t incarnation,
   }
 }
 
+/// Times a member's gets from the bystander, except while that member is stopped.
+void time_gets(const Node& node, Model& model, std::size_t member, const std::stop_token& stop) {
+  const Endpoint ep = result(node.connect(bystander_name));
+  const RemoteSegment data = result(ep.open("data"));
+  for (std::uint64_t word = 0; !stop.stop_requested(); std::this_thread::sleep_for(5ms)) {
+    const std::uint64_t stops = model.stops.at(member);
+    const Deadline began = Clock::now();
+    result(ep.get(writable_bytes_of(word), data.at(0)));
+    const Duration took = Clock::now() - began;
+    if (stops % 2 == 1 || stops != model.stops.at(member)) continue;
+    ensure(took < scaled(longest_get), "a bystander does not wait for the troubles of others");
+    ++model.bystander_gets;
+    model.slowest_get_us = std::max<std::uint64_t>(model.slowest_get_us, took / 1us);
+  }
+}
+
+TEST_ROLE("faults.bystander") {
+  const auto options = [&](const char* name) {
+    return NodeOptions{
+        .name = name, .rendezvous = args.at(0), .transports = "tcp", .devices = "lo"};
+  };
+  const Node bystander(options(bystander_name));
+  const Node deaf(options(deaf_name));
+  const Segment segment = bystander.allocate("data", 16 * MiB);
+  const Background reader(1, [&](std::size_t, const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      if (auto next = bystander.next_notification(); next.wait_for(50ms)) next.wait();
+    }
+  });
+  parent.send("ready");
+  parent.wait_closed();
+}
+
 // Members 0 and 1 are reached by mapping, 2 through shared-memory rings, and 3 over tcp.
 TEST_ROLE("faults.chaos") {
   const auto model = map_model(args.at(1));
@@ -217,12 +258,13 @@ TEST_ROLE("faults.chaos") {
   const std::size_t incarnation = std::stoull(args.at(3));
   const std::uint64_t seed = std::stoull(args.at(4));
   const Pages pages(members * share_size);
-  const Node node({.name = args.at(2),
-                   .rendezvous = args.at(0),
-                   .transports = self == 3 ? "tcp" : "shm,tcp",
-                   .devices = "lo",
-                   .timeout = scaled(30s),
-                   .metadata = args.at(3)});
+  const NodeOptions options{.name = args.at(2),
+                            .rendezvous = args.at(0),
+                            .transports = self == 3 ? "tcp" : "shm,tcp",
+                            .devices = "lo",
+                            .timeout = scaled(30s),
+                            .metadata = args.at(3)};
+  const Node node(options);
   const Segment segment =
       self == 2 ? node.expose("data", pages.bytes()) : node.allocate("data", members * share_size);
   ReceivedCounts received{};
@@ -235,11 +277,17 @@ TEST_ROLE("faults.chaos") {
                     (seed * max_incarnations + incarnation) * members + owner);
       while (!stop.stop_requested()) writer.step();
     });
-    parent.expect("stop writing", Duration::max());
+    const Background timer(
+        1, [&](std::size_t, const std::stop_token& stop) { time_gets(node, *model, self, stop); });
+    for (std::string order; (order = parent.receive(Duration::max())) != "stop writing";) {
+      const std::size_t index = std::stoull(order);
+      all_mischief()[index].commit(node, options, args.at(1) + '-' + args.at(2));
+      ++model->mischief.at(index);
+    }
   }
   parent.send("stopped writing");
   parent.expect("audit");
-  node.probe(0);  // Shows a thread sanitizer that the node's own writes came before.
+  std::ignore = node.probe(0);  // Shows a thread sanitizer that the node's own writes came before.
   audit(segment, *model, incarnation, received);
   parent.send("audited");
   parent.wait_closed();
@@ -257,12 +305,15 @@ TEST_CASE("under random kills, stops and restarts nothing acknowledged is lost a
   std::filesystem::resize_file(files / "model", sizeof(Model));
   const auto model = map_model(files / "model");
 
-  std::array<std::optional<Peer>, members> peers;
+  Peer bystander("faults.bystander", {.args = {store.url()}});
+  bystander.expect("ready");
+  std::array<std::unique_ptr<Peer>, members> peers;
+  std::unique_ptr<Peer> last_killed;  // Its children live until the next kill.
   std::array<Deadline, members> resume_at{};
   std::size_t incarnations = 0;
   std::size_t stops = 0;
   const auto start = [&](std::size_t member) {
-    peers.at(member).emplace(
+    peers.at(member) = std::make_unique<Peer>(
         "faults.chaos",
         PeerOptions{.args = {store.url(), files / "model", std::to_string(member),
                              std::to_string(incarnations++), std::to_string(seed)}});
@@ -276,6 +327,8 @@ TEST_CASE("under random kills, stops and restarts nothing acknowledged is lost a
   for (std::size_t member = 0; member < members; ++member) start(member);
 
   std::mt19937_64 random(seed);
+  // Member 0 is never killed, so it commits each kind once for certain.
+  for (std::size_t i = 0; i < all_mischief().size(); ++i) peers[0]->send(std::to_string(i));
   for (const Deadline end = Clock::now() + length;
        Clock::now() < end && incarnations < max_incarnations;) {
     std::this_thread::sleep_for(scaled(std::chrono::milliseconds(50 + random() % 300)));
@@ -284,13 +337,19 @@ TEST_CASE("under random kills, stops and restarts nothing acknowledged is lost a
       REQUIRE(peers.at(member)->running());
       if (Clock::now() >= resume_at.at(member)) resume(member);
     }
+    if (random() % 4 == 0)
+      peers.at(random() % members)->send(std::to_string(random() % all_mischief().size()));
     const std::size_t victim = random() % members;
     const std::uint64_t fault = random() % 16;
     const Duration pause = fault == 15 ? long_stop : std::chrono::milliseconds(random() % 600);
     // Member 0 survives to the end.
     if (fault < 8 && victim != 0) {
-      peers.at(victim)->kill();
+      ::kill(peers.at(victim)->pid(), SIGKILL);
+      siginfo_t death{};
+      waitid(P_PID, peers.at(victim)->pid(), &death, WEXITED | WNOWAIT);
       resume(victim);
+      if (last_killed) last_killed->kill();
+      last_killed = std::move(peers.at(victim));
       start(victim);
     } else if (fault >= 8 && !stopped(victim)) {
       ++model->stops.at(victim);
@@ -301,13 +360,15 @@ TEST_CASE("under random kills, stops and restarts nothing acknowledged is lost a
   }
 
   for (std::size_t member = 0; member < members; ++member) resume(member);
+  if (last_killed) last_killed->kill();
   for (auto& peer : peers) peer->send("stop writing");
-  for (auto& peer : peers) peer->expect("stopped writing");
+  for (auto& peer : peers) peer->expect("stopped writing", 60s);
   for (auto& peer : peers) peer->send("audit");
   for (auto& peer : peers) peer->expect("audited");
   for (auto& peer : peers) peer->finish();
+  bystander.finish();
 
-  const std::initializer_list<std::pair<const char*, std::uint64_t>> counts{
+  std::vector<std::pair<const char*, std::uint64_t>> counts{
       {"kills", incarnations - members},
       {"stops", stops},
       {"connections", model->connections},
@@ -316,7 +377,11 @@ TEST_CASE("under random kills, stops and restarts nothing acknowledged is lost a
       {"checked atomics", model->atomics},
       {"notifications", model->notifications},
       {"failed operations", model->failures},
-      {"slots audited at the end", model->audited}};
+      {"slots audited at the end", model->audited},
+      {"gets from the bystander", model->bystander_gets},
+      {"µs for the slowest", model->slowest_get_us}};
+  for (std::size_t i = 0; i < all_mischief().size(); ++i)
+    counts.emplace_back(all_mischief()[i].name, model->mischief.at(i));
   std::string report = "chaos for " + std::to_string(length.count()) + " s with seed " +
                        std::to_string(seed) + ": " + std::to_string(model->disconnects) +
                        " disconnects";

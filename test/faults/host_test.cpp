@@ -331,5 +331,36 @@ VARIANT_TEST("a program's signal handlers, stdout and environment stay as it lef
   if (variant.path == Path::direct) CHECK_THAT(program.err(), contains("UCX_NO_SUCH_SETTING"));
 }
 
+TEST_CASE("a constructor that waits for a stopped store takes signals, and keeps its timeout",
+          "[faults]") {
+  Process store({build_path("tools/farpoint"), "serve", "--listen", "127.0.0.1:0"});
+  const std::string ready = store.wait_for_line("http://");
+  const std::size_t start = ready.find("http://");
+  NodeOptions options = Job().options("patient");
+  options.rendezvous = ready.substr(start, ready.find(' ', start) - start);
+  options.timeout = scaled(500ms);
+  store.stop();
+  NodeProcess program(std::nullopt);
+  const Duration took = program.run(
+      [](ProcessState&, const NodeOptions& with) {
+        static std::atomic<Deadline> arrived;
+        std::signal(SIGINT, [](int) { arrived = Clock::now(); });
+        const Deadline began = Clock::now();
+        const std::jthread interrupter([&with, waiter = pthread_self()] {
+          std::this_thread::sleep_for(*with.timeout / 4);
+          pthread_kill(waiter, SIGINT);
+        });
+        const Error error = thrown([&] { const Node node(with); });
+        const Deadline ended = Clock::now();
+        ensure(error.code() == errc::timed_out, "the store is said not to answer");
+        ensure(arrived.load() > began && arrived.load() < ended - *with.timeout / 10,
+               "the signal arrives during the wait");
+        return ended - began;
+      },
+      options);
+  // The store's own default would be 5 s.
+  CHECK(took < scaled(4s));
+}
+
 }  // namespace
 }  // namespace farpoint::test

@@ -1,8 +1,5 @@
 // Failures that happen between two calls of the program, and which call must then report them.
 
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include "faults/faults.hpp"
 
 namespace farpoint::test {
@@ -16,7 +13,7 @@ VARIANT_TEST("a close or a node's flush that follows the link's end reports what
   pair.owner.stop();
   pair.ep.send(1, source.bytes());
   pair.ep.put(source.bytes(), pair.data.at(0));
-  pair.node.disconnect("owner");
+  std::ignore = pair.node.disconnect("owner");
   CHECK(outcome(by_close ? pair.ep.close() : pair.node.flush()) == errc::cancelled);
 }
 
@@ -42,7 +39,7 @@ TEST_CASE("a failure is logged when its request and its endpoint are both gone",
   const Pair pair(shm_mapped());
   pair.connect().send(1, message, {.timeout = 50ms});
   CHECK(eventually([&] { return log.count("no recv took the message") == 1; }));
-  pair.ep.open("nothing", {.timeout = scaled(200ms)});
+  std::ignore = pair.ep.open("nothing", {.timeout = scaled(200ms)});
   CHECK(eventually([&] { return log.count("nothing") == 1; }));
 }
 
@@ -53,25 +50,6 @@ TEST_CASE("a message that status has seen is not delivered again", "[faults]") {
   REQUIRE(outcome(self.send(1, pattern(8, 1))) == ok);
   CHECK(pair.node.recv(1, into).status() == ok);
   CHECK_FALSE(pair.node.probe(1).has_value());
-}
-
-TEST_CASE("a forked child that drops its handles harms nothing of its parent's", "[faults]") {
-  Pair pair(shm_mapped());
-  Segment segment = pair.node.allocate("kept", 4096);
-  fill_pattern(segment.bytes(), 1);
-  REQUIRE(outcome(segment.withdraw()) == ok);
-  Request<Notification> next = pair.node.next_notification();
-  const pid_t child = fork();
-  if (child == 0) {
-    segment = {};
-    next = {};
-    _exit(0);
-  }
-  int status = -1;
-  REQUIRE(waitpid(child, &status, 0) == child);
-  CHECK(status == 0);
-  CHECK(has_pattern(segment.bytes(), 1));
-  round_trip(pair.ep, pair.data, 64, 2);
 }
 
 }  // namespace

@@ -13,6 +13,27 @@ namespace {
 // The timeout of operations that are meant to time out.
 constexpr Duration brief = 150ms;
 
+VARIANT_TEST("a process that was paused does not blame its peer", "[faults]", .feature = "failure",
+             .rows = "shm,tcp", .paths = "carried") {
+  Pair pair(variant);
+  const Duration timeout = scaled(1s);
+  NodeProcess paused(pair.options("paused"));
+  paused.open("owner");
+  pair.owner.stop();
+  paused.run(
+      [](ProcessState& state, Duration within) {
+        state.requests.push_back(
+            state.ep.get(state.buffers.emplace_back(8), state.remote.at(0), {.timeout = within}));
+      },
+      timeout);
+  paused.stop();
+  std::this_thread::sleep_for(timeout + 100ms);
+  paused.resume();
+  CHECK_FALSE(paused.run([](ProcessState& state) { return state.requests[0].wait_for(20ms); }));
+  pair.owner.resume();
+  CHECK(paused.run([](ProcessState& state) { return outcome(state.requests[0]); }) == ok);
+}
+
 VARIANT_TEST("a stopped owner gives timed_out at the deadline, and the buffers are then left alone",
              "[faults][verbs]", .feature = "failure", .except = self_row) {
   Bytes into(MiB);
@@ -143,6 +164,9 @@ VARIANT_TEST("withdrawn memory is held until a stopped importer answers or dies"
   const Segment own = node.allocate("own", 4096);
   NodeProcess importer(job.options("importer"));
   importer.open("owner", "exposed");
+  // A segment whose last handle is dropped is no longer imported.
+  importer.run(
+      [](ProcessState& state) { state.kept = std::make_shared<RemoteSegment>(state.remote); });
   importer.open("owner", "own");
   round_trip(importer, 4096, 1);
   importer.stop();

@@ -97,9 +97,9 @@ VARIANT_TEST("peers on different versions of UCX work together, or are told both
   if (variant.family != "tcp") return;
 
   const TwoHosts hosts(Family::ipv4);
-  // The two versions do not connect over UCX's tcp, which only the direct path needs.
+  // UCX 1.22 cannot unpack the keys of 1.13, which only the direct path needs.
   std::set<std::string> expected;
-  if (variant.path == Path::direct) expected = {"1.13", "1.22"};
+  if (variant.path == Path::direct) expected = {"1.22"};
   CHECK(refusals(variant, "eth0", {hosts.left.prefix(), hosts.right.prefix()}) == expected);
 }
 

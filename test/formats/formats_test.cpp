@@ -100,7 +100,7 @@ TEST_CASE("the frames of wire version 2 keep their numbers and layout") {
       {"credit", credit},       {"pull", pull},           {"rail", rail},
       {"dismiss", dismiss},     {"keys", keys},           {"stats", stats},
       {"ping", ping},           {"pong", pong},           {"lane_ended", lane_ended},
-      {"closed", closed}};
+      {"closed", closed},       {"more_work", more_work}, {"forget_open", forget_open}};
   for (const auto& [name, type] : types) {
     CAPTURE(name);
     const std::vector<std::byte> bytes = frame_bytes(name);
@@ -128,7 +128,7 @@ TEST_CASE("an owner applies a work frame of wire version 2") {
       {.name = "owner", .rendezvous = "mem://formats", .transports = "self,tcp", .devices = "lo"});
   const Segment segment = node.expose("kv", memory);
   const Endpoint ep = node.connect("owner").wait();
-  ep.open("kv").wait();
+  const RemoteSegment opened = ep.open("kv").wait();  // The frame names its handle.
   const auto& [core, endpoint] = Handles::of(ep);
   const std::vector<std::byte> bytes = frame_bytes("work");
   {

@@ -55,7 +55,11 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     return encode_tombstone(decode_tombstone({keys::tombstone(1), t}));
   });
   check(text, "round", [](Text t) {
-    return encode_round("b", decode_round({keys::round("b"), t}));
+    const Store::Entry entry{keys::round("b"), t};
+    return encode_round("b", decode_round(entry), decode_tally(entry));
+  });
+  check(text, "released", [](Text t) {
+    return encode_released("b", decode_released({keys::released("b", 2, 1), t}));
   });
   check(text, "arrival", [](Text t) {
     return encode_arrival("b", 2, decode_arrival({keys::arrival("b", 2, 1), t}));

@@ -94,10 +94,12 @@ void feed_real_node(Victim& victim, Bytes input) {
     const Reactor::Change change(core->reactor());
     Link& link = *endpoint->link;
     const auto incoming = core->engine().acceptor().links().back();
-    operations = feed(victim, endpoint, Handles::of(open).import, input, [&](Side to, Frame frame) {
-      frame.payload = 0;
-      to == Side::owner ? incoming->receive(frame) : link.receive(link.lanes().control(), frame);
-    });
+    operations = feed(victim, endpoint, Handles::of(open).share(*Handles::of(open).only), input,
+                      [&](Side to, Frame frame) {
+                        frame.payload = 0;
+                        to == Side::owner ? incoming->receive(frame)
+                                          : link.receive(link.lanes().control(), frame);
+                      });
   }
   for (const auto& operation : operations) core->reactor().wait(*operation, fp::Deadline::max());
 }

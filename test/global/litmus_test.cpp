@@ -139,6 +139,60 @@ void check_message_passing(Trio& trio) {
   }
 }
 
+/// Two writers count x and y up, each after it has read the other's count. A reader at each of the
+/// three members reads both in its own order, with its cache as warm as the writers let it get.
+void check_causality(Trio& trio) {
+  INFO("read-read coherence, write-to-read causality, and independent reads of independent writes");
+  struct Cells {
+    Cell x, y, x_seen;  // The last is what the writer of y has read of x.
+  };
+  struct Seen {
+    std::uint64_t x, y;
+    bool x_first;
+  };
+  const auto play = [](ProcessState& state, const Cells& at, std::uint64_t rounds) {
+    const gl::Space& space = member_state(state).space;
+    const std::jthread writer([&] {
+      gl::Handle h = space.handle();
+      for (std::uint64_t i = 1; i <= rounds && space.self() != 1; ++i) {
+        if (space.self() == 3) h.write(at.x_seen, h.read(at.x));
+        h.write(space.self() == 2 ? at.x : at.y, i);
+        h.mfence();
+        std::this_thread::sleep_for(200us);
+      }
+    });
+    gl::Handle& h = member_state(state).h;
+    std::vector<Seen> seen{{0, 0, space.self() != 2}};
+    for (const Deadline end = deadline_after(scaled(hang_limit));
+         seen.back().x < rounds || seen.back().y < rounds; std::this_thread::yield()) {
+      ensure(Clock::now() < end, "the writes are seen");
+      const std::uint64_t cause = h.read(at.x_seen);
+      Seen now = seen.back();
+      if (now.x_first) now.x = h.read(at.x);
+      now.y = h.read(at.y);
+      if (!now.x_first) now.x = h.read(at.x);
+      ensure(now.x >= seen.back().x && now.y >= seen.back().y, "a later read is never older");
+      ensure(now.x >= cause, "who sees a write sees what its writer had seen");
+      if (now.x != seen.back().x || now.y != seen.back().y) seen.push_back(now);
+    }
+    return seen;
+  };
+  const auto block = [&](gl::Member home) {
+    return trio.h.allocate<std::uint64_t>(64, {.home = home, .alignment = 512});
+  };
+  const Cells at{block(3), block(1), block(2)};
+  const std::uint64_t rounds = std::min<std::uint64_t>(trio.rounds(5000), 200);
+  auto second = trio.two.start(play, at, rounds);
+  auto third = trio.three.start(play, at, rounds);
+  std::vector<Seen> x_first = trio.one.run(play, at, rounds);
+  std::ranges::copy(third.get(), std::back_inserter(x_first));
+  std::size_t disagreements = 0;
+  for (const Seen& b : second.get())
+    disagreements +=
+        std::ranges::count_if(x_first, [&](const Seen& a) { return a.x > b.x && b.y > a.y; });
+  CHECK(disagreements == 0);
+}
+
 VARIANT_TEST(
     "the memory model, locks and the allocator hold for three members, and a death is reported",
     "[global]", .feature = "global", .except = "self",
@@ -254,6 +308,7 @@ void check_fences(Trio& trio) {
 void check_litmus(Trio& trio) {
   check_store_buffering(trio);
   check_message_passing(trio);
+  check_causality(trio);
 }
 
 }  // namespace farpoint::test

@@ -92,6 +92,7 @@ TEST_CASE("a writer gets its turn among readers that never leave a gap", "[globa
 TEST_CASE("a stopped holder keeps its lock, and a dead waiter blocks nobody", "[global]") {
   Trio trio(tcp_carried());
   const Cell cell = trio.cell(1);
+  const Cell at_waiter = trio.cell(3);
   trio.two.run([](ProcessState& state,
                   Cell at) { member_state(state).held = member_state(state).h.lock(at); },
                cell);
@@ -103,6 +104,8 @@ TEST_CASE("a stopped holder keeps its lock, and a dead waiter blocks nobody", "[
   CHECK(error_of([&] { (void)trio.h.lock_shared(cell, 1, {.timeout = 20ms}); }) == errc::timed_out);
   trio.three.kill();
   CHECK_THROWS(waiter.get());
+  REQUIRE(eventually(
+      [&] { return error_of([&] { trio.h.fetch_add(at_waiter, 0); }) == errc::peer_lost; }));
   trio.two.resume();
   trio.two.run([](ProcessState& state) { member_state(state).held.unlock(); });
   CHECK(trio.h.lock_shared(cell));
@@ -161,7 +164,7 @@ void check_death(Trio& trio) {
   CHECK(told.code() == errc::peer_lost);
   CHECK(mentions(told, "member 3 (\"3\") of space \"heap\" died"));
   CHECK(waiter.get() == errc::peer_lost);
-  CHECK(error_of([&] { (void)h.try_lock(read); }) == errc::peer_lost);
+  CHECK(eventually([&] { return error_of([&] { (void)h.try_lock(read); }) == errc::peer_lost; }));
 
   for (const Cell cell : {written, read}) {
     CHECK(h.recover(cell).recovered());

@@ -178,6 +178,9 @@ TEST_CASE("the benchmark of the global address space runs", "[global]") {
   CHECK(done.status == 0);
   CHECK_THAT(done.out, contains("local write"));
   CHECK_THAT(done.out, contains("tcp  lock_shared, unlock"));
+  const Output cached = run({build_path("bench/global_cache"), "--seconds", "0.001"});
+  CHECK(cached.status == 0);
+  CHECK_THAT(cached.out, contains("uniform, half writes"));
 }
 
 /// Tracks which cache lines of each member's heap are allocated.

@@ -11,22 +11,27 @@ Variant for_heaps(Variant variant) {
   return variant;
 }
 
+NodeOptions with_timeout(NodeOptions options, Duration timeout) {
+  options.timeout = timeout;
+  return options;
+}
+
 }  // namespace
 
 MemberState& member_state(ProcessState& state) {
   return *static_cast<MemberState*>(state.kept.get());
 }
 
-Trio::Trio(const Variant& chosen)
+Trio::Trio(const Variant& chosen, Duration timeout)
     : Job(for_heaps(chosen)),
       two(std::nullopt),
       three(std::nullopt),
-      node(options("1")),
+      node(with_timeout(options("1"), timeout)),
       one(node) {
   const auto join = [](ProcessState& state, const NodeOptions& own) {
     if (!state.node) state.node.emplace(own);
-    const gl::Space joined =
-        result(gl::Space::join(*state.node, {.name = "heap", .members = 3, .bytes = heap_size}));
+    const gl::Space joined = result(gl::Space::join(
+        *state.node, {.name = "heap", .members = 3, .bytes = heap_size, .timeout = scaled(30s)}));
     state.kept = std::make_shared<MemberState>(MemberState{joined, joined.handle()});
     return joined.self();
   };
@@ -41,8 +46,9 @@ Trio::Trio(const Variant& chosen)
       },
       reinterpret_cast<std::uintptr_t>(&space));
   h = space.handle();
+  const OperationOptions patient{.timeout = scaled(30s)};
   for (const char* name : {"2", "3"})
-    checked(result(result(node.connect(name)).open("global1:heap")));
+    checked(result(result(node.connect(name, patient)).open("global2:heap", patient)));
 }
 
 std::uint64_t Trio::rounds(std::uint64_t full) const {

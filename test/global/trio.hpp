@@ -24,7 +24,7 @@ MemberState& member_state(ProcessState& state);
 
 struct Trio : Job {
   /// Throws unless the others' heaps are reached on the variant's transport and path.
-  explicit Trio(const Variant& chosen);
+  explicit Trio(const Variant& chosen, Duration timeout = scaled(30s));
 
   /// Allocates a zeroed word in a cache line of its own.
   Cell cell(gl::Member home) { return h.allocate<std::uint64_t>(1, {.home = home}); }

@@ -189,6 +189,17 @@ TEST_CASE("two NICs on one subnet and one switch share a transfer", "[links][net
   check_stripes(sites);
 }
 
+TEST_CASE("a node dials through the device that it was given", "[links][netns]") {
+  TwoSites sites;
+  sites.join_directly();
+  wire(sites.owners, "203.0.113.1/24", sites.users, "203.0.113.2/24", "eth1");
+  sites.owner_options.devices = "eth0,eth1";
+  sites.user_options.devices = "eth1";
+  sites.start();
+  sites.check_both_ways();
+  CHECK(local_devices(*sites.user) == std::set<std::string>{"eth1"});
+}
+
 TEST_CASE("a node reads UCX_NET_DEVICES as UCX does", "[links][netns]") {
   const std::string devices = GENERATE("^docker0", "absent0,eth0");
   CAPTURE(devices);

@@ -209,25 +209,25 @@ TEST_CASE("a node's requests do not grow with its job", "[threads]") {
   const auto store = open_store("mem://constant" + std::to_string(size));
   std::list<Member> others;
   for (int i = 0; i < size; ++i) others.emplace_back(store, std::to_string(i));
-  std::atomic<std::size_t> calls = 0;
+  StoreWork work;
   {
     LookupResults seen;
-    Member member(counting(store, calls), "counted", {.lease = 1h});
+    Member member(counting(store, work), "counted", {.lease = 1h});
     for (int i = 0; i < 10; ++i) member->find_node(std::to_string(i), seen.callback());
     auto other = others.begin();
     for (int i = 0; i < 10; ++i) REQUIRE(seen.pop() == std::to_string(other++->incarnation()));
   }
-  CHECK(calls == 2 + 10 + 3);  // To join, to look, and to leave.
+  CHECK(work.calls == 2 + 10 + 3);  // To join, to look, and to leave.
 }
 
 TEST_CASE("10,000 segments cost one request each", "[threads]") {
   const auto store = open_store("mem://many segments");
-  std::atomic<std::size_t> calls = 0;
-  Member owner(counting(store, calls), "owner", {.lease = 1h});
-  calls = 0;
+  StoreWork work;
+  Member owner(counting(store, work), "owner", {.lease = 1h});
+  work.calls = 0;
   for (int i = 1; i < 10'000; ++i) owner->publish(owner.segment(std::to_string(i)), nullptr);
   REQUIRE(owner.publish("last") == "ok");
-  CHECK(calls == 10'000);
+  CHECK(work.calls == 10'000);
   CHECK(store->list(keys::segments).entries.size() == 10'000);
 }
 

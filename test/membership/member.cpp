@@ -12,10 +12,31 @@
 namespace farpoint::test {
 namespace {
 
+void count_read(StoreWork& work, std::span<const Store::Entry> entries) {
+  work.records_read += entries.size();
+  for (const Store::Entry& entry : entries) work.bytes_read += entry.value.size();
+}
+
+class CountingFeed : public Store::Feed {
+ public:
+  CountingFeed(std::unique_ptr<Feed> feed, StoreWork& work) : feed_(std::move(feed)), work_(work) {}
+
+  Store::Changes next(Deadline deadline, std::stop_token stop) override {
+    ++work_.calls;
+    Store::Changes changes = feed_->next(deadline, stop);
+    count_read(work_, changes.written);
+    return changes;
+  }
+
+ private:
+  std::unique_ptr<Feed> feed_;
+  StoreWork& work_;
+};
+
 class CountingStore : public Store {
  public:
-  CountingStore(std::shared_ptr<Store> store, std::atomic<std::size_t>& calls)
-      : store_(std::move(store)), calls_(calls) {}
+  CountingStore(std::shared_ptr<Store> store, StoreWork& work)
+      : store_(std::move(store)), work_(work) {}
 
   Lease grant(Duration ttl) override { return count().grant(ttl); }
   bool renew(Lease lease) override { return count().renew(lease); }
@@ -31,8 +52,19 @@ class CountingStore : public Store {
   bool erase(std::string_view key, Revision expected) override {
     return count().erase(key, expected);
   }
-  std::optional<Entry> get(std::string_view key) override { return count().get(key); }
-  Listing list(std::string_view prefix) override { return count().list(prefix); }
+  std::optional<Entry> get(std::string_view key) override {
+    auto entry = count().get(key);
+    if (entry) count_read(work_, {&*entry, 1});
+    return entry;
+  }
+  Listing list(std::string_view prefix) override {
+    Listing listing = count().list(prefix);
+    count_read(work_, listing.entries);
+    return listing;
+  }
+  std::unique_ptr<Feed> follow(std::string_view prefix) override {
+    return std::make_unique<CountingFeed>(store_->follow(prefix), work_);
+  }
   bool wait(std::string_view prefix, Revision since, Deadline deadline,
             std::stop_token stop) override {
     return count().wait(prefix, since, deadline, stop);
@@ -41,12 +73,12 @@ class CountingStore : public Store {
 
  private:
   Store& count() {
-    ++calls_;
+    ++work_.calls;
     return *store_;
   }
 
   std::shared_ptr<Store> store_;
-  std::atomic<std::size_t>& calls_;
+  StoreWork& work_;
 };
 
 std::string execute(Member& member, const std::string& line) {
@@ -207,8 +239,8 @@ std::optional<detail::SegmentInfo> Member::find_segment(const std::string& node,
   return segment;
 }
 
-std::shared_ptr<Store> counting(std::shared_ptr<Store> store, std::atomic<std::size_t>& calls) {
-  return std::make_shared<CountingStore>(std::move(store), calls);
+std::shared_ptr<Store> counting(std::shared_ptr<Store> store, StoreWork& work) {
+  return std::make_shared<CountingStore>(std::move(store), work);
 }
 
 bool has_node(Store& store, const std::string& name) {
@@ -219,7 +251,7 @@ bool times_out_with(const std::string& count, const std::function<std::string()>
   std::string message;
   const bool counted = eventually([&] {
     message = barrier();
-    return message.find(": 0 of ") == std::string::npos;
+    return message.find(" timed out after ") == std::string::npos;
   });
   return counted && message.find(count + " members arrived, and no other") != std::string::npos;
 }

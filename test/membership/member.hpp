@@ -79,6 +79,7 @@ class Member {
   std::string barrier(const std::string& name, std::size_t members,
                       Duration timeout = scaled(default_timeout));
   std::string barrier_result() { return results_.pop(); }
+  bool has_barrier_result() { return !results_.empty(); }
 
   detail::Directory::Ticket enter(const std::string& name, std::size_t members,
                                   Duration timeout = scaled(default_timeout));
@@ -123,14 +124,20 @@ class Remote : public Peer {
   std::uint64_t incarnation_ = 0;
 };
 
-/// Passes every call on, and counts them.
-std::shared_ptr<Store> counting(std::shared_ptr<Store> store, std::atomic<std::size_t>& calls);
+struct StoreWork {
+  std::atomic<std::size_t> calls = 0;
+  std::atomic<std::size_t> records_read = 0;
+  std::atomic<std::size_t> bytes_read = 0;
+};
+
+/// Passes every call on, and counts the work.
+std::shared_ptr<Store> counting(std::shared_ptr<Store> store, StoreWork& work);
 
 bool has_node(Store& store, const std::string& name);
 /// Whether that many arrivals at the barrier are in the store in time.
 [[nodiscard]] bool await_arrivals(Store& store, const std::string& barrier, std::size_t count);
 /// Whether `barrier` times out and reports that count. A short wait may end before the store has
-/// answered, so it is called again while it reports no arrival.
+/// answered, so it is called again while it reports no count.
 [[nodiscard]] bool times_out_with(const std::string& count,
                                   const std::function<std::string()>& barrier);
 /// Flips one bit in the middle of the record.

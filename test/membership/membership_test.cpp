@@ -5,6 +5,7 @@
 
 #include "membership/keys.hpp"
 #include "membership/member.hpp"
+#include "membership/records.hpp"
 #include "support/test.hpp"
 
 namespace farpoint::test {
@@ -187,6 +188,32 @@ TEST_CASE("a loss between two barriers fails the second, and the third waits for
   a.enter("step", 2);
   CHECK(Remote(dir.url(), "victim").ask("barrier step 2") == "ok");
   CHECK(a.barrier_result() == "ok");
+}
+
+TEST_CASE("the others go on when the member that counts a round is lost, or gives up") {
+  const TempDir dir;
+  const auto store = open_store(dir.url());
+  Remote counter(dir.url(), "counter");
+  Member a(store, "a");
+  Member b(store, "b");
+  counter.send("barrier step 3");
+  REQUIRE(await_arrivals(*store, "step", 1));
+  SECTION("it is killed") {
+    a.enter("step", 3);
+    REQUIRE(await_arrivals(*store, "step", 2));
+    counter.kill();
+    CHECK_THAT(a.barrier_result(), contains(describe(errc::peer_lost)) && contains("counter"));
+  }
+  SECTION("its call is cancelled") {
+    const auto ticket = a.enter("other", 2);
+    REQUIRE(await_arrivals(*store, "other", 1));
+    a->forget(ticket);
+    REQUIRE(eventually(
+        [&] { return !detail::decode_tally(store->get(detail::keys::round("other")).value()); }));
+    b.enter("other", 2);
+    CHECK(Member(store, "c").barrier("other", 2) == "ok");
+    CHECK(b.barrier_result() == "ok");
+  }
 }
 
 TEST_CASE("a node that leaves fails no barrier", "[threads]") {

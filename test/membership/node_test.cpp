@@ -162,7 +162,7 @@ TEST_CASE("a bad name or lease is refused, and nothing is written") {
 
   const Node node(on_loopback(dir.url(), "a"));
   for (const char* name : {"", "a\xe6\xbc"}) {
-    CHECK(error_of([&] { node.allocate(name, 1); }) == errc::invalid_argument);
+    CHECK(error_of([&] { std::ignore = node.allocate(name, 1); }) == errc::invalid_argument);
     CHECK(error_of([&] { node.barrier(name, 1).wait(); }) == errc::invalid_argument);
   }
   CHECK(error_of([&] { node.barrier(std::string(256, 'x'), 1).wait(); }) == errc::too_large);

@@ -8,6 +8,7 @@
 #include "membership/keys.hpp"
 #include "membership/member.hpp"
 #include "membership/probe.hpp"
+#include "membership/records.hpp"
 #include "membership/remote_node.hpp"
 #include "support/test.hpp"
 
@@ -261,6 +262,53 @@ TEST_CASE("nodes that reject each other's probes pass barriers, in either order"
     CHECK(first->receive() == "ok");
   }
   CHECK(b.ask("peers") == "1");
+}
+
+TEST_CASE("members on other hosts are counted again when a stopped counter is replaced") {
+  const SplitJob job;
+  Remote counter(job.url, "counter", job.left(7401));
+  Remote a(job.url, "a", SplitJob::rejecting(job.left(), job.hosts.left_address));
+  Remote b(job.url, "b", SplitJob::rejecting(job.right(), "198.51.100.2"));
+  counter.send("barrier step 4");
+  REQUIRE(await_arrivals(*job.store, "step", 1));
+  a.send("barrier step 4");
+  b.send("barrier step 4");
+  REQUIRE(await_arrivals(*job.store, "step", 3));
+  const auto round = [&] { return job.store->get(detail::keys::round("step")).value(); };
+  counter.stop();
+  // Whichever takes over finds the other's arrival there, and cannot probe its writer.
+  CHECK(eventually([&] {
+    const auto tally = detail::decode_tally(round());
+    return tally && tally->counter != "counter" && tally->arrived == 2;
+  }));
+  counter.resume();
+  CHECK(Remote(job.url, "c", job.right()).ask("barrier step 4") == "ok");
+  for (Remote* member : {&counter, &a, &b}) CHECK(member->receive() == "ok");
+}
+
+TEST_CASE("a member on another host is counted again each time the same counter comes back") {
+  const SplitJob job;
+  Remote far(job.url, "far", SplitJob::rejecting(job.left(), job.hosts.left_address));
+  const auto round_key = detail::keys::round("step");
+  far.send("barrier step 3");
+  REQUIRE(await_arrivals(*job.store, "step", 1));
+  const Store::Entry opened = job.store->get(round_key).value();
+  const std::uint64_t round = detail::decode_round(opened);
+  const auto arrival = [&] {
+    return job.store->get(detail::keys::arrival("step", round, far.incarnation())).value().revision;
+  };
+  // The test plays a counter that takes over twice, and has doubts each time.
+  detail::Tally tally{.counter = "counter", .presence = {}};
+  tally.presence.incarnation = 1;
+  const Store::Lease lease = job.store->grant(60s);
+  for (tally.doubts = 1; tally.doubts <= 2; ++tally.doubts) {
+    const Store::Revision before = arrival();
+    CHECK(eventually([&] {
+      job.store->replace(round_key, detail::encode_round("step", round, tally), lease,
+                         job.store->get(round_key).value().revision);
+      return arrival() != before;
+    }));
+  }
 }
 
 TEST_CASE("the arrival of a killed job on another host releases no barrier") {

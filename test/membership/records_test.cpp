@@ -39,7 +39,9 @@ std::string rewritten(const Store::Entry& entry) {
   if (key.starts_with(keys::tombstones)) return encode_tombstone(decode_tombstone(entry));
   if (key.starts_with(keys::nodes)) return encode_node(decode_node(entry));
   if (key.starts_with(keys::segments)) return encode_segment("decode", decode_segment(entry).info);
-  if (key.ends_with("/round")) return encode_round("step", decode_round(entry));
+  if (key.ends_with("/round"))
+    return encode_round("step", decode_round(entry), decode_tally(entry));
+  if (key.find("/released/") != key.npos) return encode_released("step", decode_released(entry));
   if (key.ends_with("/outcome")) return encode_outcome("step", 9, decode_outcome(entry));
   return encode_arrival("step", 9, decode_arrival(entry));
 }
@@ -51,6 +53,9 @@ std::vector<Store::Entry> current_records() {
   records.at(0) = node_entry(encode_node(sample_node()));
   const PeerRequest request = sample_request();
   records.push_back({keys::request(request.target, request.incarnation), encode_request(request)});
+  records.push_back({keys::round("step"),
+                     encode_round("step", 9, Tally{"decode", sample_node().presence, 2, 3, 4})});
+  records.push_back({keys::released("step", 7, 1), encode_released("step", {7, 1, {5, 9}})});
   return records;
 }
 

@@ -31,7 +31,7 @@ class NodeDriver {
       const RemoteSegment kv = endpoint.open("kv").wait();
       return round_trip(endpoint, kv, 1) ? kv.route().transport : "wrong bytes";
     } else if (command == "disconnect") {
-      node_->disconnect(name);
+      std::ignore = node_->disconnect(name);
     } else if (command == "event") {
       return next_event(*node_);
     } else if (command == "peers") {

@@ -38,17 +38,19 @@ inline detail::PeerRequest sample_request() {
 }
 
 inline detail::SegmentInfo sample_segment() {
-  return {.name = "kv",
-          .incarnation = 0xfedcba9876543210,
-          .generation = 5,
-          .address = 0xffff800000001000,
-          .length = 4096,
-          .location = "cpu:1",
-          .access = Access::read_only,
-          .atomics = AtomicAgent::nic,
-          .atomic_rail = 6,
-          .arena_offset = 8192,
-          .keys = {{1, 2, {"\0\1\2\xfe", 4}}}};
+  detail::SegmentInfo segment;
+  segment.name = "kv";
+  segment.incarnation = 0xfedcba9876543210;
+  segment.generation = 5;
+  segment.address = 0xffff800000001000;
+  segment.length = 4096;
+  segment.location = "cpu:1";
+  segment.access = Access::read_only;
+  segment.atomics = AtomicAgent::nic;
+  segment.atomic_rail = 6;
+  segment.arena_offset = 8192;
+  segment.keys = {{1, 2, {"\0\1\2\xfe", 4}}};
+  return segment;
 }
 
 }  // namespace farpoint::test

@@ -110,13 +110,13 @@ VARIANT_TEST("NIC atomics work on an RDMA rail, and are refused without one or o
   }
 
   const RemoteSegment segment = pair.add("nic", 64, {.atomics = AtomicAgent::nic});
-  if (ucp::version().starts_with("1.22.")) {
+  if (ucp::version() >= "1.16" && ucp::version() < "1.23") {
     const Error refusal = failure(pair.ep.fetch_add(segment.at(32), std::uint64_t{1}));
     CHECK(refusal.code() == errc::unsupported);
     CHECK(mentions(refusal, "an atomic on segment \"nic\""));
     CHECK(pair.holds(Bytes(64), "nic"));
     CHECK(result(pair.ep.fetch_add(pair.data.at(0), std::uint64_t{1})) == 0);
-    ucx_cannot("1.22 has no atomics with error handling");
+    ucx_cannot("1.16 to 1.22 have no atomics with error handling");
     return;
   }
   check_contention(pair, segment, pair.options("rival"));

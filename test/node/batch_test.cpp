@@ -273,5 +273,29 @@ VARIANT_TEST("a batch may mix zero-copy blocks and copied blocks in any order", 
   CHECK(same(back, expected));
 }
 
+VARIANT_TEST("a long batch moves blocks of any length between any two alignments", "[node]",
+             .feature = "rma", .rows = "shm", .paths = "mapped,carried") {
+  Pair pair(variant, 10 * MiB);
+  Bytes local = pattern(pair.data.size(), 1);
+  Bytes model(local.size());
+  Bytes fetched(local.size());
+  Batch batch;
+  // The lengths lie around the one from which a block is copied past the caches.
+  for (std::size_t i = 0, here = 0, there = 0; here < 9 * MiB; ++i) {
+    const std::size_t length = i % 50 == 0 ? 70'001 : 2000 + i % 131;
+    const std::span<std::byte> block = std::span(local).subspan(here, length);
+    batch.add(block, pair.data.at(there));
+    copy_to(model, there, block);
+    copy_to(fetched, here, block);
+    here += length + 1 + i % 3;
+    there += length + 1 + i % 7;
+  }
+  REQUIRE(outcome(pair.ep.put(batch)) == ok);
+  CHECK(pair.holds(model));
+  std::ranges::fill(local, std::byte{0});
+  REQUIRE(outcome(pair.ep.get(batch)) == ok);
+  CHECK(same(local, fetched));
+}
+
 }  // namespace
 }  // namespace farpoint::test

@@ -64,7 +64,8 @@ NodeOptions Job::options(const std::string& name) const {
           .transports = variant.row.transports,
           .devices = variant.row.devices,
           .path = variant.forced ? std::optional(variant.path) : std::nullopt,
-          .timeout = scaled(30s)};
+          .timeout = scaled(30s),
+          .threads = variant.threads};
 }
 
 std::vector<Store::Entry> Job::records() const {

@@ -25,6 +25,8 @@ struct Variant {
   Backing backing = Backing::allocated;
   /// Whether `NodeOptions::path` forces the path. If not, the node must choose it by itself.
   bool forced = false;
+  /// The `NodeOptions::threads` of the nodes.
+  std::optional<unsigned> threads{};
 
   /// Whether the NIC is Soft-RoCE, which is far slower than a real one.
   bool emulated() const { return row.devices.starts_with("rxe"); }

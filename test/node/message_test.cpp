@@ -150,8 +150,8 @@ VARIANT_TEST("a dropped or cancelled receive consumes nothing", "[node]", .featu
              .paths = "first") {
   Pair pair(variant);
   Bytes abandoned(100);
-  pair.node.recv(1, abandoned);
-  pair.node.next_notification();
+  std::ignore = pair.node.recv(1, abandoned);
+  std::ignore = pair.node.next_notification();
   Request<Message> receive = pair.node.recv(1, abandoned);
   Request<Notification> next = pair.node.next_notification();
   receive.cancel();
@@ -168,14 +168,51 @@ VARIANT_TEST("a dropped or cancelled receive consumes nothing", "[node]", .featu
   CHECK(same(abandoned, Bytes(100)));
 
   // These two complete at once, but are dropped before their results are read.
-  pair.node.recv(1, abandoned);
-  pair.node.next_notification();
+  std::ignore = pair.node.recv(1, abandoned);
+  std::ignore = pair.node.next_notification();
 
   Bytes into(100);
   CHECK(result(pair.node.recv(1, into)).size == 100);
   CHECK(has_pattern(into, 100));
   CHECK(result(pair.node.next_notification()).payload == "first");
   CHECK(result(pair.node.next_notification()).payload == "second");
+}
+
+TEST_CASE("a long message that arrives after its receive's wait has given up is not lost",
+          "[node]") {
+  const Job job;
+  const Node node(job.options("loop"));
+  const Endpoint ep = result(node.connect("loop"));
+  const Bytes message = pattern(MiB, 1);
+  {
+    Bytes abandoned(MiB);
+    Request<Message> receive = node.recv(1, abandoned);
+    CHECK_FALSE(receive.wait_for(0s));
+    REQUIRE(outcome(ep.send(1, message)) == ok);
+  }
+  Bytes into(MiB);
+  CHECK(node.recv(1, into).done());
+  CHECK(same(into, message));
+}
+
+VARIANT_TEST("a notification is acknowledged when a peer that always answered falls silent",
+             "[node]", .feature = "notify", .rows = "shm,tcp", .paths = "first") {
+  const Job job(variant);
+  const Node asker(job.options("asker"));
+  const Node answerer(job.options("answerer"));
+  const Endpoint there = result(asker.connect("answerer"));
+  const Endpoint back = result(answerer.connect("asker"));
+  for (int round = 0; round < 20; ++round) {
+    for (int i = 0; i < 3; ++i) {
+      there.notify("question");
+      REQUIRE(result(answerer.next_notification()).payload == "question");
+      back.notify("answer");
+      REQUIRE(result(asker.next_notification()).payload == "answer");
+    }
+    Request<> unanswered = there.notify("last");
+    REQUIRE(result(answerer.next_notification()).payload == "last");
+    REQUIRE(outcome(unanswered) == ok);
+  }
 }
 
 }  // namespace

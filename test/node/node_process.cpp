@@ -13,7 +13,7 @@ std::vector<call::Function>& functions() {
 /// The test's process orders these calls with the work of the node's threads, but ThreadSanitizer
 /// cannot see into another process. `probe` takes the node's lock, which shows it that order.
 void synchronise(const ProcessState& state) {
-  if (state.node) state.node->probe(0);
+  if (state.node) thrown([&] { std::ignore = state.node->probe(0); });  // It may be closed.
 }
 
 std::string answer(ProcessState& state, std::string_view message) {
@@ -40,7 +40,7 @@ std::string answer(ProcessState& state, std::string_view message) {
 template <class Options>
 auto fields(Options& o) {
   return std::tie(o.name, o.rendezvous, o.transports, o.devices, o.path, o.topology, o.timeout,
-                  o.lease, o.metadata, o.listen, o.advertise, o.encrypt, o.token);
+                  o.lease, o.metadata, o.listen, o.advertise, o.encrypt, o.token, o.threads);
 }
 
 TEST_ROLE("node.process") {

@@ -121,7 +121,7 @@ TEST_CASE("input at a limit works, and past it is refused", "[node]") {
   const Endpoint ep = result(user.connect(longest));
   const RemoteSegment data = result(ep.open(longest));
   CHECK((ep.peer().metadata == options.metadata));
-  CHECK(thrown([&] { owner.allocate(too_long, 8); }).code() == errc::too_large);
+  CHECK(thrown([&] { std::ignore = owner.allocate(too_long, 8); }).code() == errc::too_large);
   CHECK(outcome(user.connect(too_long)) == errc::too_large);
   CHECK(outcome(ep.open(too_long)) == errc::too_large);
 
@@ -213,7 +213,7 @@ TEST_CASE("a bad environment variable is refused with an error that names it", "
 }
 
 TEST_CASE("an empty handle throws", "[node]") {
-  CHECK(thrown([] { Endpoint().flush(); }).code() == errc::invalid_argument);
+  CHECK(thrown([] { std::ignore = Endpoint().flush(); }).code() == errc::invalid_argument);
   CHECK(thrown([] { Endpoint().fence(); }).code() == errc::invalid_argument);
   CHECK(thrown([] { Segment().bytes(); }).code() == errc::invalid_argument);
   CHECK(thrown([] { Memory().bytes(); }).code() == errc::invalid_argument);

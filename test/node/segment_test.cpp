@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "device/driver.hpp"
 #include "node/fixture.hpp"
 
 namespace farpoint::test {
@@ -73,7 +74,7 @@ TEST_CASE("allocated memory is zeroed and page-aligned, also when it is reused",
     CHECK(reinterpret_cast<std::uintptr_t>(segment.bytes().data()) % getpagesize() == 0);
     CHECK(same(segment.bytes(), Bytes(size)));
     fill_pattern(segment.bytes(), 1);
-    CHECK(thrown([&] { node.allocate("data", 8); }).code() == errc::name_taken);
+    CHECK(thrown([&] { std::ignore = node.allocate("data", 8); }).code() == errc::name_taken);
     REQUIRE(outcome(segment.withdraw()) == ok);
     CHECK(has_pattern(segment.bytes(), 1));
   }
@@ -138,22 +139,26 @@ TEST_CASE("a segment that cannot be made says why, and leaves its name free", "[
   const Node node(job.options("user"));
   const TempDir files;
 
-  const Error absent = thrown([&] { node.expose_file("data", files / "absent"); });
+  const Error absent = thrown([&] { std::ignore = node.expose_file("data", files / "absent"); });
   CHECK(absent.code() == errc::not_found);
   CHECK(mentions(absent, files / "absent"));
-  CHECK(mentions(thrown([&] { node.expose_file("data", files.path()); }), files.path()));
+  CHECK(mentions(thrown([&] { std::ignore = node.expose_file("data", files.path()); }),
+                 files.path()));
   for (const char* location : {"moon:0", "cpu", "cpu:x", "cpu:-1"}) {
-    const Error error = thrown([&] { node.allocate("data", 8, {.location = location}); });
+    const Error error =
+        thrown([&] { std::ignore = node.allocate("data", 8, {.location = location}); });
     CHECK(error.code() == errc::invalid_argument);
     CHECK(mentions(error, location));
   }
-  const Error nowhere = thrown([&] { node.allocate("data", 8, {.location = "cpu:999"}); });
+  const Error nowhere =
+      thrown([&] { std::ignore = node.allocate("data", 8, {.location = "cpu:999"}); });
   CHECK(nowhere.code() == errc::not_found);
   CHECK(mentions(nowhere, "cpu:999"));
   for (const std::size_t size : {SIZE_MAX, SIZE_MAX / 4}) {
-    CHECK(thrown([&] { node.allocate("data", size); }).code() == errc::resource_limit);
+    CHECK(thrown([&] { std::ignore = node.allocate("data", size); }).code() ==
+          errc::resource_limit);
   }
-  CHECK(thrown([&] { node.allocate("", 8); }).code() == errc::invalid_argument);
+  CHECK(thrown([&] { std::ignore = node.allocate("", 8); }).code() == errc::invalid_argument);
 
   const Segment placed = node.allocate("data", 4096, {.location = "cpu:0"});
   placed.bytes()[0] = std::byte{1};
@@ -172,23 +177,22 @@ TEST_CASE("forcing the mapped path fails for a segment that cannot be mapped", "
 }
 
 TEST_CASE("device memory without CUDA is an error that says so", "[node]") {
-  if (row("cuda_copy").absent.empty()) not_applicable("this UCX has CUDA");
+  if (device::count() > 0) not_applicable("there is a CUDA driver");
   const Job job(tcp_carried());
   const Node node(job.options("user"));
   Bytes bytes(64);
   for (const Error& error :
-       {thrown([&] { node.allocate("data", 64, {.location = "cuda:0"}); }),
-        thrown([&] { node.expose("data", bytes, {.location = "cuda:0"}); }),
-        thrown([&] { node.register_memory(bytes, {.location = "cuda:0"}); })}) {
+       {thrown([&] { std::ignore = node.allocate("data", 64, {.location = "cuda:0"}); }),
+        thrown([&] { std::ignore = node.expose("data", bytes, {.location = "cuda:0"}); }),
+        thrown([&] { std::ignore = node.register_memory(bytes, {.location = "cuda:0"}); })}) {
     CHECK(error.code() == errc::unsupported);
     CHECK(mentions(error, "CUDA"));
   }
 }
 
-MATRIX_TEST("puts and gets move bytes to, between and from GPUs", "[node]", .feature = "rma",
-            .rows = "cuda_copy,cuda_ipc,rocm") {
-  Variant variant = tcp_carried();
-  variant.row = row;
+MATRIX_TEST("puts and gets move bytes to, between and from ROCm's GPUs", "[node]", .feature = "rma",
+            .rows = "rocm") {
+  Variant variant = shm_mapped();
   Pair pair(variant);
   const std::string location = row.memory + ":0";
   pair.owner.run(

@@ -1,6 +1,7 @@
 #include "node/stats.hpp"
 
 #include "node/fixture.hpp"
+#include "transfer/initiator/gate.hpp"
 
 namespace farpoint::test {
 namespace {
@@ -15,6 +16,9 @@ Traffic traffic_of(const Stats& stats, const std::string& peer, Traffic::Directi
       sum.*count += each.*count;
     }
     sum.last_error += each.last_error;
+    sum.latency.sum += each.latency.sum;
+    for (std::size_t i = 0; i < Latency::buckets; ++i)
+      sum.latency.counts.at(i) += each.latency.counts.at(i);
   }
   return sum;
 }
@@ -41,6 +45,8 @@ VARIANT_TEST("statistics count every byte and operation on the path that took it
   CHECK(sum.bytes_sent == 8 + 3 * MiB + 1000);
   CHECK(sum.bytes_received == 1000 + 200 * KiB);
   CHECK(sum.operations == 5);
+  CHECK(sum.latency.count() == 5);
+  CHECK(sum.latency.sum > 0s);
   CHECK(sum.in_flight + sum.errors == 0);
   const Traffic first = pair.node.stats().traffic.at(0);
   CHECK(first.path == variant.path);
@@ -75,6 +81,69 @@ TEST_CASE("statistics show work in flight and errors, and keep counting after a 
   CHECK(sum.in_flight == 0);
   CHECK(sum.errors == 4);  // The link and its two puts.
   CHECK(sum.bytes_sent == 16);
+  CHECK(sum.latency.count() == 2);
+}
+
+TEST_CASE("a latency lands in the bucket of the time that the request reports", "[node]") {
+  Pair pair(GENERATE(shm_mapped(), tcp_carried()), 128 * KiB);
+  const Bytes block(128 * KiB);
+  const Queue queue = pair.node.queue();
+  queue.add(pair.ep.put(block, pair.data.at(0)), 0);
+  const Duration time = queue.wait().at(0).report.total;
+  const Latency latency = sent_by(pair).latency;
+  CHECK(latency.sum == time);
+  CHECK(latency.quantile(1).value() >= time);
+  CHECK(latency.quantile(0).value() / 2 < time);
+}
+
+TEST_CASE("a histogram's bounds are inclusive, and its quantiles are bounds", "[node]") {
+  for (std::size_t i = 0; i + 1 < Latency::buckets; ++i) {
+    CHECK(Latency::bucket_of(Latency::bound(i)) == i);
+    CHECK(Latency::bucket_of(Latency::bound(i) + 1ns) == i + 1);
+  }
+  CHECK(Latency::bucket_of(Duration::max()) == Latency::buckets - 1);
+  Latency latency;
+  CHECK_FALSE(latency.quantile(0.5));
+  latency.counts[3] = 99;
+  latency.counts[5] = 1;
+  CHECK(latency.quantile(0.99) == 1us);
+  CHECK(latency.quantile(0.995) == 4us);
+  CHECK(error_of([&] { std::ignore = latency.quantile(99); }) == errc::invalid_argument);
+}
+
+TEST_CASE("sampled copies stand for all, and favour no place in a program's loop", "[node]") {
+  detail::Gate gate;
+  std::array<std::uint64_t, 4> by_place{};
+  std::uint64_t total = 0;
+  std::uint64_t timed = 0;
+  for (std::uint64_t count = 1; count <= 1'000'000; ++count) {
+    const unsigned weight = gate.take_sample();
+    const detail::Gate::Pass pass(gate, detail::Direction::put, 1);
+    total += weight;
+    timed += weight != 0 ? 1 : 0;
+    by_place.at(count % by_place.size()) += weight;
+    ensure(std::max(total, count) - std::min(total, count) <= count / 64, "the count stays close");
+  }
+  CHECK(timed < 2000);
+  CHECK(std::ranges::min(by_place) > 200'000);
+}
+
+TEST_CASE("statistics show what waits in the inbox", "[node]") {
+  const Job job;
+  const Node node(job.options("loop"));
+  const Endpoint ep = result(node.connect("loop"));
+  const auto depth = [&] {
+    const Stats::Inbox inbox = result(detail::peer_stats(ep)).inbox;
+    return std::array{inbox.notifications, inbox.messages, inbox.bytes};
+  };
+  Bytes message(100);
+  result(ep.notify("abc"));
+  result(ep.notify("de"));
+  result(ep.send(1, message));
+  CHECK(depth() == std::array<std::uint64_t, 3>{2, 1, 105});
+  CHECK(node.notifications(1).size() == 1);
+  result(node.recv(1, message));
+  CHECK(depth() == std::array<std::uint64_t, 3>{1, 0, 2});
 }
 
 TEST_CASE("threads that share a mapping lose no count", "[node][threads]") {
@@ -89,6 +158,8 @@ TEST_CASE("threads that share a mapping lose no count", "[node][threads]") {
   REQUIRE(pair.withdraw() == ok);
   CHECK(sent_by(pair).operations == 72'000);
   CHECK(sent_by(pair).bytes_sent == 8 * 72'000);
+  CHECK(sent_by(pair).latency.count() > 60'000);
+  CHECK(sent_by(pair).latency.count() < 84'000);
 }
 
 }  // namespace

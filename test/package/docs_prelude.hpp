@@ -27,7 +27,10 @@ struct Task {
 extern fp::Node node;
 extern fp::Endpoint ep;
 extern fp::RemoteSegment kv;
+extern fp::Segment cache;
+extern fp::Memory pool;
 extern fp::Batch batch;
+extern fp::Queue queue;
 extern std::span<std::byte> block;
 extern std::span<std::byte> pages;
 extern std::size_t page_size;
@@ -38,6 +41,7 @@ extern gl::Handle h;
 extern gl::Ptr<int> rows;
 extern int fresh;
 extern void* buffer;
+extern void* stream;
 bool try_on(const std::string& nic);
 void greet(const std::string& name, const std::string& metadata);
 void reassign_work_of(const std::string& name);

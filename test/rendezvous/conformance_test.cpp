@@ -8,7 +8,9 @@
 #include <list>
 #include <map>
 
+#include "base/format.hpp"
 #include "helpers.hpp"
+#include "rendezvous/table.hpp"
 
 namespace farpoint::test {
 namespace {
@@ -59,6 +61,30 @@ struct Subject {
   [[maybe_unused]] const std::string& top = subject.top;      \
   [[maybe_unused]] const std::string& key = subject.key;      \
   [[maybe_unused]] const Store::Lease lease = subject.lease
+
+/// The values under a prefix, as a feed reports them.
+struct Followed {
+  Followed(Store& store, const std::string& prefix) : feed(store.follow(prefix)) {
+    REQUIRE(read(Deadline::max()).complete);
+  }
+
+  Store::Changes read(Deadline deadline = {}) {
+    const Store::Changes changes = feed->next(deadline, {});
+    if (changes.complete) values.clear();
+    for (const std::string& key : changes.erased) values.erase(key);
+    for (const Store::Entry& entry : changes.written) values[entry.key] = entry.value;
+    return changes;
+  }
+
+  bool comes_to(std::size_t size) {
+    const Deadline deadline = deadline_after(scaled(default_timeout));
+    while (values.size() != size && Clock::now() < deadline) read(deadline);
+    return Clock::now() < deadline;
+  }
+
+  std::unique_ptr<Store::Feed> feed;
+  std::map<std::string, std::string> values;
+};
 
 TEST_CASE("a write or an erase happens only at the expected revision", "[conformance]") {
   FOR_EACH_STORE;
@@ -193,6 +219,139 @@ TEST_CASE("a wait with nothing to tell ends at its deadline or stop", "[conforma
   CHECK_FALSE(watch.result());
 }
 
+TEST_CASE("a feed reports each kind of change under its prefix", "[conformance][threads]") {
+  FOR_EACH_STORE;
+  using Values = std::map<std::string, std::string>;
+  const auto writer = open_target(subject.url);
+  const std::string prefix = top + "[*\\";
+  const std::string odd = prefix + "/\n\0\xff"s;
+  const auto first = put(store, prefix, "one", lease);
+  Followed followed(store, prefix);
+  CHECK(followed.values == Values{{prefix, "one"}});
+
+  put(*writer, top + "elsewhere", "", lease);
+  const auto second = put(*writer, odd, "two", lease);
+  REQUIRE(writer->replace(prefix, "three", lease, first));
+  followed.read();
+  CHECK(followed.values == Values{{prefix, "three"}, {odd, "two"}});
+  REQUIRE(writer->erase(odd, second));
+  followed.read();
+  CHECK(followed.values == Values{{prefix, "three"}});
+
+  const Deadline deadline = deadline_after(30ms);
+  followed.read(deadline);
+  CHECK(Clock::now() >= deadline);
+  std::stop_source stop;
+  auto stopped = std::async(std::launch::async,
+                            [&] { return followed.feed->next(Deadline::max(), stop.get_token()); });
+  CHECK(stopped.wait_for(30ms) == std::future_status::timeout);
+  stop.request_stop();
+  CHECK(stopped.get().written.empty());
+
+  const auto revoked = writer->grant(long_lease);
+  auto woken = std::async(std::launch::async, [&] { return followed.comes_to(2); });
+  put(*writer, odd, "revoked", revoked);
+  CHECK(woken.get());
+  writer->revoke(revoked);
+  CHECK(followed.comes_to(1));
+  put(*writer, odd, "expires", writer->grant(scaled(500ms)));
+  followed.read();
+  CHECK(followed.comes_to(1));
+}
+
+TEST_CASE("the feed of a built-in store reads only what has changed") {
+  const std::string kind = GENERATE(from_range(store_kinds()));
+  CAPTURE(kind);
+  const Subject subject(kind);
+  Store& store = *subject.store;
+  const auto key = [&](int i) { return subject.top + std::to_string(100 + i); };
+  constexpr int count = 70;
+  for (int i = 0; i < count; ++i) put(store, key(i), "old", subject.lease);
+  Followed followed(store, subject.top);
+  for (const int i : {0, 33, 34, count - 1})
+    REQUIRE(store.erase(key(i), get(store, key(i)).revision));
+  put(store, key(count), "new", subject.lease);
+  const Store::Changes changes = followed.read();
+  CHECK_FALSE(changes.complete);
+  CHECK(changes.written.size() == 1);
+  CHECK(changes.erased.size() == 4);
+  Strings keys;
+  for (const auto& [name, value] : followed.values) keys.push_back(name);
+  CHECK(keys == keys_of(store.list(subject.top)));
+}
+
+TEST_CASE("a feed never takes a store that has lost its data for the old one") {
+  const std::string kind = GENERATE("file", "http", "redis", "etcd");
+  CAPTURE(kind);
+  StoreHost host(kind);
+  const auto store = open_patiently(host.url());
+  put(*store, "old", "", store->grant(long_lease));
+  Followed followed(*store, "");
+  if (kind == "redis") {
+    host.control({"FLUSHALL"});  // Unlike a restart, this leaves the feed's connection open.
+  } else {
+    host.restart();
+  }
+  // The same steps again bring etcd's counter to where it was.
+  put(*store, "new", "", store->grant(long_lease));
+  followed.read();
+  CHECK(followed.values == std::map<std::string, std::string>{{"new", ""}});
+}
+
+TEST_CASE("the records of a large lease end together, and their keys are free", "[conformance]") {
+  FOR_EACH_STORE;
+  constexpr int count = 600;
+  const auto large = store.grant(long_lease);
+  in_threads(4, [&](int first) {
+    for (int i = first; i < count; i += 4) put(store, top + std::to_string(1000 + i), "", large);
+  });
+  const Store::Entry last = get(store, top + std::to_string(1000 + count - 1));
+  Followed followed(store, top);
+  store.revoke(large);
+  CHECK_FALSE(store.get(last.key));
+  CHECK_FALSE(store.renew(large));
+  CHECK_FALSE(store.replace(last.key, "stale", lease, last.revision));
+  put(store, last.key, "successor", lease);
+  CHECK(keys_of(store.list(top)) == Strings{last.key});
+  CHECK(followed.comes_to(1));
+  followed.read();
+  CHECK(followed.values[last.key] == "successor");
+}
+
+TEST_CASE("a table removes few records of an ended lease at a time, and all in the end") {
+  std::size_t changes = 0;
+  rendezvous::Table table([&](std::string_view) { ++changes; });
+  const auto lease = table.grant(long_lease);
+  constexpr std::size_t count = 2000;
+  for (std::size_t i = 0; i < count; ++i) table.put(std::to_string(i), "", lease, std::nullopt);
+  changes = 0;
+  table.revoke(lease);
+  CHECK(changes < count / 4);
+  CHECK(table.list("").entries.empty());
+  for (std::size_t i = 0; i < count && table.next_expiry() != Deadline::max(); ++i) table.expire();
+  CHECK(changes == count);
+}
+
+TEST_CASE("Redis removes few records of an ended lease in one call, and all in the end") {
+  const StoreHost host("redis");
+  const auto store = open_patiently(host.url());
+  const auto kept = store->grant(long_lease);
+  const auto large = store->grant(long_lease);
+  constexpr int count = 1000;
+  for (int i = 0; i < count; ++i) put(*store, std::to_string(i), "", large);
+  const auto records = [&] {
+    return std::stoi(host.control({"ZCARD", "farpoint:{job}:index"})) / 2;
+  };
+  REQUIRE(records() == count);
+  host.control({"ZADD", "farpoint:{job}:ends", "1", fmt::format("{:016x}", large)});  // It expires.
+  CHECK(store->renew(kept));
+  CHECK(records() > count / 2);
+  CHECK_FALSE(store->get("999"));
+  put(*store, "999", "successor", kept);
+  CHECK(eventually([&] { return store->renew(kept) && records() == 1; }));
+  CHECK(get(*store, "999").value == "successor");
+}
+
 TEST_CASE("a listing is complete past a page", "[conformance]") {
   FOR_EACH_STORE;
   constexpr int count = 1100;
@@ -272,44 +431,6 @@ TEST_CASE("jobs do not see each other") {
     CHECK(keys_of(listing) == Strings{"", "0", "a/0"});
     for (const Store::Entry& entry : listing.entries) CHECK(entry.value == job);
   }
-}
-
-TEST_CASE("the example back end conforms") {
-  const Output suite =
-      run({build_path("test/test_rendezvous"), "[conformance]~[processes]"},
-          {.env = {"FARPOINT_TEST_STORE=map://", "FARPOINT_TEST_RESULTS",
-                   "FARPOINT_TEST_PLUGIN=" + build_path("examples/libmap_store.so")}});
-  CAPTURE(suite.out, suite.err);
-  CHECK(suite.status == 0);
-}
-
-TEST_CASE("two nodes meet in the example back end") {
-  const Output output = run({build_path("examples/own_store")});
-  CAPTURE(output.err);
-  CHECK(output.out == "through map://: 42\n");
-  CHECK(output.status == 0);
-}
-
-TEST_CASE("the thin-layer examples exchange an address and a key through a store") {
-  const TempDir directory;
-  const ProcessOptions options{.env = {"UCX_NET_DEVICES=lo", "UCX_TLS=tcp"}};
-  Process writer({build_path("examples/store_writer"), directory.url()}, options);
-  const Output owner = run({build_path("examples/store_owner"), directory.url()}, options);
-  CAPTURE(owner.err, writer.err());
-  CHECK_THAT(owner.out, contains("received: hello through UCP\n"));
-  CHECK(owner.status == 0);
-  CHECK(writer.wait() == 0);
-}
-
-TEST_CASE("a node makes as many store calls in a large job as in a small one") {
-  const auto calls = [](const char* nodes) {
-    const Output output = run({build_path("bench/rendezvous"), "--nodes", nodes});
-    REQUIRE(output.status == 0);
-    const std::string& report = output.out;
-    const std::size_t start = report.find("per node:");
-    return report.substr(start, report.find(';', start) - start);
-  };
-  CHECK(calls("12") == calls("60"));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/format.hpp"
 #include "helpers.hpp"
 
 namespace farpoint::test {
@@ -92,6 +93,63 @@ TEST_CASE("a file store whose directory is removed starts again empty") {
   put(*store, "later", "new", store->grant(long_lease));
   CHECK(watch.result());
   CHECK(keys_of(store->list("")) == Strings{"later"});
+}
+
+/// How many times this thread has called `read` or its like.
+std::size_t reads_by_this_thread() {
+  const std::string counters = read_file("/proc/thread-self/io");
+  return std::stoul(counters.substr(counters.find("syscr:") + std::size("syscr:")));
+}
+
+TEST_CASE("no call waits for the sweep of a large lease, whose files still go") {
+  if (!fs::exists("/proc/thread-self/io")) not_applicable("the kernel does not count reads");
+  const TempDir root;
+  const auto store = open_store(root.url());
+  const auto kept = store->grant(long_lease);
+  const auto large = store->grant(long_lease);
+  constexpr std::size_t count = 500;
+  for (std::size_t i = 0; i < count; ++i) put(*store, "segments/" + std::to_string(i), "", large);
+  // The lease expires, and a sweep is due.
+  const auto past = fs::file_time_type::clock::now() - 1min;
+  fs::last_write_time(root / fmt::format("leases/{:016x}/term", large), past);
+  fs::last_write_time(root / "swept", past);
+
+  // A sweep reads three files for each record.
+  std::size_t allowed = reads_by_this_thread() + count / 5;
+  SECTION("a renewal") { CHECK(store->renew(kept)); }
+  SECTION("a start") { open_store(root.url())->revoke(store->grant(long_lease)); }
+  SECTION("a listing") {
+    CHECK(store->list("").entries.empty());
+    allowed += count;
+  }
+  CHECK(reads_by_this_thread() < allowed);
+  CHECK(eventually([&] {
+    return store->renew(kept) && fs::is_empty(root / "records") &&
+           std::distance(fs::directory_iterator(root / "leases"), {}) == 1;
+  }));
+}
+
+TEST_CASE("a feed finds a record that no journal names, as release 0.1.0 writes it") {
+  const TempDir root;
+  const auto store = open_store(root.url());
+  const auto lease = store->grant(long_lease);
+  const auto feed = store->follow("nodes/");
+  REQUIRE(feed->next({}, {}).written.empty());
+  SECTION("the journal is there") {}
+  SECTION("the journal cannot be created") {
+    fs::remove_all(root / "journals");
+    write_file(root / "journals", "");
+    REQUIRE(feed->next({}, {}).complete);
+    const Deadline deadline = deadline_after(30ms);
+    feed->next(deadline, {});
+    CHECK(Clock::now() >= deadline);
+  }
+  write_file(root / "staged", fmt::format("{:016x} {:016x} {:016x}\nnodes/a\nvalue", 7, lease, 7));
+  fs::create_directory(root / "records/nodes.d");
+  fs::rename(root / "staged", root / "records/nodes.d/a.r");
+  const Store::Changes changes = feed->next(deadline_after(scaled(default_timeout)), {});
+  REQUIRE(changes.written.size() == 1);
+  CHECK(changes.written[0].value == "value");
 }
 
 bool increment(Store& store, Store::Lease lease) {

@@ -212,31 +212,74 @@ TEST_CASE("a wait on etcd survives compaction") {
   CHECK(watch.result());
 }
 
-TEST_CASE("etcd is reached over TLS, with both sides verified") {
-  if (!have_program("openssl")) skip("openssl is not installed");
-  const TempDir files;
-  const std::string cert = files / "cert.pem";
-  const std::string key = files / "key.pem";
-  REQUIRE(run({"openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
-               "-nodes", "-subj", "/O=test", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout",
-               key, "-out", cert})
-              .status == 0);
-  const StoreHost host("etcd", {.tls = true,
-                                .args = {"--cert-file=" + cert, "--key-file=" + key,
-                                         "--trusted-ca-file=" + cert, "--client-cert-auth"}});
-  const std::string identity = "cert=" + cert + "&key=" + key;
-  const auto store = open_patiently(host.url() + "?cacert=" + cert + '&' + identity);
-  Watch watch(*store, "key");
-  CHECK(watch.stays_quiet());
-  put(*store, "key", "value", store->grant(long_lease));
-  CHECK(watch.result());
+TEST_CASE("a Redis database number in the job's place stays a job, and a warning says so") {
+  const StoreHost host("redis");
+  const Log log;
+  const std::string server = "redis://" + host.address();
+  const auto confirmed = open_patiently(server + "/3?db=0");
+  put(*confirmed, "key", "value", confirmed->grant(long_lease));
+  CHECK_FALSE(open_patiently(server + "?db=3")->get("key"));
+  CHECK_FALSE(open_patiently(server + "/4711")->get("key"));
+  CHECK_FALSE(log.says("database"));
+  CHECK(open_patiently(server + "/3")->get("key"));
+  CHECK(log.says("write ?db=3 for database 3"));
+  // Release 0.1.0 kept this job's records here.
+  CHECK(host.control({"EXISTS", "farpoint:{3}:data"}) == "1\n");
+}
 
-  const auto failure = [&](const std::string& query) {
-    return message_of([&] { open_patiently(host.url() + query)->get("key"); });
+TEST_CASE("each of etcd's members in a list is a server, however the list is written") {
+  const StoreHost host("etcd");
+  const auto store = open_patiently(host.url("job"));
+  put(*store, "key", "value", store->grant(long_lease));
+  const std::string live = host.address();
+  const std::string dead = "127.0.0.1:" + std::to_string(free_port());
+  for (const std::string& list : {dead + ",etcd://" + live, live + ";" + dead, dead + ", " + live,
+                                  "http://" + dead + ",http://" + live}) {
+    CAPTURE(list);
+    CHECK(open_patiently("etcd://" + list + "/job")->get("key"));
+  }
+}
+
+TEST_CASE("etcd without a leader says so, though the last attempt runs out of time") {
+  StoreHost host("etcd", {.members = 2});
+  host.process(1).kill();
+  const auto says_no_leader = [](const std::string& members) {
+    const auto store = open_store("etcd://" + members, {.timeout = scaled(600ms)});
+    return message_of([&] { store->get("key"); }).find("no leader") != std::string::npos;
   };
-  CHECK_THAT(failure('?' + identity), contains("not trusted"));
-  CHECK_THAT(failure("?cacert=" + cert), contains("cannot reach"));
-  CHECK_THAT(failure("?cacert=" + files / "none.pem"), contains("none.pem"));
+  REQUIRE(eventually([&] { return says_no_leader(host.address()); }));
+  // The attempts at a silent server take most of a call's time, and so the call ends in one.
+  StoreHost silent("http");
+  silent.process().stop();
+  CHECK(eventually([&] { return says_no_leader(host.address() + ',' + silent.address()); }));
+}
+
+TEST_CASE("a Redis that cannot be a store says why") {
+  const auto check = [](const StoreHost& host, errc code, const std::string& cause) {
+    const auto read = [&] { open_patiently(host.url())->get("key"); };
+    CHECK(error_of(read) == code);
+    CHECK_THAT(message_of(read), contains(cause));
+  };
+  check(StoreHost("redis", {.args = {"--cluster-enabled", "yes", "--cluster-port",
+                                     std::to_string(free_port())}}),
+        errc::unsupported, "Redis Cluster");
+  check(StoreHost("redis", {.args = {"--rename-command", "SCRIPT", ""}}), errc::unsupported,
+        "lacks a command");
+  const StoreHost full("redis", {.args = {"--maxclients", "1"}});
+  const auto first = open_patiently(full.url());
+  CHECK_FALSE(first->get("key"));
+  check(full, errc::resource_limit, "max number of clients");
+}
+
+TEST_CASE("Redis's protected mode is not taken for a needless password") {
+  const Netns network;
+  network.run({"ip", "address", "add", "198.51.100.1/32", "dev", "lo"});
+  const StoreHost host(
+      "redis",
+      {.address = "198.51.100.1", .prefix = network.prefix(), .args = {"--protected-mode", "yes"}});
+  Strings list = network.prefix();
+  list.insert(list.end(), {build_path("tools/farpoint"), "ls", "--rendezvous", host.url()});
+  CHECK_THAT(run(list).err, contains("protected mode"));
 }
 
 TEST_CASE("Redis takes an ACL user and a database, and keeps nothing after the last lease") {

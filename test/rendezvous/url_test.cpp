@@ -45,9 +45,11 @@ TEST_CASE("a scheme is registered once, and found in any case") {
 TEST_CASE("a back end that was left out says how to get it") {
   const std::string program = build_path("test/rendezvous/left_out");
   for (const std::string& kind : server_kinds()) {
-    const Output output = run({program, kind + "://me:sesame@localhost/job"});
-    CHECK(output.status == 1);
-    CHECK_THAT(output.out, contains("-D" + kind + "=enabled") && !contains("sesame"));
+    for (const std::string& scheme : {kind, kind + 's'}) {
+      const Output output = run({program, scheme + "://me:sesame@localhost/job"});
+      CHECK(output.status == 1);
+      CHECK_THAT(output.out, contains("-D" + kind + "=enabled") && !contains("sesame"));
+    }
   }
   CHECK_THAT(run({program}).out, contains("libevent-dev"));
   CHECK(run({program, "mem://job"}).status == 0);
@@ -69,6 +71,56 @@ TEST_CASE("a malformed URL is refused with its cause, without its secrets") {
   if (kind != "etcd") check_refused({{start + "localhost:1,localhost:2/job", "one HOST:PORT"}});
   if (kind == "redis") check_refused({{start + "localhost/job?db=-1", "db is not a number"}});
   CHECK(open_store(start + "[::1]:7/a%2Fb/")->url() == kind + "://[::1]:7/a%2Fb");
+}
+
+TEST_CASE("the spellings of etcd's, Redis's and Mooncake's users mean what they do there") {
+  for (const std::string& kind : server_kinds()) require_store(kind);
+  const std::string two = "etcd://a:2379,b:2381/default";
+  const std::string secure = "etcds://a:2379,b:2381/job";
+  for (const auto& one : Cases{{"etcd://a:2379,etcd://b:2381", two},
+                               {"etcd://a:2379;b:2381", two},
+                               {"etcd://a; ETCD://b:2381/", two},
+                               {"etcd://a , b:2381", two},
+                               {"etcd://http://a:2379,http://b:2381", two},
+                               {"etcd://me:se;sa,me@a,etcd://b:2381", two},
+                               {"etcd://https://a,https://b:2381/job", secure},
+                               {"etcds://a,etcds://b:2381/job", secure},
+                               {"etcd://[::1]:1;etcd://[::2]/job", "etcd://[::1]:1,[::2]:2379/job"},
+                               {" REDISS://a/job/\r\n", "rediss://a:6379/job"},
+                               {"\"https://a/job\"\n", "https://a:7420/job"},
+                               {"'redis://a?db=3'", "redis://a:6379/default?db=3"},
+                               {"\ufeffhttp://a/job\u00a0", "http://a:7420/job"},
+                               {"mem://job\n", "mem://job"},
+                               // These jobs have the names that release 0.1.0 gave them.
+                               {"etcd://a/x,y;z", "etcd://a:2379/x%2Cy%3Bz"},
+                               {"redis://a/team/run:7", "redis://a:6379/team%2Frun%3A7"}}) {
+    CAPTURE(one.first);
+    CHECK(open_store(one.first)->url() == one.second);
+  }
+  const TempDir directory;
+  CHECK(open_store(directory.url() + " \n")->url() == directory.url());
+  CHECK(error_of([] { open_store("'none'\n"); }) == errc::unsupported);
+
+  check_refused({{"etcd://a/job,etcd://b/job", "write /JOB once"},
+                 {"etcd://a:2379/job,b:2379", "write /JOB once"},
+                 {"etcd://me:sesame@a,etcd://me:sesame@b", "USER:PASSWORD@ once"},
+                 {"etcd://me:sesame@a,me:sesame@b", "USER:PASSWORD@ once"},
+                 {"etcd://me:sesame://x@a", "%2F"},
+                 {"etcd://a,https://b", "with and without TLS"},
+                 {"etcds://http://a", "with and without TLS"},
+                 {"etcd://a,redis://b", "does not fit etcd://"},
+                 {"etcd://a:2379 b:2379", "comma between servers"},
+                 {"etcd://2379", "not as a port alone"},
+                 {"etcd://::1:2379", "in brackets"},
+                 {"etcd://a/my job", "%20"},
+                 {"etcd://a/job\"", "quotation mark"},
+                 {"etcds://a?key=key.pem", "needs cert"},
+                 {"http://a:2379,http://b:2379", "put etcd:// before"},
+                 {"redis://a:6379,password=sesame", "?NAME=VALUE"},
+                 {"redis://a?db=1&db=2", "db twice"},
+                 {"redis+sentinel://a", "unknown scheme"},
+                 {"P2PHANDSHAKE", "\"none\""},
+                 {" ", "must start with a scheme"}});
 }
 
 TEST_CASE("a refused connection names the store and the cause") {

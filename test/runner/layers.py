@@ -8,10 +8,10 @@ from pathlib import Path
 
 # A folder may include only those before it.
 LAYERS = [
-    "base", "ucp", "topology", "rendezvous",
+    "base", "device", "ucp", "topology", "rendezvous",
     "transfer/progress", "transfer/wire", "transfer/memory", "transfer/channel", "transfer/shm",
     "transfer/socket", "transfer/rail", "transfer/context", "transfer/initiator", "transfer/target",
-    "transfer", "membership", "node", "global", "java",
+    "transfer", "membership", "node", "global", "java", "python",
 ]
 # These may not include those, although they come later.
 SEPARATE = {

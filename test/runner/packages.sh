@@ -15,18 +15,19 @@ declare -A packages=(
   [build]="g++:c++ gcc:cc meson:meson ninja-build:ninja pkg-config:pkg-config python3:python3
     libucx-dev:ucx.pc libhwloc-dev:hwloc.pc libspdlog-dev:spdlog.pc libcli11-dev:CLI11.pc
     nlohmann-json3-dev:nlohmann_json.pc catch2:catch2.pc zlib1g-dev:zlib.pc
-    libcurl4-openssl-dev:libcurl.pc libhiredis-dev:hiredis.pc libevent-dev:libevent.pc
-    libssl-dev:libcrypto.pc libibverbs-dev:libibverbs.pc
+    libcurl4-openssl-dev:libcurl.pc libhiredis-dev:hiredis.pc libevent-dev:libevent_openssl.pc
+    libssl-dev:libcrypto.pc libexpat1-dev:expat.pc libibverbs-dev:libibverbs.pc
     default-jdk-headless:javac junit5:
     valgrind:valgrind.pc libhwloc-plugins: ibverbs-providers: ccache: mold:"
   [tests]="iproute2:ip nftables:nft util-linux:unshare ucx-utils:ucx_perftest redis-tools: etcd-server:etcd
     etcd-client:etcdctl redis-server:redis-server curl:curl openssl:openssl
     prometheus:promtool"
+  [python]="python3-venv: python3-dev:"
   [bench]="ucx-utils:ucx_perftest"
   [peers]="iproute2:ip util-linux:unshare python3-venv: libcurl4: libibverbs1: libnuma1:"
   [package]="dpkg-dev:dpkg-shlibdeps git:git"
   [consumers]="cmake:cmake maven:mvn man-db:man util-linux:setpriv clang$llvm:clang++$llvm"
-  [lint]="clang-format$llvm:clang-format$llvm shellcheck:shellcheck flake8: mypy:"
+  [lint]="clang-format$llvm:clang-format$llvm shellcheck:shellcheck flake8:"
   [sanitizers]="clang$llvm:clang++$llvm libclang-rt$llvm-dev: llvm$llvm:llvm-symbolizer$llvm"
   [guest]="qemu-system-x86:qemu-system-x86_64 busybox-static: cpio:cpio kmod:modprobe xz-utils:xz
     iproute2:rdma"

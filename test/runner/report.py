@@ -10,7 +10,8 @@ from results import Result
 
 # A guest's rows belong in the table of the build that it ran.
 TABLE_OF_STAGE = {"host": "the system's UCX", "guest": "the system's UCX",
-                  "ucx-1.22": "UCX 1.22", "guest-1.22": "UCX 1.22"}
+                  "ucx-1.22": "UCX 1.22", "guest-1.22": "UCX 1.22", "gpu": "UCX 1.22",
+                  "device": "each UCX from 1.14 and the simulated CUDA driver"}
 FIRST_ROWS = ["self", "shm", "tcp", "rc_v", "ud_v"]
 WORDS = {"passed": "ok", "failed": "FAILED", "skipped": "skipped", "cannot": "n/a"}
 

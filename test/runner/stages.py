@@ -23,20 +23,27 @@ from suite import Build, Run
 
 # Stages start in this order. The guests are the longest jobs, so they must not be left for the end.
 # Lint has no time limit, so it is kept to fill the gaps that the last tests leave.
-ORDER = ["host", "guest", "guest-1.22", "ucx-1.22", "asan", "fuzz", "tsan", "package", "lint"]
+ORDER = ["host", "guest", "guest-1.22", "ucx-1.22", "device", "models", "asan", "fuzz", "tsan",
+         "package", "pip", "lint"]
 # The groups of test/runner/packages.sh that a stage needs besides `build`. The default is `tests`.
-PACKAGES = {
+PACKAGES: dict[str, list[str]] = {
     "guest": ["tests", "guest"], "guest-1.22": ["tests", "guest"],
     "asan": ["tests", "sanitizers"], "fuzz": ["sanitizers"], "tsan": ["tests", "sanitizers"],
-    "package": ["package", "consumers"], "lint": ["lint"],
+    "package": ["package", "consumers"], "lint": ["lint"], "device": [], "models": [],
+    "pip": ["package", "peers"],
 }
 GUEST_SECONDS = 2400
 # Emulation is slow, so the other folders meet UCX 1.22 in the guest only if they are asked for.
 GUEST_FOLDERS_WITH_UCX_1_22 = ["ucp", "node"]
+# The tests of each folder that the stage `device` runs with UCX 1.22, and with each older one.
+DEVICE_TESTS = {"ucp": "[device]", "device": "~[.]"}
+DEVICE_TESTS_WITH_OLDER_UCX = {"ucp": "[short]", "device": "[short]"}
 # The checks of test/package/run. Those that run programs have time limits, as tests do.
 PACKAGE_CHECKS_THAT_RUN = ["subproject", "maven", "pkg-config", "uninstalled", "static", "cmake",
-                           "deb"]
+                           "deb", "wheel"]
 PACKAGE_CHECKS_THAT_READ = ["headers", "exports", "manual", "docs"]
+# Those of test/package/python.sh that are too slow for CI. The first two each build the library.
+PIP_CHECKS = ["pip-folder", "pip-git", "python-3.10", "python-3.14", "neighbours"]
 
 SUPPRESSIONS = Path("test/sanitizers").resolve()
 SANITIZER_ENV = {
@@ -56,12 +63,13 @@ class Pipeline:
     """The jobs of the chosen stages. Stages that use the same build share one job for it."""
 
     def __init__(self, stages: list[str], folders: list[str], output: Path, work: Path,
-                 other_ucx: Path) -> None:
+                 other_ucx: Path, older_ucx: list[Path]) -> None:
         self.stages = sorted(set(stages), key=ORDER.index)
         self.folders = folders
         self.output = output
         self.work = work
         self.other_ucx = other_ucx
+        self.older_ucx = older_ucx
         self.found: dict[str, list[Result]] = {stage: [] for stage in self.stages}
         self.steps: dict[str, Job] = {}
         self.gates: list[Job] = []
@@ -77,22 +85,38 @@ class Pipeline:
         if stage == "lint":
             self.after(stage, [install], lambda: [
                 self.host_job(stage, Run("lint", ["./dev", "step", "lint"]), background=True)])
-        elif stage == "package":
-            # It comes after the host's build, if there is one, to find its objects in the cache.
-            needs = [install, *filter(None, [self.steps.get("build host")])]
+        elif stage in ("package", "pip"):
+            # It comes after the host's build, to find its objects in the cache.
+            needs = [install, self.build(stage, "host", []), self.download(stage, "ucx")]
             installed = self.step(stage, ["package", str(self.work)], needs)
-            self.after(stage, [installed], self.package_jobs)
+            self.after(stage, [installed], lambda: self.package_jobs(stage))
+        elif stage == "models":
+            needs = [install, self.build(stage, "host", []), self.download(stage, "models")]
+            self.after(stage, needs, lambda: [
+                self.host_job(stage, Run("torch", ["./dev", "step", "test-models"]))])
+        elif stage == "device":
+            needs = [self.download(stage, "ucx"), self.download(stage, "older-ucx")]
+            self.after(stage, [install, self.build(stage, "host", []), *needs], self.device_jobs)
         elif stage in ("host", "guest", "ucx-1.22", "guest-1.22"):
             needs = [install, self.build(stage, "host", [])]
             if stage.endswith("1.22"):
-                needs.append(self.step(stage, ["download-ucx"], []))
+                needs.append(self.download(stage, "ucx"))
             self.add_tests(stage, "build", needs)
         else:
             name = "tsan" if stage == "tsan" else "asan"
             self.add_tests(stage, f"build-{name}", [self.build(stage, name, [install])])
 
+    def download(self, stage: str, what: str) -> Job:
+        # Two runs of micromamba would wait for each other's lock on its cache.
+        earlier = [job for name, job in self.steps.items() if name.startswith("download")]
+        return self.step(stage, [f"download-{what}"], earlier)
+
     def build(self, stage: str, name: str, needs: list[Job]) -> Job:
         folders = self.folders or (folders_with_tag("[threads]") if name == "tsan" else [])
+        if self.stages == ["device"]:
+            folders = folders or list(DEVICE_TESTS)
+        elif set(self.stages) <= {"models", "package", "pip", "lint"}:
+            folders = ["python"]
         targets = [f"tests-{folder}" for folder in folders]
         if name == "asan" and "fuzz" in self.stages:
             if "asan" not in self.stages:
@@ -107,11 +131,12 @@ class Pipeline:
         if name not in self.steps:
             # Nothing can be tested before the first stage is set up, so its steps do not give way.
             first = stage == self.stages[0]
-            shown = first and name != "download-ucx"
+            download = name.startswith("download")
+            shown = first and not download
             self.steps[name] = Job(
                 stage, name, ["./dev", "step", *arguments],
                 None if shown else self.file(stage, name, ".log"), self.end_step, needs,
-                background=not first and name != "download-ucx", rank=ORDER.index(stage))
+                background=not first and not download, rank=ORDER.index(stage))
         return self.steps[name]
 
     def end_step(self, job: Job) -> list[Job]:
@@ -147,6 +172,7 @@ class Pipeline:
                                    "[threads]~[.]", env)
         else:
             runs = [suite.plain_run(test, env) for test in build.tests("java", self.folders)]
+            runs += [suite.plain_run(test, env) for test in build.tests("python", self.folders)]
             runs += build.host_runs(self.folders, "~[.]", env)
         return [*(self.host_job(stage, run) for run in runs),
                 *(self.host_job(stage, run, background=True) for run in build.header_checks())]
@@ -162,11 +188,21 @@ class Pipeline:
             jobs.append(self.guest_job(stage, "guest with NUMA", ["--numa"], numa_runs))
         return jobs
 
-    def package_jobs(self) -> list[Job]:
-        return [self.host_job("package", Run(check, ["./dev", "step", "check-package", check,
-                                                     str(self.work)]),
-                              background=check in PACKAGE_CHECKS_THAT_READ)
-                for check in PACKAGE_CHECKS_THAT_RUN + PACKAGE_CHECKS_THAT_READ]
+    def device_jobs(self) -> list[Job]:
+        def runs(ucx: Path, selections: dict[str, str]) -> list[Run]:
+            return Build(Path("build"), ucx).simulated_runs(
+                {folder: selection for folder, selection in selections.items()
+                 if not self.folders or folder in self.folders})
+
+        older = [run for ucx in self.older_ucx for run in runs(ucx, DEVICE_TESTS_WITH_OLDER_UCX)]
+        return [self.host_job("device", run) for run in runs(self.other_ucx, DEVICE_TESTS) + older]
+
+    def package_jobs(self, stage: str) -> list[Job]:
+        checks = (PIP_CHECKS if stage == "pip"
+                  else PACKAGE_CHECKS_THAT_RUN + PACKAGE_CHECKS_THAT_READ)
+        return [self.host_job(stage, Run(check, ["./dev", "step", "check-package", check,
+                                                 str(self.work)]),
+                              background=check in PACKAGE_CHECKS_THAT_READ) for check in checks]
 
     def host_job(self, stage: str, run: Run, background: bool = False) -> Job:
         def on_end(job: Job) -> list[Job]:
@@ -216,6 +252,9 @@ class Pipeline:
 
     def collect(self, stage: str, run: Run, status: int | None) -> list[Result]:
         found = suite.outcomes(run, self.file(stage, run.name, ".results"), status)
+        if stage == "device":  # The same test runs there with each version of UCX.
+            version = run.env["FARPOINT_TEST_UCX_VERSION"]
+            found = [each._replace(test=f"{each.test} (UCX {version})") for each in found]
         self.found[stage] += found
         return found
 
@@ -276,13 +315,15 @@ def main() -> None:
     parser.add_argument("--stages", nargs="+", choices=ORDER, required=True)
     parser.add_argument("--folders", nargs="*", default=[], help="only these folders of test/")
     parser.add_argument("--other-ucx", type=Path, required=True, help="the prefix of UCX 1.22")
+    parser.add_argument("--older-ucx", type=Path, nargs="+", required=True,
+                        help="the prefixes of the versions before it")
     options = parser.parse_args()
     # Every process that a test starts checks the library's invariants: see lib/base/assert.hpp.
     os.environ["FARPOINT_TEST_ASSERTS"] = "1"
 
     with tempfile.TemporaryDirectory() as work:
         pipeline = Pipeline(options.stages, options.folders, options.results, Path(work),
-                            options.other_ucx)
+                            options.other_ucx, options.older_ucx)
         jobs = list(scheduler.run([*pipeline.steps.values(), *pipeline.gates], options.jobs))
     pipeline.write_results()
     print_times(pipeline, [job for job in jobs if job.status is not None])

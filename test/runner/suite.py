@@ -19,6 +19,10 @@ GUEST_ROWS = ["rc_v", "ud_v"]
 GUEST_QUEUES = {
     "UCX_IB_RX_QUEUE_LEN": "256", "UCX_IB_RX_BUFS_GROW": "128", "UCX_IB_TX_BUFS_GROW": "64",
 }
+CUDA_ROWS = "cuda_copy,cuda_ipc"
+SIMULATOR = "test/device/simulator"
+# UCX fills its cache of memory types from hooks in CUDA's real runtime library.
+SIMULATOR_ENV = {"UCX_MEMTYPE_CACHE": "n"}
 
 MesonTest = dict[str, Any]
 
@@ -56,7 +60,7 @@ class Build:
         return list(json.loads((self.folder / "meson-info" / f"intro-{what}.json").read_text()))
 
     def tests(self, suite: str, folders: list[str]) -> list[MesonTest]:
-        """`suite` is `catch`, `java` or `fuzz`. No folders means all of them."""
+        """`suite` is `catch`, `java`, `python` or `fuzz`. No folders means all of them."""
         return [test | {"env": test["env"] | self.env} for test in self.introspect("tests")
                 if f"farpoint:{suite}" in test["suite"]
                 and (not folders or test["name"] in folders)]
@@ -96,6 +100,19 @@ class Build:
         """The folders that take longest are declared last, and should start first."""
         return [shard for test in reversed(self.tests("catch", folders))
                 for shard in shards(self.catch_run(test, selection, env))]
+
+    def simulated_runs(self, selections: dict[str, str]) -> list[Run]:
+        """The selected tests of each folder, with the simulated CUDA driver where UCX finds it."""
+        libraries = f"{(self.folder / SIMULATOR).resolve()}:{self.env['LD_LIBRARY_PATH']}"
+        env = SIMULATOR_ENV | {"LD_LIBRARY_PATH": libraries, "FARPOINT_TEST_REQUIRE": CUDA_ROWS,
+                               "FARPOINT_TEST_ROWS": "self,shm,tcp"}
+        runs = []
+        for test in self.tests("catch", list(selections)) if selections else []:
+            run = self.catch_run(test, selections[test["name"]], env)
+            if not run.tests:
+                raise RuntimeError(f"no test of {run.name} matches {run.command[-1]}")
+            runs.append(replace(run, name=f"{run.name} {self.versions['ucx']}"))
+        return runs
 
     def guest_runs(self, folders: list[str], tag: str) -> list[Run]:
         """The tests that have `tag`, on the rows that Soft-RoCE offers."""

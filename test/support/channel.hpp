@@ -7,6 +7,7 @@
 #include <string>
 #include <type_traits>
 
+#include "base/fork.hpp"
 #include "base/system.hpp"
 #include "support/util.hpp"
 
@@ -15,7 +16,8 @@ namespace farpoint::test {
 /// A call throws when its timeout passes or the other side is gone.
 class Channel {
  public:
-  explicit Channel(Fd socket) : socket_(std::move(socket)) {}
+  /// A role may fork, and its child goes on talking here.
+  explicit Channel(Fd socket) : socket_(std::move(socket)) { keep_in_child(socket_.get()); }
 
   void send(std::string_view message, Duration timeout = default_timeout);
   std::string receive(Duration timeout = default_timeout);

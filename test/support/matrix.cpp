@@ -29,6 +29,7 @@ constexpr auto definitions = std::to_array<Definition>({
   {"rc_x",      "rc_mlx5",          true,  "rc_x",                   "rc_mlx5",               "rc_x",     "host"},
   {"ud_x",      "ud_mlx5",          true,  "ud_x",                   "ud_mlx5",               "ud_x",     "host"},
   {"dc_x",      "dc_mlx5",          true,  "dc_x",                   "dc_mlx5",               "dc_x",     "host"},
+  {"srd",       "srd",              true,  "srd",                    "srd",                   "srd",      "host"},
   {"shm+ib",    "rc_verbs,rc_mlx5", true,  "shm,ib",                 "sysv,posix",            "shm,rc",   "host"},
   {"ugni",      "ugni_rdma",        true,  "ugni",                   "ugni_rdma,ugni_smsg",   "ugni",     "host"},
   {"cuda_copy", "cuda_copy",        false, "tcp,cuda_copy",          "tcp,cuda_copy",         "tcp",      "cuda"},

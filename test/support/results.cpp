@@ -1,11 +1,13 @@
 // Each line of the results file is: outcome, test, layer, feature, row, reason, with tabs between.
 // If the last line's outcome is `started`, the executable died in that test.
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cerrno>
 #include <cstdio>
 #include <map>
 #include <mutex>
@@ -60,6 +62,16 @@ void record(const char* outcome, const Cell& cell, const std::string& reason) {
   const Fd file = checked_fd(
       open(state().file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666), state().file);
   dprintf(file.get(), "%s\n", join(fields, "\t").c_str());
+}
+
+/// Whether a row that has run used GPUs, and those were simulated.
+bool ran_on_simulator(const Cell& cell) {
+  const bool uses_gpus = cell.row.starts_with("cuda") ||
+                         std::string_view(program_invocation_short_name) == "test_device";
+  if (cell.row.empty() || !uses_gpus) return false;
+  // Only a peer may have loaded the driver so far. Without a real one, the tests simulate it.
+  void* const driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  return driver == nullptr || dlsym(driver, "simulated_cuda_pinned_bytes") != nullptr;
 }
 
 [[noreturn]] void watch() {
@@ -123,7 +135,10 @@ void end_test() {
   if (!state().matrix) state().results.try_emplace(Cell{});
   std::map<std::string, std::vector<std::string>> skipped;
   for (const auto& [cell, result] : state().results) {
-    record(names.at(static_cast<std::size_t>(result.outcome)), cell, result.reason);
+    Cell shown = cell;
+    if (result.outcome != Outcome::skipped && ran_on_simulator(cell))
+      shown.row += " (simulated GPU)";
+    record(names.at(static_cast<std::size_t>(result.outcome)), shown, result.reason);
     if (result.outcome == Outcome::skipped) skipped[result.reason].push_back(cell.row);
   }
   record("ended", {}, {});

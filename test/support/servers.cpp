@@ -49,17 +49,42 @@ void require_store(const std::string& kind) {
   if (kind == "redis" && !have_program(redis_program())) skip("redis-server is not installed");
 }
 
+Authority::Authority() {
+  if (!have_program("openssl")) skip("openssl is not installed");
+  own_ = make({"-subj", "/CN=authority " + std::to_string(random_id())});
+}
+
+Identity Authority::issue(const std::string& subject, const std::string& host) const {
+  const Strings signing{"-subj",  subject,  "-CA",     own_.cert,
+                        "-CAkey", own_.key, "-addext", "basicConstraints=CA:FALSE"};
+  return make(host.empty() ? signing : signing + Strings{"-addext", "subjectAltName=" + host});
+}
+
+Identity Authority::make(const Strings& arguments) const {
+  const std::string name = directory_ / std::to_string(random_id());
+  Identity made{name + ".pem", name + "-key.pem"};
+  const Output output =
+      run(Strings{"openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
+                  "-nodes", "-keyout", made.key, "-out", made.cert} +
+          arguments);
+  if (output.status != 0) throw std::runtime_error("openssl failed: " + output.err);
+  return made;
+}
+
 StoreHost::StoreHost(std::string kind, HostOptions options)
     : kind_(std::move(kind)), options_(std::move(options)) {
   require_store(kind_);
   if (kind_ == "mem" || kind_ == "file") return;
   for (std::size_t i = 0; i < options_.members; ++i) members_.push_back({free_port(), free_port()});
+  if (options_.authority != nullptr) {
+    identity_ = options_.authority->issue("/O=server", "IP:" + options_.address);
+  }
   restart();
 }
 
 std::string StoreHost::url(const std::string& job) const {
   if (kind_ == "mem" || kind_ == "file") return kind_ + "://" + directory_ / ("data/" + job);
-  std::string url = kind_ + (options_.tls ? "s://" : "://");
+  std::string url = kind_ + (options_.authority != nullptr ? "s://" : "://");
   if (!options_.password.empty()) {
     url += (kind_ == "etcd" ? "root:" : ":") + options_.password + '@';
   }
@@ -90,10 +115,10 @@ void StoreHost::restart() {
   process.directory = directory_.path();
   process.env.push_back("FARPOINT_TOKEN=" + options_.password);
   for (std::size_t i = 0; i < members_.size(); ++i) {
-    members_[i].process =
-        std::make_unique<Process>(options_.prefix + command(i) + options_.args, process);
+    members_[i].process = std::make_unique<Process>(
+        options_.prefix + command(i) + tls_arguments() + options_.args, process);
   }
-  const char* const ready = kind_ == "http"    ? "ready http://"
+  const char* const ready = kind_ == "http"    ? "ready http"
                             : kind_ == "redis" ? "Ready to accept connections"
                                                : "ready to serve client requests";
   for (Member& member : members_) member.process->wait_for_line(ready);
@@ -123,7 +148,8 @@ Strings StoreHost::command(std::size_t member) const {
   for (std::size_t i = 0; i < members_.size(); ++i) {
     cluster += (i == 0 ? "" : ",") + name(i) + '=' + peer(i);
   }
-  const std::string client = (options_.tls ? "https://" : "http://") + address(member);
+  const std::string client =
+      (options_.authority != nullptr ? "https://" : "http://") + address(member);
   // Short elections start it quickly, and allow leases of one second.
   const bool alone = members_.size() == 1;
   return {"etcd",
@@ -140,6 +166,29 @@ Strings StoreHost::command(std::size_t member) const {
           "--unsafe-no-fsync"};
 }
 
+Strings StoreHost::tls_arguments() const {
+  if (options_.authority == nullptr) return {};
+  const std::string& authority = options_.authority->cert();
+  if (kind_ == "http") return {"--cert", identity_.cert, "--key", identity_.key};
+  if (kind_ == "redis") {
+    return {"--port",
+            "0",
+            "--tls-port",
+            std::to_string(port()),
+            "--tls-cert-file",
+            identity_.cert,
+            "--tls-key-file",
+            identity_.key,
+            "--tls-ca-cert-file",
+            authority,
+            "--tls-auth-clients",
+            options_.verify_clients ? "yes" : "no"};
+  }
+  Strings own{"--cert-file=" + identity_.cert, "--key-file=" + identity_.key};
+  if (!options_.verify_clients) return own;
+  return own + Strings{"--trusted-ca-file=" + authority, "--client-cert-auth"};
+}
+
 std::string StoreHost::control(const Strings& arguments, std::size_t member) const {
   Strings command;
   if (kind_ == "etcd") {
@@ -149,6 +198,12 @@ std::string StoreHost::control(const Strings& arguments, std::size_t member) con
   } else {
     command = {"redis-cli", "-h", options_.address, "-p", std::to_string(port())};
     if (has_password_) command = command + Strings{"-a", options_.password};
+  }
+  if (options_.authority != nullptr) {
+    if (kind_ == "redis") command.emplace_back("--tls");
+    command = command + Strings{"--cacert", options_.authority->cert(),
+                                "--cert",   identity_.cert,
+                                "--key",    identity_.key};
   }
   const Output output = run(options_.prefix + command + arguments, without_proxy());
   if (output.status != 0) throw std::runtime_error(command[0] + " failed: " + output.err);

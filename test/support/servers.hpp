@@ -26,6 +26,31 @@ const Strings& store_kinds();
 /// Skips the test unless the library has this back end and its server is installed.
 void require_store(const std::string& kind);
 
+/// The paths of a certificate and its key.
+struct Identity {
+  std::string cert;
+  std::string key;
+
+  /// `cert=FILE&key=FILE`, for a store's URL.
+  std::string parameters() const { return "cert=" + cert + "&key=" + key; }
+};
+
+/// A new certificate authority. Skips the test if openssl is not installed.
+class Authority {
+ public:
+  Authority();
+
+  const std::string& cert() const { return own_.cert; }
+  /// Signs a certificate for a subject such as `/CN=alice`, and a host such as `IP:127.0.0.1`.
+  Identity issue(const std::string& subject = "/O=client", const std::string& host = "") const;
+
+ private:
+  Identity make(const Strings& arguments) const;
+
+  TempDir directory_;
+  Identity own_;
+};
+
 struct HostOptions {
   /// The address to listen on, without brackets. Any but loopback belongs in a Netns.
   std::string address = "127.0.0.1";
@@ -35,7 +60,10 @@ struct HostOptions {
   std::string password{};
   /// For etcd.
   std::size_t members = 1;
-  bool tls = false;
+  /// Turns TLS on, with a certificate of this authority's for `address`. `url` has no `cacert`.
+  const Authority* authority = nullptr;
+  /// Makes Redis or etcd ask each client for a certificate of the same authority.
+  bool verify_clients = false;
   /// More arguments for the server.
   Strings args{};
 };
@@ -69,10 +97,12 @@ class StoreHost {
   };
 
   Strings command(std::size_t member) const;
+  Strings tls_arguments() const;
 
   std::string kind_;
   HostOptions options_;
   TempDir directory_;
+  Identity identity_;
   std::vector<Member> members_;
   bool has_password_ = false;
 };

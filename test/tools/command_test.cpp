@@ -129,10 +129,49 @@ TEST_CASE("put may start before the owner", "[command]") {
   const Job job;
   write_file(job.files / "in", "early");
   Process put(Job::command({"put", "in", "late/kv"}), job.options());
-  job.ok({"ls", "--wait", "1"});
+  REQUIRE(has_made_its_node(put));
   const auto owner = job.expose({"late/kv", "--size", "5"});
   REQUIRE(put.wait() == 0);
   REQUIRE(job.ok({"get", "late/kv", "-"}) == "early");
+}
+
+TEST_CASE("put fails, and names the cause, if its file changes or cannot be read", "[command]") {
+  const Job job;
+  const std::string in = job.files / "in";
+  const std::string bytes = noise(2 * mib);
+  write_file(in, bytes);
+  fs::last_write_time(in, fs::file_time_type::clock::now() - std::chrono::hours(1));
+  // It has opened the file by now, and reads on once the owner is there.
+  Process put(Job::command({"put", "in", "a/b"}), job.options());
+  REQUIRE(has_made_its_node(put));
+  const std::string change = GENERATE("shrank", "grew", "was modified", "is renamed over");
+  CAPTURE(change);
+  if (change == "shrank") fs::resize_file(in, mib + 1);
+  if (change == "grew") fs::resize_file(in, 3 * mib);
+  if (change == "was modified") write_file(in, std::string(2 * mib, 'x'));
+  if (change == "is renamed over") {
+    write_file(job.files / "new", "other");
+    fs::rename(job.files / "new", in);
+  }
+  const auto owner = job.expose({"a/b", "--size", "3MiB"});
+  if (change == "is renamed over") {
+    REQUIRE(put.wait() == 0);
+    REQUIRE_SAME(job.ok({"get", "a/b", "-", "--size", "2MiB"}), bytes);
+    job.fails(1, "Input/output error", {"put", "/proc/self/mem", "a/b"});
+    return;
+  }
+  REQUIRE(put.wait() == 1);
+  REQUIRE_THAT(put.err(), contains("\"in\": it " + change) && contains("a/b may hold a part"));
+  REQUIRE_SAME(job.ok({"get", "a/b", "-", "--offset", "2MiB"}), std::string(mib, '\0'));
+}
+
+TEST_CASE("get fails when its pipe is closed", "[command]") {
+  const Job job;
+  const auto owner = job.expose({"a/b", "--size", "2MiB"});
+  Piped get(job, Piped::writes, {"get", "a/b", "/dev/fd/3"});
+  REQUIRE(get.pump(10) == 10);
+  REQUIRE(get.finish() == 1);
+  REQUIRE_THAT(get.process->err(), contains("Broken pipe"));
 }
 
 TEST_CASE("put and get stream in bounded memory", "[command]") {
@@ -185,7 +224,7 @@ TEST_CASE("a failed get leaves no partial file, and keeps the old one", "[comman
   REQUIRE_THAT(limited.err, contains("cannot write \"old\""));
 
   Process waiting(Job::command({"get", "absent/b", "old"}), job.options());
-  job.ok({"ls", "--wait", "2"});
+  REQUIRE(has_made_its_node(waiting));
   waiting.signal(SIGINT);
   REQUIRE(waiting.wait() == 128 + SIGINT);
 
@@ -272,7 +311,7 @@ TEST_CASE("every command has help with an example, and a version", "[command]") 
   const Job job;
   const std::string overview = job.ok({"--help"});
   for (const std::string name :
-       {"expose", "put", "get", "ls", "stat", "serve", "info", "topo", "perf"}) {
+       {"expose", "put", "get", "ls", "stat", "serve", "info", "topo", "check", "perf"}) {
     CHECK_THAT(overview, contains("\n  " + name + " "));
     CHECK_THAT(
         job.ok({name, "--help"}),

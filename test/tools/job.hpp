@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
 #include <memory>
 
 #include "support/process.hpp"
@@ -12,6 +15,12 @@ struct Job {
   ProcessOptions options() const {
     return {.env = {"FARPOINT_RENDEZVOUS=" + store.url(), "FARPOINT_DEVICES=lo"},
             .directory = files.path()};
+  }
+
+  ProcessOptions options(const Strings& more_variables) const {
+    ProcessOptions all = options();
+    all.env.insert(all.env.end(), more_variables.begin(), more_variables.end());
+    return all;
   }
 
   static Strings command(Strings arguments) {
@@ -58,5 +67,33 @@ struct Job {
   TempDir store;
   TempDir files;
 };
+
+/// This variable hides a machine's real GPUs from a command.
+inline constexpr const char* no_gpus = "CUDA_VISIBLE_DEVICES=-1";
+
+/// Returns the variables that give a command the simulated driver's two GPUs.
+inline Strings simulated_gpus() {
+  const std::string others = environment("LD_LIBRARY_PATH");
+  return {"LD_LIBRARY_PATH=" + build_path("test/device/simulator") +
+              (others.empty() ? "" : ":" + others),
+          "CUDA_VISIBLE_DEVICES", "UCX_MEMTYPE_CACHE=n"};
+}
+
+/// Returns the variables that make a command's large sends `flip` a bit, or `crash`.
+inline Strings faulty_socket(const std::string& fault) {
+  return {"LD_PRELOAD=" + build_path("test/tools/libfaulty_socket.so"), "FAULTY_SOCKET=" + fault,
+          "ASAN_OPTIONS=verify_asan_link_order=0:" + environment("ASAN_OPTIONS")};
+}
+
+/// Waits until the command has one of the threads that a node starts.
+[[nodiscard]] inline bool has_made_its_node(const Process& command) {
+  const std::string threads = "/proc/" + std::to_string(command.pid()) + "/task";
+  return eventually([&] {
+    return std::ranges::any_of(std::filesystem::directory_iterator(threads), [](const auto& each) {
+      std::string name;
+      return std::ifstream(each.path() / "comm") >> name && name.starts_with("fp-");
+    });
+  });
+}
 
 }  // namespace farpoint::test

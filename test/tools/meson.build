@@ -1,5 +1,7 @@
 test_sources += files(
-  'command_test.cpp', 'network_test.cpp', 'operate_test.cpp', 'perf_test.cpp', 'programs_test.cpp',
+  'check_test.cpp', 'command_test.cpp', 'network_test.cpp', 'operate_test.cpp', 'perf_test.cpp',
+  'programs_test.cpp',
 )
 test_deps += [commands_dep, json_dep]
-test_depends += [bench_programs, demo_exe, node_examples]
+faulty_socket = shared_module('faulty_socket', 'faulty_socket.cpp')
+test_depends += [bench_programs, demo_exe, node_examples, faulty_socket, simulated_nvml]

@@ -255,6 +255,51 @@ TEST_CASE("perf gives its peer's error even if the peer has already exited", "[p
   for (int attempt = 0; attempt < 5; ++attempt) CHECK_THAT(run(command).err, contains("pigeon"));
 }
 
+TEST_CASE("perf verifies a simulated GPU's memory in its Node tests", "[perf]") {
+  const Job job;
+  write_file(job.files / "batch", "a -t put -m cuda\nb -t get -m host,cuda --verify\n");
+  const auto perf = [&](const std::string& flags, const Strings& variables) {
+    return run(Job::command(words_of("perf --pair --json -s 64k --blocks 3 -n 3 -w 1 " + flags)),
+               job.options(variables));
+  };
+  Strings variables = simulated_gpus();
+  const Output right = perf("-b batch", variables);
+  REQUIRE(right.err == "");
+  REQUIRE(lines_of(right.out).size() == 2);
+  for (const std::string& line : lines_of(right.out)) CHECK(Json::parse(line)["verified"] == true);
+
+  std::ranges::copy(faulty_socket("flip"), std::back_inserter(variables));
+  const Output wrong = perf("-t put -m cuda --transports tcp", variables);
+  CHECK(wrong.status == 1);
+  CHECK_THAT(wrong.err, contains("wrong data"));
+}
+
+TEST_CASE("perf verifies a simulated GPU's memory in its tests of the thin layer", "[perf]") {
+  const Job job;
+  Strings variables = simulated_gpus();
+  if (run(Job::command({"info"}), job.options(variables)).out.find("cuda_copy") ==
+      std::string::npos)
+    not_applicable("this UCX has no CUDA");
+  write_file(job.files / "batch",
+             "a -t tag_bw\nb -t ucp_am_bw -s 100\nc -t ucp_put_bw -T 2\nd -t ucp_get\n");
+  const auto perf = [&](const std::string& flags) {
+    return run(Job::command(words_of("perf --pair --json -m cuda -s 64k -n 3 -w 1 " + flags)),
+               job.options(variables));
+  };
+  const Output right = perf("-b batch");
+  CAPTURE(right.err);
+  REQUIRE(right.status == 0);
+  REQUIRE(lines_of(right.out).size() == 4);
+  for (const std::string& line : lines_of(right.out)) CHECK(Json::parse(line)["verified"] == true);
+
+  std::ranges::copy(faulty_socket("flip"), std::back_inserter(variables));
+  // UCX's usual segments are too short for the library to damage.
+  variables.insert(variables.end(), {"UCX_TCP_TX_SEG_SIZE=256k", "UCX_TCP_RX_SEG_SIZE=256k"});
+  const Output wrong = perf("-t tag_bw -m host,cuda --transports tcp,cuda_copy");
+  CHECK(wrong.status == 1);
+  CHECK_THAT(wrong.err, contains("wrong data"));
+}
+
 TEST_CASE("perf refuses what it cannot measure", "[perf]") {
   const Job job;
   write_file(job.files / "batch", "a -t put\nb -t put -n many\n");

@@ -26,7 +26,7 @@ TEST_CASE("the demo moves its data over shared memory and tcp, beside plain UCP"
 TEST_CASE("the benchmark runs every kind of operation and baseline", "[perf]") {
   const std::string rows =
       "shm get 256,shm ping-pong,two threads,shm build+post 100000 x,tcp get 8 B,tcp stream,thin "
-      "shm,tcp put 256 x 4001 B,tls get 256";
+      "shm,tcp put 256 x 4001 B,tls get 256,kv shm describe,grant";
   const Output done =
       run({build_path("bench/bench"), "--rounds", "1", "--report-only", "--filter", rows});
   CAPTURE(done.out);
@@ -41,9 +41,21 @@ TEST_CASE("the benchmark runs every kind of operation and baseline", "[perf]") {
   REQUIRE(run({build_path("bench/bench"), "--filter", "nothing"}).status == 2);
 }
 
-TEST_CASE("the KV-cache example decodes every request, though its worker dies", "[examples]") {
+TEST_CASE("the GPU benchmark judges no speed on the simulated driver", "[perf]") {
+  const Output done = run({build_path("bench/gpu"), "--rounds", "1"}, {.env = simulated_gpus()});
+  CAPTURE(done.out);
+  REQUIRE(done.err == "");
+  REQUIRE(done.status == 0);
+  CHECK_THAT(done.out, contains("times mean nothing") && !contains("target 0.9"));
+  CHECK(occurrences(done.out, "mapped over cuda_ipc") == 4);
+  CHECK(occurrences(done.out, "    cuMemcpyAsync ") == 4);
+  CHECK(occurrences(done.out, "carried over tcp") == 4);
+  CHECK(run({build_path("bench/gpu")}, {.env = {no_gpus}}).status == 1);
+}
+
+TEST_CASE("the KV-cache example survives aborted requests and a worker that dies", "[examples]") {
   const std::string transport = GENERATE("", "tcp");
-  const std::string fatal = GENERATE("7", "10");  // A push and a pull.
+  const std::string fatal = GENERATE("5", "10");  // The fifth is a prompt that is aborted.
   const Job job;
   ProcessOptions options = job.options();
   options.env.push_back("FARPOINT_TRANSPORTS=" + transport);
@@ -54,7 +66,9 @@ TEST_CASE("the KV-cache example decodes every request, though its worker dies", 
   CHECK(decode.wait() == 0);
   CHECK(decode.err() + second.err == "");
   CHECK(second.status == 0);
-  CHECK(decode.out() == "decoded 24 requests, and lost 1 worker\n");
+  CHECK(decode.out() == "decoded 24 requests, aborted 4, and lost 1 worker\n");
+  // Each prompt that stalled in the second worker has 16 layers left.
+  CHECK_THAT(second.out, Catch::Matchers::Matches("decode refused (48|64) late layers\n"));
 }
 
 TEST_CASE("the coroutine example logs every entry", "[examples]") {

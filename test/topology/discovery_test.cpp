@@ -26,6 +26,21 @@ TEST_CASE("each GPU prefers the NIC on its switch, then its socket's, then the r
   CHECK(shown(found, "cuda:7") == "mlx5_3 | mlx5_2,mlx5_0,mlx5_1");
 }
 
+TEST_CASE("a GPU's NICs are found by its PCI address, until a matrix replaces the machine's") {
+  Topology found = Topology::parse(eight_gpu_machine());
+  CHECK(found.gpus().size() == 8);
+  CHECK(shown(found, "pci:0000:01:00.0") == shown(found, "cuda:0"));
+  CHECK(shown(found, "pci:0000:05:00.0") == "mlx5_1 | mlx5_0,mlx5_2,mlx5_3");
+  CHECK(shown(found, "pci:0000:ff:00.0") == shown(found, "*"));
+
+  found.read_json(R"({"cuda:0": [["mlx5_3"], []], "*": [["mlx5_0"], []],
+                      "PCI:00000000:0A:00.0": [["mlx5_2"], []]})");
+  CHECK(shown(found, "pci:0000:01:00.0") == "mlx5_0 | ");
+  CHECK(shown(found, "pci:0000:0a:00.0") == "mlx5_2 | ");
+  CHECK(error_of([&] { found.read_json(R"({"pci:0a:00.0": [[], []]})"); }) ==
+        errc::invalid_argument);
+}
+
 TEST_CASE("locations carry the system's NUMA index, and GPUs count by PCI device and vendor") {
   MachineXml xml;
   xml.socket(0, {xml.host_bridge({xml.gpu("1002"), xml.gpu("1a03"), xml.rdma({"mlx5_0"})})});
@@ -87,10 +102,9 @@ TEST_CASE("a file that is no topology is refused with the cause") {
   const auto refusal = [](const std::string& text) {
     return message_of([&] { Topology::parse(text); });
   };
-  CHECK_THAT(refusal("<system version=\"1\"><cpu numaid=\"0\"/></system>"), contains("NCCL"));
   CHECK_THAT(refusal("<html/>"), contains("another kind of XML"));
   CHECK_THAT(refusal(eight_gpu_machine().substr(0, 900)), contains("damaged"));
-  CHECK_THAT(refusal(""), contains("neither hwloc's XML nor valid JSON"));
+  CHECK_THAT(refusal(""), contains("neither XML nor valid JSON"));
   const TempDir dir;
   CHECK(error_of([&] { Topology::load(dir / "absent"); }) == errc::not_found);
   CHECK_THAT(message_of([&] { Topology::load(dir.path()); }), contains("Is a directory"));
@@ -229,7 +243,11 @@ TEST_CASE("real machines get their right answers") {
     CHECK(shown(hbv4, location) == "mlx5_ib0 | mlx5_an0");
   }
 
-  CHECK_THAT(message_of([] { real_machine("azure-ndv4-nccl-topo.xml"); }), contains("NCCL"));
+  const Topology ndv4 = Topology::parse(
+      read_file(environment("FARPOINT_TEST_TOPOLOGIES") + "/azure-ndv4-nccl-topo.xml"));
+  CHECK(ndv4.matrix().size() == 4 + 8);
+  CHECK(ndv4.nics().size() == 8);
+  for (const auto& [location, choice] : ndv4.matrix()) CHECK(choice.preferred.size() == 2);
 
   const std::string many = environment("FARPOINT_TEST_TOPOLOGIES") + "/hwloc-16intel64-manyVFs.xml";
   std::multiset<std::string> reported;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "support/test.hpp"
+#include "topology/gid_subnets.hpp"
 
 namespace farpoint::test {
 namespace {
@@ -24,6 +25,26 @@ std::vector<int> indexes(const std::vector<Gid>& gids) {
   std::vector<int> found;
   for (const Gid& gid : gids) found.push_back(gid.index);
   return found;
+}
+
+TEST_CASE("UCX_IB_ROCE_SUBNETS keeps the RoCE GIDs in its subnets, or those outside them") {
+  std::vector<Gid> table{gid_at(0, "fe80::1"), gid_at(1, "::ffff:10.1.127.9"),
+                         gid_at(2, "::ffff:10.1.128.9"), gid_at(3, "fd00:1::9")};
+  const auto kept = [&](const char* list) {
+    return indexes(topology::GidSubnets(list).filter(table));
+  };
+  CHECK(kept("10.9.0.0/16").size() == 4);  // Without an interface, they are InfiniBand's.
+  for (Gid& gid : table) gid.interface = "eth0";
+  CHECK(kept("").size() == 4);
+  CHECK(kept("all").size() == 4);
+  CHECK(kept("10.1.128.0/17") == std::vector{2});
+  CHECK(kept("10.1.0.7/17, fd00::/8") == std::vector{1, 3});
+  CHECK(kept("^10.0.0.0/8") == std::vector{0, 3});
+  CHECK(kept("::/0") == std::vector{0, 3});
+  for (const char* bad : {"10.1.0.0", "10.1.0.0/33", "eth0/8", "/"})
+    CHECK_THAT(message_of([&] { kept(bad); }), contains("UCX_IB_ROCE_SUBNETS") && contains(bad));
+  CHECK(topology::host_of(table[0]).empty());
+  CHECK(topology::host_of(table[2]) == "10.1.128.9");
 }
 
 TEST_CASE("GIDs rank by RoCE version, then reach, then interface, and empty ones are skipped") {

@@ -25,8 +25,11 @@ Model::Schedule::Schedule(Model& model, unsigned seed)
     imports_[i] = sim_.open(*link_, segments_[i]->info.name);
     endpoints_[i] = sim_.initiator.links.make_endpoint(link_);
     segments_[i]->when_released.emplace_back([this, i] {
-      when_released_[i] = text_of({segments_[i]->bytes, segment_size});
+      when_released_[i] = text_of({segment_bytes_[i], segment_size});
     });
+    segment_bytes_[i] = segments_[i]->regions->bytes.front().data();
+    grants_[i] = sim_.owner.target.exports.grants().make(*segments_[i]);
+    grants_[i]->when_released.emplace_back([this, i] { grant_released(i); });
   }
   expect((imports_[1]->path == Path::mapped) == (options_.arena != nullptr), "the arena is mapped");
 }
@@ -56,6 +59,7 @@ void Model::Schedule::expect(bool holds, const char* promise, const Posted* oper
 std::string Model::Schedule::run() {
   for (int i = 0; i < steps_per_schedule; ++i) {
     step();
+    notice_stops();
     if (reads_at_once_) read_notifications();
     collect_messages();
   }
@@ -104,8 +108,12 @@ void Model::Schedule::step() {
 }
 
 void Model::Schedule::fault() {
-  const unsigned choice = pick(8);
-  if (choice < 3) {
+  const unsigned choice = pick(12);
+  if (choice >= 8) {
+    const int segment = static_cast<int>(pick(2));
+    note("revoke", segment);
+    sim_.owner.target.exports.grants().revoke(*grants_[segment]);
+  } else if (choice < 3) {
     const int segment = static_cast<int>(pick(2));
     note("withdraw", segment);
     sim_.owner.target.exports.withdraw(*segments_[segment]);
@@ -181,6 +189,9 @@ void Model::Schedule::describe_transfer(Posted& operation) {
   }
   auto* const local = reinterpret_cast<std::byte*>(operation.buffer.data());
   if (operation.segments.size() == 1) {
+    if (pick(2) == 0) operation.set_grant(grants_[first]->id);
+    if (grants_[first]->released())
+      operation.when_revoked = text_of({slot(operation, first), operation.size});
     operation.set_block({local, offset, operation.size}, imports_[first]);
     return;
   }
@@ -192,13 +203,31 @@ void Model::Schedule::describe_transfer(Posted& operation) {
   operation.set_blocks(batch);
 }
 
+/// The owner reuses what gets were to read under the grant, and watches what puts were to write.
+void Model::Schedule::grant_released(int segment) {
+  for (const auto& operation : posted_) {
+    if (operation->grant() != grants_[segment]->id) continue;
+    std::byte* const block = slot(*operation, segment);
+    if (operation->kind() == Kind::get && !segments_[segment]->released())
+      std::memset(block, 0, operation->size);
+    operation->when_revoked = text_of({block, operation->size});
+  }
+}
+
 void Model::Schedule::observe(Posted& operation) {
   note("observe", operation.id);
   operation.observed = true;
   operation.seen_at = std::min(operation.seen_at, ++time_);
-  if (!operation.is_barrier() || !operation.waited_for_all) return;
+  if (!operation.is_barrier() || !operation.waited_for_all || operation.stopped()) return;
   for_earlier(operation,
               [&](Posted& earlier) { earlier.seen_at = std::min(earlier.seen_at, time_); });
+}
+
+/// The program knows what its cancels have stopped.
+void Model::Schedule::notice_stops() {
+  for (const auto& operation : posted_) {
+    if (operation->stopped() && operation->seen_at == never) operation->seen_at = ++time_;
+  }
 }
 
 void Model::Schedule::post_receive() {
@@ -242,8 +271,23 @@ void Model::Schedule::finish() {
   for (const int i : {0, 1}) {
     expect(!segments_[i]->withdrawn ||
                (segments_[i]->released() &&
-                same(when_released_[i].data(), segments_[i]->bytes, segment_size)),
+                same(when_released_[i].data(), segment_bytes_[i], segment_size)),
            "a withdrawal ends, and nothing touches the segment after that");
+    const GrantState& grant = *grants_[i];
+    std::uint64_t succeeded = 0;
+    std::uint64_t whole = 0;
+    for (const auto& operation : posted_) {
+      if (operation->grant() != grant.id) continue;
+      succeeded += operation->error() ? 0 : 1;
+      whole += operation->kind() == Kind::get || is_complete(*operation) ? 1 : 0;
+      expect(!grant.revoked || operation->invalid ||
+                 (grant.released() &&
+                  same(operation->when_revoked.data(), slot(*operation, i), operation->size)),
+             "a revocation ends, and nothing lands under the grant after that", operation.get());
+    }
+    expect(
+        grant.landed <= whole && (grant.landed >= succeeded || grant.revoked || link_->failure()),
+        "a grant counts the transfers that are whole");
   }
   expect(sim_.shut_down(), "both sides let go of a link that has ended");
 }

@@ -26,9 +26,10 @@ void Model::Schedule::read_notifications() {
     expect(sender.kind() != Kind::put || is_complete(sender),
            "a notification follows its own transfer", &sender);
     for_earlier(sender, [&](const Posted& earlier) {
-      expect(
-          earlier.kind() != Kind::put || earlier.seen_at < sender.posted_at || is_complete(earlier),
-          "a notification follows every earlier put whose failure was not seen", &sender);
+      expect(earlier.kind() != Kind::put || earlier.seen_at < sender.posted_at ||
+                 is_complete(earlier) || earlier.revoked() ||
+                 (earlier.stopped() && !vouches_for(sender, earlier)),
+             "a notification follows every earlier put whose failure was not seen", &sender);
     });
   }
 }
@@ -68,12 +69,39 @@ bool Model::Schedule::is_complete(const Posted& operation) const {
   });
 }
 
+/// Whether the sender's notification is the transfer's own or, if that has none, the next.
+bool Model::Schedule::vouches_for(const Posted& sender, const Posted& transfer) const {
+  for (int id = transfer.id; id < sender.id; ++id) {
+    if (posted_[id]->endpoint == sender.endpoint && posted_[id]->notification_size != 0)
+      return false;
+  }
+  return sender.notification_size != 0;
+}
+
+/// A cancel stops its own operation, the notification that vouches for it, and what is fenced.
+bool Model::Schedule::stop_is_explained(const Posted& operation) {
+  bool behind_cancel = false;
+  bool fenced = false;
+  bool vouching = false;
+  for_earlier(operation, [&](const Posted& earlier) {
+    const bool cause = earlier.cancelled && earlier.stopped() && !earlier.is_barrier() &&
+                       earlier.seen_at > operation.posted_at;
+    behind_cancel |= cause;
+    fenced |= behind_cancel && earlier.kind() == Kind::fence;
+    vouching |= cause && earlier.is_transfer() && vouches_for(operation, earlier);
+  });
+  return operation.cancelled || fenced ||
+         (vouching && (operation.kind() != Kind::put || is_complete(operation)));
+}
+
 /// An operation fails only for a cause of its own, with its link, or behind a failure.
 bool Model::Schedule::failure_is_explained(const Posted& operation) {
   const std::error_code code = operation.code();
-  const auto withdrawn = [&](int segment) { return segments_[segment]->withdrawn; };
+  const auto withdrawn = [&](int segment) {
+    return segments_[segment]->withdrawn || (operation.grant() != 0 && grants_[segment]->revoked);
+  };
+  if (operation.stopped()) return code == errc::cancelled && stop_is_explained(operation);
   if ((code == errc::out_of_bounds && operation.invalid) ||
-      (code == errc::cancelled && operation.cancelled) ||
       (code == errc::withdrawn && std::ranges::any_of(operation.segments, withdrawn)) ||
       (code == errc::timed_out && sim_.now() - operation.posted_time >= operation.timeout()) ||
       (link_->failure() && code == link_->failure()->code()))
@@ -81,12 +109,17 @@ bool Model::Schedule::failure_is_explained(const Posted& operation) {
   bool closed = false;
   bool ordered = operation.is_barrier() || operation.notification_size != 0;
   bool inherited = false;
+  bool fenced = false;
+  for_earlier(operation, [&](const Posted& earlier) { fenced |= earlier.kind() == Kind::fence; });
   for_earlier(operation, [&](const Posted& earlier) {
     const bool fence = earlier.kind() == Kind::fence;
     closed |= earlier.kind() == Kind::close;
     ordered |= fence && earlier.error();
-    inherited |= earlier.code() == code && (earlier.ended_at > operation.posted_at ||
-                                            (!fence && earlier.seen_at > operation.posted_at));
+    // A revocation stops no notification.
+    const bool spared = earlier.revoked() && !operation.is_barrier() && !fenced;
+    inherited |= earlier.code() == code && !earlier.stopped() && !spared &&
+                 (earlier.ended_at > operation.posted_at ||
+                  (!fence && earlier.seen_at > operation.posted_at));
   });
   return (closed && code == errc::closed) || (ordered && inherited);
 }
@@ -94,14 +127,14 @@ bool Model::Schedule::failure_is_explained(const Posted& operation) {
 void Model::Schedule::ended(Posted& operation) {
   note("ended", operation.id);
   expect(std::exchange(operation.ended_at, ++time_) == never, "it ends once", &operation);
-  // A cancel that takes effect late also counts as seen.
-  if (operation.observed) operation.seen_at = std::min(operation.seen_at, time_);
+  notice_stops();
   operation.waited_for_all = true;
   for_earlier(operation, [&](const Posted& earlier) {
     operation.waited_for_all &= earlier.ended_at != never;
     if (!operation.is_barrier() || operation.error()) return;
     expect(earlier.ended_at != never, "a barrier waits for every earlier operation", &operation);
-    expect(!earlier.error() || earlier.is_barrier() || earlier.seen_at < operation.posted_at,
+    expect(!earlier.error() || earlier.is_barrier() || earlier.stopped() ||
+               earlier.seen_at < operation.posted_at,
            "a barrier reports every failure that was not seen", &operation);
   });
   bool fenced = false;
@@ -150,8 +183,9 @@ void Model::Schedule::check_finally(const Posted& operation) {
   // It ran, so every failure before a fence before it had been seen when it was posted.
   bool unseen_failure = false;
   for_earlier(operation, [&](const Posted& earlier) {
-    unseen_failure |=
-        !earlier.is_barrier() && earlier.error() && earlier.seen_at > operation.posted_at;
+    const bool only_silenced = earlier.stopped() && earlier.notification_dropped();
+    unseen_failure |= !earlier.is_barrier() && earlier.error() && !only_silenced &&
+                      earlier.seen_at > operation.posted_at;
     expect(!unseen_failure || earlier.kind() != Kind::fence,
            "a failure that was not seen stops what is fenced behind it", &operation);
   });

@@ -44,6 +44,7 @@ class Model::Schedule {
     std::size_t size = 0;
     std::string buffer;
     std::vector<int> segments;  // Its blocks lie in these, `size` bytes in each.
+    std::string when_revoked;   // Its block, when its grant was released.
     std::size_t notification_size = 0;
     bool invalid = false;
     bool cancelled = false;
@@ -64,7 +65,7 @@ class Model::Schedule {
   void expect(bool holds, const char* promise, const Posted* operation = nullptr);
   void note(const char* step, int id = -1) { steps_.emplace_back(step, id); }
   std::byte* slot(const Posted& operation, int segment) const {
-    return segments_[segment]->bytes + operation.id * slot_size;
+    return segment_bytes_[segment] + operation.id * slot_size;
   }
   /// Calls `visit` for the operations that were posted before this one on its Endpoint.
   template <class Visit>
@@ -78,13 +79,17 @@ class Model::Schedule {
   void fault();
   void post();
   void describe_transfer(Posted& operation);
+  void grant_released(int segment);
   void observe(Posted& operation);
   void post_receive();
   void read_notifications();
   void collect_messages();
+  void notice_stops();
 
   bool has_effect(const Posted& operation) const;
   bool is_complete(const Posted& operation) const;
+  bool vouches_for(const Posted& sender, const Posted& transfer) const;
+  bool stop_is_explained(const Posted& operation);
   bool failure_is_explained(const Posted& operation);
   void ended(Posted& operation);
   void check_finally(const Posted& operation);
@@ -105,6 +110,8 @@ class Model::Schedule {
   const Deadline began_ = sim_.now();
 
   std::array<std::shared_ptr<Export>, 2> segments_;
+  std::array<std::byte*, 2> segment_bytes_{};
+  std::array<std::shared_ptr<GrantState>, 2> grants_;  // One for each segment.
   std::array<std::shared_ptr<Import>, 2> imports_;
   std::array<std::string, 2> when_released_;
   std::shared_ptr<Link> link_;

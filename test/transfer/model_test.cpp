@@ -139,6 +139,38 @@ TEST_CASE_METHOD(
   CHECK_FALSE(sim.initiator.links.flush(Simulation::timeout)->error);
 }
 
+TEST_CASE_METHOD(SimulatedEndpoint, "the rows of a page share a record on the wire") {
+  const auto operation = make(GENERATE(Kind::put, Kind::get));
+  const auto table = std::make_shared<PageTable>(PageTable{{}, 32, 16, 64});
+  for (std::uint64_t i = 0; i < 16; ++i) table->pages.push_back({i * 512, (15 - i) * 2048, 16});
+  const auto batch = std::make_shared<Blocks>();
+  batch->runs = {{import,
+                  std::make_shared<Region>(local, "*", Access::read_write, std::span<Domain>()), 0,
+                  table}};
+  batch->bytes = 8192;
+  operation->set_blocks(batch);
+  const std::size_t before = sim.bytes_delivered();
+  post(operation);
+  sim.settle();
+  REQUIRE((operation->done() && !operation->error()));
+  // A record for each row would double the bytes of a put, and triple those of a get.
+  CHECK(sim.bytes_delivered() - before < 8192 * 3 / 2);
+}
+
+TEST_CASE_METHOD(SimulatedEndpoint, "the owner refuses the repeats that leave its segment") {
+  const RecordKind kind = GENERATE(RecordKind::put, RecordKind::get);
+  const std::uint64_t pitch = GENERATE(std::uint64_t{30'000}, UINT64_MAX - 7, UINT64_MAX / 2 + 1);
+  std::string body;
+  for (const Record& record :
+       {Record(RecordKind::repeat, 6, pitch, 0), Record(kind, import->handle, 8, 8)})
+    body += text_of(bytes_of(record));
+  if (kind == RecordKind::put) body.append(48, 'x');
+  sim.inject(Side::owner, {{other_end(link->epoch()), 1, FrameType::work}, bytes_of_text(body)});
+  const std::vector<Traffic> traffic = sim.owner.context.meters.read();
+  CHECK(traffic.at(0).operations == 6);
+  CHECK(traffic.at(0).errors == (pitch == UINT64_MAX - 7 ? 4 : 3));
+}
+
 TEST_CASE_METHOD(SimulatedEndpoint, "a flush of the node does not lift a fence that has failed") {
   const auto failed = make(Kind::put);
   failed->fail(Error(errc::out_of_bounds, "it is too long"));

@@ -24,10 +24,14 @@ class Simulation::End final : public Connection {
     FrameHeader header;
     std::string body;
     Pieces payload;
+    std::shared_ptr<std::string> copy{};
+    std::shared_ptr<void> kept{};
   };
 
   End(EventLoop& loop, const Options& options)
       : Connection(loop, options.limits, {"shm"}), arena_(options.arena) {}
+
+  std::size_t received = 0;
 
   Fd take_shared_memory() override {
     return arena_ == nullptr ? Fd() : Fd(dup(arena_->file().get()));
@@ -42,9 +46,7 @@ class Simulation::End final : public Connection {
     }
     const Packet packet = std::move(sent_.front());
     sent_.pop_front();
-    std::string payload;
-    for (const iovec& piece : packet.payload)
-      payload.append(static_cast<const char*>(piece.iov_base), piece.iov_len);
+    const std::string payload = read_payload(packet);
     if (sent_.empty()) wake_closer();
     receiver.receive({packet.header, bytes_of_text(packet.body), payload.size()}, payload);
     return true;
@@ -52,6 +54,7 @@ class Simulation::End final : public Connection {
 
   void receive(const Frame& frame, std::string_view payload) {
     if (shut_ || failure()) return;
+    received += frame.body.size() + payload.size();
     Pieces targets;
     if (!payload.empty()) locate_payload(frame, targets);
     for (const iovec& target : targets) {
@@ -62,19 +65,34 @@ class Simulation::End final : public Connection {
   }
 
  private:
+  static std::string read_payload(const Packet& packet) {
+    std::string payload;
+    for (const iovec& piece : packet.payload)
+      payload.append(static_cast<const char*>(piece.iov_base), piece.iov_len);
+    return payload;
+  }
+  void copy_payloads() override {
+    for (Packet& packet : sent_) {
+      packet.copy = std::make_shared<std::string>(read_payload(packet));
+      packet.payload = {{packet.copy->data(), packet.copy->size()}};
+    }
+  }
+  void keep_until_sent(std::shared_ptr<void> owner) override { kept_ = std::move(owner); }
   std::byte* reserve(std::size_t capacity) override {
     building_.resize(capacity);
     return reinterpret_cast<std::byte*>(building_.data());
   }
   void transmit(const FrameHeader& header, std::size_t size, const Pieces& payload) override {
     FARPOINT_ASSERT(size <= building_.size());
-    if (!shut_) sent_.push_back({header, building_.substr(0, size), payload});
+    if (!shut_)
+      sent_.push_back({header, building_.substr(0, size), payload, {}, std::exchange(kept_, {})});
   }
   bool released() const override { return sent_.empty(); }
   void shut_down() override { shut_ = true; }
 
   const Arena* arena_;
   std::string building_;
+  std::shared_ptr<void> kept_;
   std::deque<Packet> sent_;
   bool shut_ = false;
   bool told_ = false;
@@ -99,7 +117,9 @@ Simulation::~Simulation() { shut_down(); }
 std::shared_ptr<Export> Simulation::expose(const std::string& name, std::span<std::byte> bytes,
                                            std::uint64_t arena_offset) {
   auto segment = std::make_shared<Export>();
-  segment->bytes = bytes.data();
+  const auto regions = std::make_shared<RegionList>();
+  regions->add(std::make_shared<Region>(bytes, "*", Access::read_write, std::span<Domain>()));
+  segment->regions = regions;
   segment->info.name = name;
   segment->info.length = bytes.size();
   segment->info.location = "*";
@@ -126,8 +146,9 @@ std::shared_ptr<Link> Simulation::connect() {
 std::shared_ptr<Import> Simulation::open(Link& link, const std::string& name) {
   std::shared_ptr<Import> import;
   const std::uint64_t id = link.imports().begin(
-      name,
-      [&](std::shared_ptr<Import> opened, const auto& /*error*/) { import = std::move(opened); });
+      name, [&](const std::shared_ptr<ImportedSegment>& opened, const auto& /*error*/) {
+        if (opened) import = {opened, opened->regions.data()};
+      });
   link.imports().ask(id, exposed_.at(name)->info);
   settle();
   link.imports().forget(id);
@@ -144,6 +165,10 @@ bool Simulation::deliver(Side to) {
 void Simulation::inject(Side to, const Frame& frame) {
   (to == Side::owner ? owner_end_ : initiator_end_)
       ->receive(frame, std::string(frame.payload, 'x'));
+}
+
+std::size_t Simulation::bytes_delivered() const {
+  return initiator_end_->received + owner_end_->received;
 }
 
 bool Simulation::copy() {

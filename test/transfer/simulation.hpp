@@ -58,6 +58,8 @@ class Simulation {
   bool deliver(Side to);
   /// Delivers a frame that nobody has sent, with a payload of filler.
   void inject(Side to, const Frame& frame);
+  /// Counts the bodies and payloads that have been delivered, in both directions.
+  std::size_t bytes_delivered() const;
   /// Makes the oldest copy of the mapped path. Returns false if none waits.
   bool copy();
   /// Breaks the initiator's end of the connection, and loses the replies on their way to it.

@@ -15,8 +15,8 @@ using namespace std::chrono_literals;
 using ucp::CloseMode;
 using ucp::ErrorHandling;
 
-MATRIX_TEST("a killed peer fails its endpoint once, and what was pending", "", .layer = Layer::thin,
-            .feature = "failure", .except = self_and_gpu_rows) {
+MATRIX_TEST("a killed peer fails its endpoint once, and what was pending", "[short]",
+            .layer = Layer::thin, .feature = "failure", .except = self_and_gpu_rows) {
   std::vector<std::error_code> errors;
   const ScopedEnv prompt("UCX_UD_TIMEOUT", row.name.starts_with("ud")
                                                ? std::optional<std::string>("3s")
@@ -67,14 +67,15 @@ void post_backlog(Session& s, Counter& counter, Bytes& bytes, std::uint64_t* pre
   REQUIRE(counter.pending >= 4);
 }
 
-MATRIX_TEST("a forced close or a drop ends every pending operation on a stopped peer", "",
+MATRIX_TEST("a forced close or a drop ends every pending operation on a stopped peer", "[short]",
             .layer = Layer::thin, .feature = "failure", .except = self_and_gpu_rows) {
   Counter counter;
   Bytes bytes(30'000);
   std::uint64_t previous = 0;
   bool reported = false;
-  // With error handling, UCX 1.22 has either atomics or puts and gets, depending on PROTO_ENABLE.
-  const bool with_atomics = !on_ucx_1_22() || GENERATE(true, false);
+  // With error handling, atomics need PROTO_ENABLE=n from UCX 1.16, which on 1.22 has no put or
+  // get.
+  const bool with_atomics = ucx_older_than(16) || GENERATE(true, false);
   const bool with_puts_and_gets = !on_ucx_1_22() || !with_atomics;
   Session s(row, {.on_error = [&](std::error_code) { reported = true; },
                   .overrides = with_atomics ? atomics_with_error_handling() : ucp::Config()});
@@ -114,6 +115,28 @@ MATRIX_TEST("a forced close ends atomics that wait for the connection", "", .lay
   fresh.close(CloseMode::force);
   REQUIRE(s.until([&] { return counter.pending == 0; }));
   REQUIRE(counter.failed >= 4);
+}
+
+MATRIX_TEST("a forced close ends a flush at any step of the wire-up", "[short]",
+            .layer = Layer::thin, .feature = "failure", .rows = "tcp") {
+  const ucp::Context context(context_options(row));
+  bool connected = false;
+  for (int steps = 0; !connected; ++steps) {
+    REQUIRE(steps < 200);
+    const ucp::Worker worker(context);
+    const ucp::Worker peer(context);
+    const ucp::Endpoint endpoint(worker, peer.address());
+    endpoint.send_sync({}, 1);
+    auto flush = endpoint.flush();
+    for (int step = 0; step < steps; ++step) {
+      peer.wait(std::chrono::milliseconds(1));
+      peer.progress();
+      worker.progress();
+    }
+    connected = flush.done();
+    endpoint.close(CloseMode::force);
+    REQUIRE(progress_until(worker, [&] { return flush.done(); }));
+  }
 }
 
 MATRIX_TEST("without error handling there is no forced close, and the worker's end cancels", "",
@@ -214,7 +237,7 @@ TEST_ROLE("ucp.client") {
   ROLE_CHECK(progress_until(worker, [&] { return parent.ready(); }));
 }
 
-MATRIX_TEST("a listener accepts and rejects, and its port is free again at once", "",
+MATRIX_TEST("a listener accepts and rejects, and its port is free again at once", "[short]",
             .layer = Layer::thin, .feature = "listener", .rows = "tcp") {
   const std::string host = "127.0.0.1";
   const ucp::Worker worker{ucp::Context(context_options(row))};

@@ -19,8 +19,8 @@ std::array<iovec, 3> in_pieces(Bytes& bytes) {
   return {{{bytes.data(), cut}, {bytes.data() + cut, 0}, {bytes.data() + cut, bytes.size() - cut}}};
 }
 
-MATRIX_TEST("tagged messages of every size arrive whole, expected or not", "", .layer = Layer::thin,
-            .feature = "tag", .except = gpu_rows) {
+MATRIX_TEST("tagged messages of every size arrive whole, expected or not", "[short]",
+            .layer = Layer::thin, .feature = "tag", .except = gpu_rows) {
   Session s(row, {.errors = GENERATE(ErrorHandling::peer, ErrorHandling::none)});
   for (const std::size_t size : sizes) {
     for (const bool expected : {true, false}) {
@@ -159,7 +159,7 @@ MATRIX_TEST("an active message that is kept can be received or dropped later", "
   }
 }
 
-MATRIX_TEST("active messages travel eagerly or by rendezvous, and a handler may send", "",
+MATRIX_TEST("active messages travel eagerly or by rendezvous, and a handler may send", "[short]",
             .layer = Layer::thin, .feature = "am", .except = gpu_rows) {
   Session s(row, {.errors = GENERATE(ErrorHandling::peer, ErrorHandling::none)});
   struct Answer {
@@ -229,6 +229,8 @@ MATRIX_TEST("a handler may remove itself, throw, and close its endpoint, but not
 
 MATRIX_TEST("the peer may be a plain C program", "", .layer = Layer::thin,
             .feature = "plain C peer", .except = self_and_gpu_rows) {
+  if (row.name == "tcp" && ucp::version().starts_with("1.20."))
+    not_applicable("without Farpoint, UCX 1.20 finds no route on lo");
   const ucp::ContextOptions options = context_options(row);
   const ucp::Worker worker{ucp::Context(options)};
   const auto memory = ucp::Memory::allocate(worker.context(), 16);

@@ -18,7 +18,7 @@ using ucp::Atomic;
 using ucp::AtomicOp;
 using ucp::ErrorHandling;
 
-MATRIX_TEST("puts and gets move every byte, with a request, a completion or neither", "",
+MATRIX_TEST("puts and gets move every byte, with a request, a completion or neither", "[short]",
             .layer = Layer::thin, .feature = "rma", .except = gpu_rows) {
   Session s(row, {.errors = GENERATE(ErrorHandling::peer, ErrorHandling::none)});
   unsigned seed = 0;
@@ -145,12 +145,12 @@ MATRIX_TEST("every atomic works in 32 and 64 bits, fetching or not", "", .layer 
   }
 }
 
-MATRIX_TEST("with error handling an atomic works, except that UCX 1.22 refuses it harmlessly", "",
-            .layer = Layer::thin, .feature = "atomics + error handling",
+MATRIX_TEST("with error handling an atomic works, or from UCX 1.16 is refused harmlessly",
+            "[short]", .layer = Layer::thin, .feature = "atomics + error handling",
             .except = self_and_gpu_rows) {
   Session s(row);
   const auto add = [&] { finish(s.endpoint.fetch({.operand = 7}, s.base, s.key)); };
-  if (!on_ucx_1_22()) {
+  if (ucx_older_than(16)) {
     add();
     REQUIRE(s.region(0, 1) == Bytes{std::byte{7}});
     return;
@@ -325,7 +325,7 @@ MATRIX_TEST("too little locked memory names the limit, its value and how to rais
                contains("RLIMIT_MEMLOCK") && contains("is 1") && contains("ulimit -l"));
 }
 
-MATRIX_TEST("device memory is put, got, sent and received without the CPU touching it", "",
+MATRIX_TEST("device memory is put, got, sent and received without the CPU touching it", "[device]",
             .layer = Layer::thin, .feature = "device memory", .rows = gpu_rows) {
   Session s(row);
   const ucp::MemoryType type = memory_type(row);
@@ -337,7 +337,13 @@ MATRIX_TEST("device memory is put, got, sent and received without the CPU touchi
   auto send = s.endpoint.send(sent, reflect | 1);
   finish(s.worker.recv({first.bytes(), type}, 1));
   finish(std::move(send));
-  finish(s.endpoint.put(first.bytes(), s.base, s.key, {.memory = &first}));
+  const auto put = [&] { finish(s.endpoint.put(first.bytes(), s.base, s.key, {&first})); };
+  if (type == ucp::MemoryType::cuda && ucx_older_than(16)) {
+    REQUIRE(error_of(put) == errc::unsupported);
+    ucx_cannot("its puts and gets copy device memory with the CPU");
+    return;
+  }
+  put();
   finish(s.endpoint.flush());
   finish(s.endpoint.get(second.bytes(), s.base, s.key, {.memory = &second}));
   Bytes got(region_size);

@@ -197,10 +197,12 @@ ucp::ContextOptions context_options(const Row& row) {
   return options;
 }
 
+bool ucx_older_than(int minor) { return std::stoi(ucp::version().substr(2)) < minor; }
+
 bool on_ucx_1_22() { return ucp::version().starts_with("1.22."); }
 
 ucp::Config atomics_with_error_handling() {
-  if (!on_ucx_1_22()) return {};
+  if (ucx_older_than(16)) return {};
   return {{"PROTO_ENABLE", "n"}};
 }
 

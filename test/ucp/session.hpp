@@ -53,6 +53,7 @@ struct Counter : ucp::Completion {
 };
 
 ucp::ContextOptions context_options(const Row& row);
+bool ucx_older_than(int minor);
 /// Whether the loaded UCX is 1.22, for which docs/thin-layer.md lists refusals and limits.
 bool on_ucx_1_22();
 /// The overrides that this UCX needs for atomics on an endpoint that handles errors.

@@ -9,6 +9,7 @@
 #include <ctime>
 #include <set>
 
+#include "base/fork.hpp"
 #include "base/format.hpp"
 
 namespace farpoint::tools {
@@ -84,12 +85,10 @@ PeerProcess::PeerProcess(const std::function<void(const Channel&)>& body, Durati
   }
   channel_ = Channel(Fd(ends[0]), timeout);
   const Channel parent(Fd(ends[1]), Duration::max());
+  keep_in_child(ends[1]);
   pid_ = fork();
   if (pid_ < 0) throw system_error("cannot start the peer process");
-  if (pid_ == 0) {
-    channel_ = Channel();
-    run_child(body, parent);
-  }
+  if (pid_ == 0) run_child(body, parent);
 }
 
 PeerProcess::~PeerProcess() {

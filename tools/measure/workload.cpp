@@ -10,6 +10,7 @@
 #include "base/format.hpp"
 #include "base/system.hpp"
 #include "base/text.hpp"
+#include "device/driver.hpp"
 #include "farpoint/transfer/limits.hpp"
 
 namespace farpoint::tools {
@@ -43,6 +44,15 @@ void expect(Side side, std::span<const std::byte> memory, std::uint64_t offset,
                    std::to_integer<int>(*is), std::to_integer<int>(*should));
 }
 
+/// The CPU cannot touch a GPU's memory, so `fill` works on a host buffer that is then copied there.
+template <class Fill>
+void fill_through_host(std::span<std::byte> memory, Fill fill) {
+  if (!device::find(memory.data())) return fill(memory);
+  std::vector<std::byte> staged(memory.size());
+  fill(std::span(staged));
+  device::copy(memory, staged);
+}
+
 }  // namespace
 
 std::vector<std::byte> Workload::payload_of(std::uint32_t seed, std::uint64_t size) {
@@ -72,17 +82,27 @@ Workload Workload::strided(std::uint64_t blocks, std::uint64_t block_size, unsig
 }
 
 void Workload::clear(Side side, std::span<std::byte> memory) {
-  std::memset(memory.data(), background(side), memory.size());
+  fill_through_host(memory, [&](std::span<std::byte> host) {
+    std::memset(host.data(), background(side), host.size());
+  });
 }
 
 void Workload::load(Side side, std::span<std::byte> memory) const {
-  clear(side, memory);
-  for_each_piece(*this, side, [&](std::uint64_t offset, std::span<const std::byte> piece) {
-    std::memcpy(&memory[offset], piece.data(), piece.size());
+  fill_through_host(memory, [&](std::span<std::byte> host) {
+    clear(side, host);
+    for_each_piece(*this, side, [&](std::uint64_t offset, std::span<const std::byte> piece) {
+      std::memcpy(&host[offset], piece.data(), piece.size());
+    });
   });
 }
 
 void Workload::check(Side side, std::span<const std::byte> memory) const {
+  std::vector<std::byte> staged;
+  if (device::find(memory.data())) {
+    staged.resize(memory.size());
+    device::copy(staged, memory);
+    memory = staged;
+  }
   for_each_piece(*this, side, [&](std::uint64_t offset, std::span<const std::byte> piece) {
     expect(side, memory, offset, piece);
   });

@@ -25,6 +25,8 @@ struct Workload {
     return side == Side::local ? local : remote;
   }
 
+  // The next three take host or CUDA memory.
+
   /// Fills a side's memory with its background, which is zero on the remote side.
   static void clear(Side side, std::span<std::byte> memory);
   /// Clears the memory, and writes the payload into the blocks.

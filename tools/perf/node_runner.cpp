@@ -76,7 +76,7 @@ class NodeRunner final : public Runner {
   }
 
   void prepare(std::uint32_t seed) override {
-    if (!spec_.in_host_memory()) return;
+    if (!spec_.verifiable()) return;
     workload_.reseed(seed);
     const auto load = [&](Side side, std::span<std::byte> memory) {
       const bool source = (side == Side::remote) == (spec_.test->verb == Test::Verb::get);
@@ -104,7 +104,7 @@ class NodeRunner final : public Runner {
   void await_control() override {}
 
   void verify(std::uint64_t /*iterations*/) override {
-    if (!spec_.in_host_memory()) return;
+    if (!spec_.verifiable()) return;
     if (spec_.test->is_atomic()) {
       for (Initiator& initiator : initiators_) initiator.fetch_add(0);
       return;

@@ -39,7 +39,7 @@ void print_json(const Run& run, const Results& results) {
                                       {"devices", results.route.devices},
                                       {"cpus", results.cpus},
                                       {"peer_cpus", results.peer_cpus},
-                                      {"verified", spec.in_host_memory()},
+                                      {"verified", spec.verifiable()},
                                       {"iterations", results.iterations * spec.threads},
                                       {"iterations_per_sample", results.iterations_per_sample},
                                       {"latency_us",
@@ -130,7 +130,7 @@ void Printer::result(const Run& run, const Results& results) const {
   print("| {} x {} over {}; p50 {}, p99 {}, p99.9 {}; data {}\n", run.spec.blocks,
         format_size(outcome.size), escape(outcome.route), format_seconds(outcome.p50),
         format_seconds(outcome.p99), format_seconds(outcome.p999),
-        run.spec.in_host_memory() ? "verified" : "not verified");
+        run.spec.verifiable() ? "verified" : "not verified");
   row("Final:", run, results);
 }
 

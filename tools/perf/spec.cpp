@@ -142,7 +142,7 @@ void check_combination(const Spec& spec) {
     return type == ucp::MemoryType::cuda_managed || type == ucp::MemoryType::rocm_managed;
   };
   refuse(test.is_atomic() || test.name == "ucp_put_lat", "needs -m host");
-  refuse(spec.verify_each, "cannot check device memory; leave --verify out");
+  refuse(spec.verify_each && !spec.verifiable(), "cannot check ROCm memory; leave --verify out");
   refuse(spec.on_node() && (spec.heap || managed(spec.send_memory) || managed(spec.receive_memory)),
          "allocates host, cuda or rocm memory, and only the first on the heap");
 }
@@ -178,6 +178,18 @@ Spec::Spec(Flags typed) : flags(std::move(typed)) {
   check_combination(*this);
   if (!iterations && !on_node() && !verify_each && !flags.contains("--sweep"))
     iterations = 1'000'000;
+}
+
+bool Spec::verifiable() const {
+  return std::ranges::none_of(std::array{send_memory, receive_memory}, [](ucp::MemoryType type) {
+    return type == ucp::MemoryType::rocm || type == ucp::MemoryType::rocm_managed;
+  });
+}
+
+bool Spec::uses_cuda() const {
+  return std::ranges::any_of(std::array{send_memory, receive_memory}, [](ucp::MemoryType type) {
+    return type == ucp::MemoryType::cuda || type == ucp::MemoryType::cuda_managed;
+  });
 }
 
 bool Spec::in_host_memory() const {

@@ -43,8 +43,11 @@ struct Spec {
   explicit Spec(Flags typed);
 
   bool on_node() const { return test->shape == Test::Shape::node; }
-  /// Whether this process may read and write the buffers, and so check them.
   bool in_host_memory() const;
+  /// Whether the buffers can be filled and checked, which ROCm's cannot.
+  bool verifiable() const;
+  /// Whether either side's memory is CUDA's.
+  bool uses_cuda() const;
 
   Flags flags;
   const Test* test = nullptr;

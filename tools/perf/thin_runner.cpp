@@ -4,6 +4,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "device/driver.hpp"
 #include "farpoint/topology/topology.hpp"
 #include "perf/thin_worker.hpp"
 
@@ -60,10 +61,18 @@ ucp::ContextOptions context_for(const Spec& spec, const Participant& self) {
   return options;
 }
 
+/// UCX allocates and copies CUDA memory in the calling thread's context, and makes none itself.
+std::optional<device::UseDevice> use_gpu(const Spec& spec) {
+  if (!spec.uses_cuda()) return std::nullopt;
+  return std::optional<device::UseDevice>(std::in_place, 0);
+}
+
 class ThinRunner final : public Runner {
  public:
   ThinRunner(const Spec& spec, const Participant& self)
-      : self_(self),
+      : spec_(spec),
+        self_(self),
+        gpu_(use_gpu(spec)),
         // In ucp_put_lat the last byte signals arrival, so it holds no payload.
         data_(Workload::whole(spec.size - (spec.test->name == "ucp_put_lat" ? 1 : 0))),
         context_(context_for(spec, self)) {
@@ -92,9 +101,11 @@ class ThinRunner final : public Runner {
     for (ThinWorker& worker : workers_) worker.prepare(data_);
   }
   void initiate(unsigned thread, std::uint64_t iterations, Sampler& sampler) override {
+    const auto gpu = use_gpu(spec_);
     workers_[thread].initiate(iterations, sampler);
   }
   void respond(unsigned thread, std::uint64_t iterations) override {
+    const auto gpu = use_gpu(spec_);
     workers_[thread].respond(iterations);
     workers_[thread].spin_until([this] { return self_.control->ready(); });
   }
@@ -139,7 +150,9 @@ class ThinRunner final : public Runner {
     return request;
   }
 
+  const Spec& spec_;
   const Participant& self_;
+  const std::optional<device::UseDevice> gpu_;
   Workload data_;
   ucp::Context context_;
   std::deque<ThinWorker> workers_;

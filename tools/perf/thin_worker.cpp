@@ -5,6 +5,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "device/driver.hpp"
 
 namespace farpoint::tools::perf {
 namespace {
@@ -114,8 +115,8 @@ void ThinWorker::on_active_message(ucp::ActiveMessage& message) {
     return;
   }
   // Like ucx_perftest, do not copy an eager payload, except for the last one, which is checked.
-  if (++active_arrived_ == active_last_ && spec_.in_host_memory() && message.size() == spec_.size)
-    std::ranges::copy(message.payload(), target_.bytes().begin());
+  if (++active_arrived_ == active_last_ && spec_.verifiable() && message.size() == spec_.size)
+    device::copy(target_.bytes().first(spec_.size), message.payload());
 }
 
 template <class Pending>
@@ -259,7 +260,7 @@ void ThinWorker::respond(std::uint64_t iterations) {
 }
 
 void ThinWorker::prepare(const Workload& data) {
-  if (!spec_.in_host_memory()) return;
+  if (!spec_.verifiable()) return;
   data.load(Side::local, source_.bytes().first(data.extent));
   Workload::clear(Side::remote, target_.bytes().first(data.extent));
   operand_ = 0;
@@ -272,7 +273,7 @@ bool ThinWorker::receives() const {
 }
 
 void ThinWorker::verify(const Workload& data, std::uint64_t iterations) const {
-  if (!spec_.in_host_memory() || !receives()) return;
+  if (!spec_.verifiable() || !receives()) return;
   const Verb verb = spec_.test->verb;
   if (verb != Verb::add && verb != Verb::fetch_add)
     return data.check(Side::remote, target_.bytes().first(data.extent));

@@ -27,7 +27,7 @@ enum class errc {
   invalid_argument = 15,   ///< An argument or an option is not valid.
   unsupported = 16,        ///< This build, UCX or transport cannot do that.
   resource_limit = 17,     ///< Out of memory, descriptors, locked memory or disk.
-  closed = 18,             ///< The object was closed.
+  closed = 18,             ///< The object or its node was closed.
   truncated = 19,          ///< A message is longer than the buffer that receives it.
   io_error = 20,           ///< Any other failure of the system or of UCX.
 };

@@ -3,9 +3,11 @@
 #include <bit>
 #include <concepts>
 #include <memory>
+#include <ranges>
 #include <span>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 #include "farpoint/base/error.hpp"
 #include "farpoint/base/time.hpp"
@@ -27,6 +29,11 @@ concept Storable = std::is_trivially_copyable_v<T>;
 /// A type that atomics work on: an integer of 32 or 64 bits, or a `Ptr`.
 template <class T>
 concept Atom = std::has_unique_object_representations_v<T> && (sizeof(T) == 4 || sizeof(T) == 8);
+
+/// Several pointers of one type, such as a `std::vector<Ptr<T>>`.
+template <class R>
+concept Pointers =
+    std::ranges::sized_range<R> && std::derived_from<std::ranges::range_value_t<R>, Address>;
 
 /// Chooses the member that holds a new block. By default it is the calling member. If the chosen
 /// member is full, the block goes to the next member that has room.
@@ -66,7 +73,8 @@ class FARPOINT_API Lock {
 /// A thread's access to a Space. Fences order the operations of one Handle, and only one thread may
 /// use it at a time. The destructor waits for its outstanding writes.
 ///
-/// Failures are thrown as `Error`: `peer_lost` for the memory of a member that died or left, and
+/// Failures are thrown as `Error`: `peer_lost` for the memory of a member that died or left,
+/// `timed_out` for one that does not answer, whose memory can be used again once it does, and
 /// `out_of_bounds` for an address outside the heaps.
 class FARPOINT_API Handle {
  public:
@@ -82,6 +90,14 @@ class FARPOINT_API Handle {
   /// Runs an `mfence` and frees a block that any member allocated. A null pointer is ignored. Any
   /// other address, including a block that is already free, throws `invalid_argument`.
   void free(Address block);
+
+  /// Runs an `mfence` and gives a block room for `count` objects, in its place if it can. It keeps
+  /// the objects that still fit, and new ones are zeroed. If it moves, the old block is freed. If
+  /// there is no room it throws `resource_limit`, and the block stays as it was.
+  template <Storable T>
+  [[nodiscard]] Ptr<T> reallocate(Ptr<T> block, std::size_t count) {
+    return Ptr<T>(reallocate_block(block, {count, sizeof(T)}, alignof(T)));
+  }
 
   /// Runs an `mfence` and gives `root` a permanent name that every member can `find`. Throws
   /// `name_taken` if the name already refers to another address.
@@ -104,6 +120,27 @@ class FARPOINT_API Handle {
   void read(Ptr<T> from, std::span<std::type_identity_t<T>> into) {
     read_bytes(from, std::as_writable_bytes(into));
   }
+  /// Reads one value for each pointer, in one round trip to all their homes at once. These reads
+  /// take effect in any order among themselves.
+  template <Pointers R>
+  void read_many(const R& from, std::span<typename std::ranges::range_value_t<R>::Element> into) {
+    static_assert(Storable<typename decltype(into)::value_type>);
+    read_each(addresses(from), sizeof into[0], std::as_writable_bytes(into));
+  }
+
+  /// Returns a plain pointer to `count` objects whose home is this member, and else null. It stays
+  /// valid while the member does. Reading through it is like `read`, but C++'s rules on races hold.
+  template <Storable T>
+  const T* local(Ptr<T> at, std::size_t count = 1) {
+    return reinterpret_cast<const T*>(local_bytes(at, {count, sizeof(T)}, Access::read_only));
+  }
+  /// The same for writing. It is null unless every member maps this one's heap, since such a write
+  /// cannot reach a cache.
+  template <Storable T>
+  T* local_writable(Ptr<T> at, std::size_t count = 1) {
+    return reinterpret_cast<T*>(local_bytes(at, {count, sizeof(T)}, Access::read_write));
+  }
+
   /// Starts a write without waiting for it to arrive. The source may be reused at once. A failure
   /// is thrown here or by the next fence.
   template <Storable T>
@@ -177,7 +214,19 @@ class FARPOINT_API Handle {
     return lock_range(detail::LockMode::recover, at, {count, sizeof(T)}, options);
   }
 
+  /// Locks one object for each pointer, in one round trip to all their homes if none is busy. Calls
+  /// cannot deadlock, whatever the order of their pointers, and a pointer may come twice.
+  template <Pointers R>
+  [[nodiscard]] Lock lock_many(const R& pointers, const WaitOptions& options = {}) {
+    return lock_ranges(detail::LockMode::lock, addresses(pointers), one_of<R>(), options);
+  }
+  template <Pointers R>
+  [[nodiscard]] Lock lock_many_shared(const R& pointers, const WaitOptions& options = {}) {
+    return lock_ranges(detail::LockMode::lock_shared, addresses(pointers), one_of<R>(), options);
+  }
+
  private:
+  friend class Map;
   friend class Space;
   struct Extent {
     std::size_t count;
@@ -185,6 +234,15 @@ class FARPOINT_API Handle {
     /// Returns UINT64_MAX on overflow, so that a bounds check fails.
     std::uint64_t bytes() const { return count > UINT64_MAX / size ? UINT64_MAX : count * size; }
   };
+
+  template <class R>
+  static std::vector<Address> addresses(const R& pointers) {
+    return {std::ranges::begin(pointers), std::ranges::end(pointers)};
+  }
+  template <class R>
+  static Extent one_of() {
+    return {1, sizeof(typename std::ranges::range_value_t<R>::Element)};
+  }
 
   template <class T>
   T atomic(detail::AtomicOp op, Ptr<T> at, T value, T expected = {}) {
@@ -195,10 +253,17 @@ class FARPOINT_API Handle {
   std::uint64_t apply(detail::AtomicOp op, Address at, std::size_t size, std::uint64_t value,
                       std::uint64_t expected);
   Address allocate_block(Extent extent, std::size_t alignment, const Placement& placement);
+  Address reallocate_block(Address block, Extent extent, std::size_t alignment);
   Address find_root(std::string_view name, const WaitOptions& options);
   void read_bytes(Address from, std::span<std::byte> into);
+  void read_each(std::span<const Address> from, std::size_t size, std::span<std::byte> into);
+  std::byte* local_bytes(Address at, Extent extent, Access access);
   void write_bytes(Address to, std::span<const std::byte> from);
-  Lock lock_range(detail::LockMode mode, Address at, Extent extent, const WaitOptions& options);
+  Lock lock_range(detail::LockMode mode, Address at, Extent extent, const WaitOptions& options) {
+    return lock_ranges(mode, {&at, 1}, extent, options);
+  }
+  Lock lock_ranges(detail::LockMode mode, std::span<const Address> starts, Extent extent,
+                   const WaitOptions& options);
 
   std::shared_ptr<detail::HandleCore> core_;
 };

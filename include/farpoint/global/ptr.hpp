@@ -33,6 +33,8 @@ class Address {
 template <class T>
 class Ptr : public Address {
  public:
+  using Element = T;
+
   constexpr Ptr() = default;
   constexpr Ptr(std::nullptr_t) {}
   constexpr explicit Ptr(Address address) : Address(address) {}

@@ -30,6 +30,17 @@ struct SpaceOptions {
   std::uint64_t bytes = 0;
   /// The timeout of each step of joining. The default is the node's timeout.
   std::optional<Duration> timeout{};
+  /// The most memory for this member's copies of heaps that it does not map. 0 turns the cache off.
+  /// Members may differ in this.
+  std::uint64_t cache_bytes = std::uint64_t{64} << 20U;
+};
+
+/// One member's use of its cache, in blocks of 512 bytes.
+struct SpaceStats {
+  std::uint64_t hits = 0;
+  std::uint64_t misses = 0;
+  std::uint64_t invalidations = 0;  ///< Cached blocks that another member's write has taken away.
+  std::uint64_t evictions = 0;
 };
 
 /// This node's membership of a shared heap. It is thread-safe, and copies share one membership. The
@@ -47,6 +58,7 @@ class FARPOINT_API Space {
   Member self() const;
   Member members() const;
   Handle handle() const;
+  SpaceStats stats() const;
 
  private:
   explicit Space(std::shared_ptr<detail::SpaceCore> core) : core_(std::move(core)) {}

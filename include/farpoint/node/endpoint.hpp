@@ -30,16 +30,22 @@ class FARPOINT_API Endpoint {
 
   /// Opens the peer's segment `name`. The request waits for the peer to publish the segment, and
   /// fails with `not_found` if it has not done so by the timeout.
-  Request<RemoteSegment> open(std::string_view name, const OperationOptions& options = {}) const;
+  [[nodiscard]] Request<RemoteSegment> open(std::string_view name,
+                                            const OperationOptions& options = {}) const;
 
   /// Writes to the peer's memory. Up to 256 bytes of host memory are copied during the call, so
   /// such a buffer may be reused at once. The blocks of a Batch are always borrowed.
   Request<> put(std::span<const std::byte> from, const RemoteAddress& to,
                 const TransferOptions& options = {}) const;
+  /// The same from `size` bytes at `offset` in registered memory, which saves a NIC a look-up.
+  Request<> put(const Memory& from, std::uint64_t offset, std::size_t size, const RemoteAddress& to,
+                const TransferOptions& options = {}) const;
   Request<> put(const Batch& batch, const TransferOptions& options = {}) const;
   /// Reads the peer's memory. The data is in the local buffer once the request has succeeded.
   Request<> get(std::span<std::byte> into, const RemoteAddress& from,
                 const TransferOptions& options = {}) const;
+  Request<> get(const Memory& into, std::uint64_t offset, std::size_t size,
+                const RemoteAddress& from, const TransferOptions& options = {}) const;
   Request<> get(const Batch& batch, const TransferOptions& options = {}) const;
 
   /// Each atomic yields the word's previous value. Farpoint never retries an atomic, and one that
@@ -79,7 +85,7 @@ class FARPOINT_API Endpoint {
   void fence() const;
   /// The request succeeds when this Endpoint's earlier operations are complete and their writes are
   /// visible to everyone. It fails if one of them failed and the program has not seen that yet.
-  Request<> flush(const OperationOptions& options = {}) const;
+  [[nodiscard]] Request<> flush(const OperationOptions& options = {}) const;
 
   /// Sends a notification, which the peer receives with `Node::next_notification`. It arrives after
   /// this Endpoint's earlier transfers and notifications. The call copies `payload`.
@@ -93,11 +99,11 @@ class FARPOINT_API Endpoint {
   const Peer& peer() const;
   /// Returns no error while the Endpoint is usable, `closed` after `close`, and otherwise the error
   /// that ended its link.
-  std::error_code status() const;
+  [[nodiscard]] std::error_code status() const;
   /// Flushes and closes this Endpoint, so that later operations fail with `closed`. Unlike `flush`,
   /// it succeeds after the peer has left, provided that everything had arrived. Other Endpoints are
   /// not affected.
-  Request<> close(const OperationOptions& options = {}) const;
+  [[nodiscard]] Request<> close(const OperationOptions& options = {}) const;
 
  private:
   friend detail::Handles;

@@ -28,8 +28,9 @@ struct NodeOptions {
   std::string advertise{};
   /// Encrypts the connections to peers, but not to the store, with TLS 1.3. This rules out RDMA.
   std::optional<bool> encrypt{};
-  /// A comma-separated list of `self`, `shm`, `tcp`, `rc`, `dc`, `ud` and `ugni`, or of UCX's exact
-  /// variants `rc_v`, `rc_x`, `ud_v`, `ud_x` and `dc_x`. The default is the best ones that work.
+  /// A comma-separated list of `self`, `shm`, `tcp`, `rc`, `dc`, `ud`, `srd` and `ugni`, or of
+  /// UCX's exact variants `rc_v`, `rc_x`, `ud_v`, `ud_x` and `dc_x`. The default is the best ones
+  /// that work.
   std::string transports{};
   /// The NICs to use, such as `mlx5_0,eth0`. By default they are chosen from the topology.
   std::string devices{};
@@ -54,6 +55,12 @@ struct NodeOptions {
   /// Runs continuations, for example in your thread pool. The node's callback thread passes each
   /// one to this function instead of running it.
   std::function<void(std::function<void()>)> executor{};
+  /// How many threads move the node's bytes over the network, from 1 to 64. Above the default of 1,
+  /// that many progress threads share out its rails and its TCP streams, each near its NIC.
+  std::optional<unsigned> threads{};
+  /// A call that blocks on a link's full queue asks this every 20 ms, on its own thread. If it
+  /// returns true, the call gives up and its request ends with `cancelled`. It is for signals.
+  std::function<bool()> interrupted{};
 };
 
 struct SegmentOptions {
@@ -69,6 +76,8 @@ struct SegmentOptions {
   bool hidden = false;
   /// Keeps the segment out of the store. A peer that knows its name can still open it.
   bool unlisted = false;
+  /// Opaque bytes that peers read as `RemoteSegment::metadata`, such as the shape of a tensor.
+  std::string metadata{};
 };
 
 struct MemoryOptions {
@@ -81,12 +90,32 @@ struct OperationOptions {
   std::optional<Duration> timeout{};
 };
 
+/// Work on a GPU that a transfer waits for, such as the kernel that writes its source.
+struct GpuWork {
+  /// What comes before a `cudaEvent_t` or `CUevent`. The transfer borrows the event until its
+  /// request has ended.
+  static GpuWork event(void* event) { return {Kind::event, event}; }
+  /// What has been queued so far on a `cudaStream_t` or `CUstream`. Null is the default stream of
+  /// the calling thread's device.
+  static GpuWork stream(void* stream) { return {Kind::stream, stream}; }
+
+  enum class Kind { none, event, stream };
+  Kind kind = Kind::none;
+  void* handle = nullptr;
+};
+
 struct TransferOptions {
   /// A notification for the peer, sent once this transfer and the Endpoint's earlier ones are
   /// complete. The call copies the text. It is a view because GCC 12 miscompiles a temporary
   /// `std::string` in the operand of `co_await`.
   std::optional<std::string_view> notify{};
   std::optional<Duration> timeout{};
+  /// The transfer starts once this has ended, and the call does not wait for it. Even a short put
+  /// then borrows its source.
+  GpuWork after{};
+  /// The `Grant::id` under which the owner lets this transfer access its segment, or 0 for none.
+  /// If the owner revokes the grant, the transfer fails with `withdrawn`.
+  std::uint64_t grant = 0;
 };
 
 /// Matches a message whose tag equals `tag` in the bits of `mask`.

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "farpoint/base/api.hpp"
+#include "farpoint/base/time.hpp"
 
 namespace farpoint {
 
@@ -16,10 +17,17 @@ struct ServerOptions {
   std::string token{};
   /// Lets the server listen on an address other than loopback although it has no token.
   bool insecure = false;
+  /// A PEM file with the server's certificate, followed by any intermediate ones. With it the
+  /// server speaks TLS alone, and its URL starts with `https://`.
+  std::string cert{};
+  /// A PEM file with the certificate's private key. If it is empty, the key is read from `cert`.
+  std::string key{};
+  /// How long the constructor waits for the addresses of a name in `listen`.
+  Duration timeout = std::chrono::seconds(30);
 };
 
-/// The server of `http://` stores. It keeps any number of jobs in memory, and serves them from its
-/// own thread until it is destroyed.
+/// The server of `http://` and `https://` stores. It keeps any number of jobs in memory, and serves
+/// them from its own thread until it is destroyed.
 class FARPOINT_API StoreServer {
  public:
   /// Starts listening, or throws. A build without the `http` feature throws `unsupported`.
@@ -28,7 +36,7 @@ class FARPOINT_API StoreServer {
   StoreServer& operator=(const StoreServer&) = delete;
   ~StoreServer();
 
-  /// The server's URL, `http://HOST:PORT`, with the actual port. Append `/JOB` for `open_store`.
+  /// The server's URL, `http[s]://HOST:PORT`, with the actual port. Append `/JOB` for `open_store`.
   const std::string& url() const { return url_; }
 
  private:

@@ -42,6 +42,30 @@ class FARPOINT_API Store {
     Revision revision = 0;       ///< Pass this to `wait` to hear of changes after this listing.
   };
 
+  /// What has happened under a prefix. A key appears once, in its latest state. It may also appear
+  /// although it has not changed.
+  struct Changes {
+    std::vector<Entry> written{};
+    std::vector<std::string> erased{};
+    /// If this is set, `written` is every record under the prefix, so all others are gone.
+    bool complete = false;
+  };
+
+  /// Reports the changes under one prefix, to one thread at a time. It must not outlive its Store.
+  class Feed {
+   public:
+    Feed() = default;
+    Feed(const Feed&) = delete;
+    Feed& operator=(const Feed&) = delete;
+    virtual ~Feed() = default;
+
+    /// The first call returns a complete listing at once. Each later one waits for changes, and
+    /// returns none at the deadline or soon after `stop` is requested. Unless it was stopped, its
+    /// result includes every write and erase that ended before the call, even if the deadline had
+    /// passed. The records of an ended lease may follow later. If it throws, make a new feed.
+    virtual Changes next(Deadline deadline, std::stop_token stop) = 0;
+  };
+
   Store() = default;
   Store(const Store&) = delete;
   Store& operator=(const Store&) = delete;
@@ -76,6 +100,10 @@ class FARPOINT_API Store {
 
   /// The store's URL without its user and password, for use in messages.
   virtual std::string url() const = 0;
+
+  /// Follows the changes under `prefix`. The default feed calls `wait` and then `list`, so override
+  /// this if your service can tell which keys have changed.
+  virtual std::unique_ptr<Feed> follow(std::string_view prefix);
 };
 
 struct StoreOptions {

@@ -26,6 +26,8 @@ struct Nic {
   std::string interface {};
   /// Whether the link is up. A NIC whose link is down is listed only if it was asked for by name.
   bool up = true;
+  /// The speed of its port or of its PCI link, whichever is slower, or 0 if neither is known.
+  double gbps = 0;
 
   bool operator==(const Nic&) const = default;
 };
@@ -39,7 +41,8 @@ struct NicChoice {
 };
 
 /// The NICs to use for each memory location. A location is `cpu:N` (N is the operating system's
-/// NUMA index), `cuda:N`, `rocm:N`, or the wildcard `*`.
+/// NUMA index), `cuda:N`, `rocm:N`, a GPU's PCI address such as `pci:0000:3b:00.0`, or the wildcard
+/// `*`.
 using NicMatrix = std::map<std::string, NicChoice, std::less<>>;
 
 /// Says which NICs are nearest to which memory. It is a copyable value, and its const members are
@@ -49,12 +52,13 @@ class FARPOINT_API Topology {
   /// Finds this machine's usable RDMA devices or, if it has none, its Ethernet interfaces. If
   /// `devices` is given (such as `mlx5_0`, `mlx5_0:2`, `lo` or `docker0`), exactly those are used,
   /// and an unknown one throws `not_found`, unless its name ends in `?`. A list that starts with
-  /// `^` (such as `^docker0`, `eth1`) means the default choice without those devices.
+  /// `^` (such as `^docker0`, `eth1`) means the default choice without those devices. The file in
+  /// `NCCL_TOPO_FILE`, if any, says where the devices are.
   static Topology discover(const std::vector<std::string>& devices = {});
-  /// Reads a file for use on this machine. It holds hwloc's XML, or a JSON matrix that names only
-  /// NICs of this machine.
+  /// Reads a file for use on this machine. It holds hwloc's XML, NCCL's XML, which says where
+  /// this machine's devices are, or a JSON matrix that names only NICs of this machine.
   static Topology load(const std::string& file, const std::vector<std::string>& devices = {});
-  /// Parses hwloc's XML or a JSON matrix, which may describe any machine.
+  /// Parses hwloc's XML, NCCL's XML or a JSON matrix, which may describe any machine.
   static Topology parse(std::string_view text);
 
   /// Replaces the matrix and `nics()` with those of `text`, which is in Mooncake's JSON format. If
@@ -68,6 +72,9 @@ class FARPOINT_API Topology {
   /// The usable Ethernet interfaces, best first, even if `nics()` holds only RDMA devices.
   const std::vector<Nic>& interfaces() const { return interfaces_; }
   const NicMatrix& matrix() const { return matrix_; }
+  /// Maps each GPU's `pci:` location to its key in `matrix()`. It is empty after `read_json`, since
+  /// a matrix does not tell which GPU its `cuda:N` is.
+  const std::map<std::string, std::string, std::less<>>& gpus() const { return gpus_; }
   bool empty() const { return nics_.empty() && matrix_.empty(); }
   void clear() { *this = {}; }
 
@@ -97,6 +104,7 @@ class FARPOINT_API Topology {
   std::vector<Nic> nics_;
   std::vector<Nic> interfaces_;
   NicMatrix matrix_;
+  std::map<std::string, std::string, std::less<>> gpus_;
   std::set<std::string, std::less<>> disabled_;
   std::map<std::string, std::size_t, std::less<>> turns_;
 };

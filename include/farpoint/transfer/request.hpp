@@ -18,7 +18,20 @@
 #include "farpoint/transfer/types.hpp"
 
 namespace farpoint {
+class Queue;
+
 namespace detail {
+
+/// The Report of an operation that ended inside the call, in few enough bytes to cost it nothing.
+struct InCall {
+  Report report() const {
+    return {bytes, blocks, blocks == 0 ? Path::automatic : Path::mapped, {}, time};
+  }
+
+  std::uint32_t bytes = 0;
+  std::uint32_t blocks = 0;
+  Duration time{};
+};
 
 /// The state that a Request shares with its operation.
 struct FARPOINT_API State {
@@ -34,13 +47,21 @@ struct FARPOINT_API State {
   /// receive's Request is destroyed before the program has seen its outcome.
   virtual void cancel() {}
   virtual void abandon() {}
+  /// Called without the lock before `abandon`, if the receive has ended, for what takes long.
+  virtual void rescue() {}
 
   std::atomic<std::uint32_t> phase = pending;
   // The program has seen the outcome, or will see it in a continuation.
   std::atomic<bool> observed = false;
+  // The program has been told that this receive has ended, and so may have reused its buffer.
+  std::atomic<bool> buffer_returned = false;
   bool consumes = false;  // This is a receive, which needs the call of `abandon`.
+  std::atomic<bool> abandoned = false;
   std::optional<Error> error;
   std::vector<std::function<void()>> continuations;
+  std::vector<std::function<void()>> watchers;
+  Deadline posted;  // By the node's clock, or zero if it is not timed.
+  Report report;
 };
 
 template <class T>
@@ -62,6 +83,8 @@ class FARPOINT_API Driver {
   virtual void abandon(State& state) = 0;
   /// Runs `continuation` once `state` is done, or as soon as possible if `state` is null.
   virtual void attach(State* state, std::function<void()> continuation) = 0;
+  /// Calls `ended` once `state` is done, on the thread that finds it so and perhaps under a lock.
+  virtual void watch(State& state, std::function<void()> ended) = 0;
 
  protected:
   ~Driver() = default;
@@ -82,8 +105,9 @@ class Request {
   Request() = default;
   Request(std::shared_ptr<detail::Driver> driver, std::shared_ptr<detail::Result<T>> state)
       : driver_(std::move(driver)), state_(std::move(state)) {}
-  Request(std::shared_ptr<detail::Driver> driver, std::in_place_t, detail::Slot<T> value)
-      : driver_(std::move(driver)), ready_(std::move(value)) {}
+  Request(std::shared_ptr<detail::Driver> driver, std::in_place_t, detail::Slot<T> value,
+          detail::InCall in_call = {})
+      : driver_(std::move(driver)), ready_(std::move(value)), in_call_(in_call) {}
 
   Request(Request&& other) noexcept { swap(other); }
   Request& operator=(Request&& other) noexcept {
@@ -113,7 +137,7 @@ class Request {
   /// Returns whether the operation has ended. It may drive progress, but never blocks.
   bool done() const {
     if (!ended()) driver_->poll();
-    return ended();
+    return tell(ended());
   }
 
   /// Returns no error after success, the error after a failure, and
@@ -125,6 +149,12 @@ class Request {
     // events count as received only once `wait` has returned them.
     if (state_->error || std::is_same_v<T, Message>) state_->observed = true;
     return state_->error ? state_->error->code() : std::error_code();
+  }
+
+  /// Returns what the operation moved and how long it took, or an empty Report until it has ended.
+  Report report() const {
+    if (!ended()) return {};
+    return state_ ? state_->report : in_call_.report();
   }
 
   /// Asks the operation to stop, and returns at once. The buffer is still borrowed until the
@@ -142,17 +172,25 @@ class Request {
   void then(F continuation) {
     require_valid();
     if (!driver_) throw Error(errc::invalid_argument, "this request was given to a continuation");
-    if (state_) state_->observed = true;
     // The copy has no driver, so a continuation that never runs cannot keep the node alive.
     auto call = std::make_shared<std::pair<F, Request>>(std::move(continuation), Request());
     call->second.state_ = state_;
     call->second.ready_ = ready_;
-    driver_->attach(state_.get(), [call] { call->first(std::move(call->second)); });
+    call->second.in_call_ = in_call_;
+    // The continuation may destroy this during the call.
+    const auto state = state_;
+    const bool observed = state && state->observed.exchange(true);
+    try {
+      driver_->attach(state.get(), [call] { call->first(std::move(call->second)); });
+    } catch (...) {
+      if (state) state->observed = observed;
+      throw;
+    }
   }
 
   /// `co_await` resumes the coroutine on the callback thread or executor, unless the request has
   /// already ended. It returns or throws as `wait` does.
-  bool await_ready() const { return ended(); }
+  bool await_ready() const { return tell(ended()); }
   void await_suspend(std::coroutine_handle<> coroutine) {
     const auto driver = driver_;  // The coroutine may resume, and destroy this, during the call.
     driver->attach(state_.get(), [coroutine] { coroutine.resume(); });
@@ -160,6 +198,8 @@ class Request {
   T await_resume() { return wait(); }
 
  private:
+  friend Queue;
+
   void require_valid() const {
     if (!valid()) throw Error(errc::invalid_argument, "the request is empty or was moved from");
   }
@@ -167,16 +207,24 @@ class Request {
     require_valid();
     return !state_ || state_->done();
   }
-  bool wait_until(Deadline deadline) { return ended() || driver_->wait(*state_, deadline); }
+  bool tell(bool has_ended) const {
+    if constexpr (std::is_same_v<T, Message>) {
+      if (has_ended && state_) state_->buffer_returned.store(true, std::memory_order_relaxed);
+    }
+    return has_ended;
+  }
+  bool wait_until(Deadline deadline) { return tell(ended() || driver_->wait(*state_, deadline)); }
   void swap(Request& other) noexcept {
     driver_.swap(other.driver_);
     state_.swap(other.state_);
     ready_.swap(other.ready_);
+    std::swap(in_call_, other.in_call_);
   }
 
   std::shared_ptr<detail::Driver> driver_;
   std::shared_ptr<detail::Result<T>> state_;
   detail::Slot<T> ready_;  // Set if the operation ended in the call, to save allocating a state.
+  detail::InCall in_call_;
 };
 
 /// Waits until every request has ended, so that no buffer is still borrowed, and then throws the

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "farpoint/base/api.hpp"
+#include "farpoint/base/time.hpp"
 
 namespace farpoint {
 
@@ -59,6 +60,17 @@ struct Message {
   std::size_t size = 0;
 };
 
+/// What a request has moved, and how long it took. docs/serving.md has the fields of each kind.
+struct Report {
+  std::uint64_t bytes = 0;      ///< What it was to move. After a failure, less may have arrived.
+  std::uint64_t blocks = 0;     ///< After merging, as `Batch::size` counts them.
+  Path path = Path::automatic;  ///< That of its first block, or `automatic` if it had none.
+  Duration queued{};            ///< From its posting until its first byte left.
+  /// From its posting to its end. It is zero for a copy of under 64 KiB that ended inside the call,
+  /// because reading the clock could take longer than that copy.
+  Duration total{};
+};
+
 /// How transfers travel between one local memory location and one remote segment, and why.
 struct Route {
   struct RailPair {
@@ -66,9 +78,10 @@ struct Route {
     std::string remote_device;
   };
   Path path = Path::automatic;
-  std::string transport;        ///< `self`, `shm`, `tcp`, `rc`, `dc`, `ud` or `ugni`.
+  std::string transport;  ///< `self`, `shm`, `cuda_ipc`, `tcp`, `rc`, `dc`, `ud`, `srd` or `ugni`.
   std::vector<RailPair> rails;  ///< Large transfers are striped over these. Empty in shared memory.
   std::string reason;
+  bool staged = false;  ///< GPU memory passes through host memory, on one side or both.
 };
 
 }  // namespace farpoint

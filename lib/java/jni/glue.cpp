@@ -50,6 +50,16 @@ void throw_to_java(JNIEnv* env) noexcept {
   }
 }
 
+std::vector<std::byte*> addresses_of(JNIEnv* env, jobjectArray buffers) {
+  std::vector<std::byte*> addresses(env->GetArrayLength(buffers));
+  for (std::size_t i = 0; i < addresses.size(); ++i) {
+    const Buffer buffer(env, env->GetObjectArrayElement(buffers, static_cast<jsize>(i)));
+    addresses[i] = buffer.bytes(0, 0).data();
+    env->DeleteLocalRef(buffer.object);
+  }
+  return addresses;
+}
+
 ByteArray::ByteArray(JNIEnv* env, jbyteArray array) : is_null(array == nullptr) {
   if (is_null) return;
   const jsize size = env->GetArrayLength(array);
@@ -97,7 +107,8 @@ extern "C" JNIEXPORT jint JNICALL JNI_OnLoad(JavaVM* vm, void* /*reserved*/) {
   natives.add("wrap", [](jlong address, jint size) {
     return attached()->NewDirectByteBuffer(reinterpret_cast<void*>(address), size);
   });
-  for (const auto add : {add_node_natives, add_thin_natives}) {
+  for (const auto add : {add_request_natives, add_node_natives, add_memory_natives,
+                         add_endpoint_natives, add_thin_natives}) {
     if (!env->ExceptionCheck()) add(env);
   }
   return env->ExceptionCheck() ? JNI_ERR : JNI_VERSION_10;

@@ -61,6 +61,9 @@ struct Buffer {
   jlong address;
 };
 
+/// Returns the address of each direct ByteBuffer in an array.
+std::vector<std::byte*> addresses_of(JNIEnv* env, jobjectArray buffers);
+
 /// A copy of a `byte[]`. Text is passed as UTF-8 in these, since JNI's strings use another
 /// encoding.
 struct ByteArray {
@@ -186,7 +189,11 @@ class Natives {
   jclass class_;
 };
 
+// These four register the native methods of io.farpoint.Jni, which is the Node API.
+void add_request_natives(JNIEnv* env);
 void add_node_natives(JNIEnv* env);
+void add_memory_natives(JNIEnv* env);
+void add_endpoint_natives(JNIEnv* env);
 void add_thin_natives(JNIEnv* env);
 
 }  // namespace farpoint::java

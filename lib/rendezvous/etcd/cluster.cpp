@@ -44,8 +44,7 @@ bool token_is_stale(const Answer& answer) {
 Cluster::Cluster(ServerUrl url, Duration timeout)
     : url_(std::move(url)),
       timeout_(timeout),
-      client_(url_.shown,
-              {url_.parameter("cacert"), url_.parameter("cert"), url_.parameter("key")}),
+      client_(url_),
       current_{.member = random_id() % url_.addresses.size()} {
   if (url_.user.empty() != url_.password.empty()) {
     throw malformed_url("etcd takes a user with a password, as in etcd://USER:PASSWORD@HOST");
@@ -61,6 +60,7 @@ Answer Cluster::call(std::string_view method, const json& request, Code tolerate
   const std::string body = request.dump();
   std::size_t member = current().member;
   std::size_t unreachable_members = 0;
+  std::optional<Error> last_answer;
   for (bool repeated = false;; repeated = true, member = (member + 1) % members) {
     try {
       Answer answer = call_member(member, method, body, limits.within(share));
@@ -74,9 +74,14 @@ Answer Cluster::call(std::string_view method, const json& request, Code tolerate
       const bool answered = dynamic_cast<const MemberError*>(&error) != nullptr;
       unreachable_members =
           answered || error.code() == errc::timed_out ? 0 : unreachable_members + 1;
-      if (answered) pause(limits, 50ms);
+      if (answered) {
+        last_answer = error;
+        pause(limits, 50ms);
+      }
       if (unreachable_members == members || Clock::now() >= limits.deadline) {
         forget_token();
+        // The deadline cuts the last attempt short, which says less than what a member answered.
+        if (last_answer && error.code() == errc::timed_out) throw Error(*last_answer);
         throw;
       }
       log::debug("trying etcd's next member: {}", error.what());
@@ -147,10 +152,8 @@ Answer Cluster::call_member(std::size_t member, std::string_view method, const s
 }
 
 HttpClient::Request Cluster::request_for(std::size_t member, std::string_view method) const {
-  const bool tls = url_.scheme == "etcds" || !url_.parameters.empty();
   return {.method = "POST",
-          .url = fmt::format("{}://{}/v3/{}", tls ? "https" : "http", url_.addresses[member].text(),
-                             method),
+          .url = fmt::format("{}/v3/{}", url_.origin(url_.addresses[member]), method),
           // With Hasleader, a member that is cut off from the leader fails instead of hanging.
           .headers = {"Content-Type: application/json", "Grpc-Metadata-Hasleader: true"}};
 }
@@ -161,6 +164,18 @@ Answer Cluster::send(const HttpClient::Request& request, const CallLimits& limit
   if (body.is_object()) {
     Answer answer = answer_of(std::move(body));
     if (answer.body.contains(answer.code == ok ? "header" : "message")) return answer;
+  }
+  if (reply.body.find("CommonName") != std::string::npos) {
+    throw make_error(errc::unauthorized,
+                     "the store {} refused the user that the client certificate names: etcd's JSON "
+                     "gateway takes no user from a certificate; use one without a common name "
+                     "(CN), and give the user as etcds://USER:PASSWORD@HOST",
+                     url());
+  }
+  // 421 is etcd's answer to a host name that its --host-whitelist lacks.
+  if (reply.status == 401 || reply.status == 403 || reply.status == 421) {
+    throw make_error(errc::unauthorized, "the store {} refused access (HTTP status {}, {:?})",
+                     url(), reply.status, reply.body.substr(0, 160));
   }
   throw make_error(
       errc::unreachable,
@@ -187,14 +202,15 @@ Error Cluster::failure(const Answer& answer) const {
   const std::string message = answer.body.value("message", "");
   if (says(answer, "user name is empty")) {
     return make_error(errc::unauthorized,
-                      "the store {} needs a password; give it as etcd://USER:PASSWORD@HOST", url());
+                      "the store {} needs a password; give it as etcd{}://USER:PASSWORD@HOST",
+                      url(), url_.tls ? "s" : "");
   }
   if (answer.code == permission_denied || token_is_stale(answer) ||
       says(answer, "authentication")) {
     return make_error(errc::unauthorized, "the store {} refused access: {:?}", url(), message);
   }
-  const errc code = says(answer, "too large")           ? errc::too_large
-                    : says(answer, "too many requests") ? errc::unreachable
+  const errc code = says(answer, "too large") || says(answer, "larger than max") ? errc::too_large
+                    : says(answer, "too many requests")                          ? errc::unreachable
                     : answer.code == resource_exhausted ? errc::resource_limit
                     : answer.code == invalid_argument   ? errc::io_error
                                                         : errc::unreachable;

@@ -1,10 +1,13 @@
 #include <openssl/evp.h>
 
+#include <map>
+
 #include "base/format.hpp"
 #include "base/system.hpp"
 #include "base/text.hpp"
 #include "rendezvous/backends.hpp"
 #include "rendezvous/etcd/cluster.hpp"
+#include "rendezvous/remote/remote_store.hpp"
 
 namespace farpoint::rendezvous {
 namespace {
@@ -13,6 +16,9 @@ using nlohmann::json;
 
 constexpr std::uint16_t etcd_port = 2379;
 constexpr int page_size = 1000;
+// A feed lists its prefix again once more than one key in this many has been erased, because that
+// costs less than searching for them.
+constexpr std::size_t keys_per_search = 16;
 
 // An etcd that restarts empty counts its revisions from 1 again. So a Revision combines the key's
 // mod_revision with the top bits of its random lease id, and conditional writes compare both.
@@ -70,7 +76,7 @@ json is_at(const std::string& key, Store::Revision revision) {
                       comparison(key, "LEASE", "lease", "LESS", lowest_lease + counter_mask + 1)});
 }
 
-class EtcdStore final : public BuiltinStore {
+class EtcdStore : public BuiltinStore {
  public:
   EtcdStore(const ServerUrl& url, Duration timeout)
       : BuiltinStore(url.shown),
@@ -133,10 +139,125 @@ class EtcdStore final : public BuiltinStore {
     });
   }
 
+  std::unique_ptr<Feed> follow(std::string_view prefix) override {
+    return std::make_unique<RangeFeed>(*this, range_of(prefix));
+  }
+
  private:
   struct Snapshot {
     std::vector<Entry> entries;
     std::uint64_t counter = 0;
+  };
+
+  /// Woken by a watch, it reads the keys that were written since its last read. The range's count
+  /// then shows how many were erased, and counts of its halves show which. So it does not depend on
+  /// etcd's history, which compaction or a restart may have removed.
+  class RangeFeed final : public Feed {
+   public:
+    RangeFeed(EtcdStore& store, json range) : store_(store), range_(std::move(range)) {}
+
+    Changes next(Deadline deadline, std::stop_token stop) override {
+      if (counter_ == 0) return list();
+      const CallLimits limits{deadline, stop};
+      for (;;) {
+        if (Clock::now() < deadline) {
+          json watch = range_;
+          watch["start_revision"] = decimal(counter_ + 1);
+          store_.cluster_.watch({{"create_request", watch}}, limits.within(longest_watch));
+          if (stop.stop_requested()) return {};
+        }
+        Changes changes;
+        if (!read_changes(changes)) return list();
+        const bool any = !changes.written.empty() || !changes.erased.empty();
+        if (any || Clock::now() >= deadline) return changes;
+      }
+    }
+
+   private:
+    using Known = std::map<std::string, Revision>;
+
+    Changes list() {
+      Snapshot found = store_.read(range_, {});
+      counter_ = found.counter;
+      known_.clear();
+      for (const Entry& entry : found.entries) known_.emplace(entry.key, entry.revision);
+      return {.written = std::move(found.entries), .complete = true};
+    }
+
+    // Returns false if only a complete listing can tell what has changed.
+    bool read_changes(Changes& changes) {
+      json request = range_;
+      request["min_mod_revision"] = decimal(counter_ + 1);
+      request["limit"] = page_size;
+      const json body = store_.cluster_.call("kv/range", request).body;
+      const std::uint64_t before = std::exchange(counter_, number(body.at("header"), "revision"));
+      if (counter_ < before || body.value("more", false)) return false;
+      for (const json& pair : body.value("kvs", json::array())) {
+        const Entry& entry = changes.written.emplace_back(store_.entry_of(pair));
+        known_[entry.key] = entry.revision;
+      }
+      const std::size_t count = number(body, "count");
+      if (count > known_.size() || (known_.size() - count) * keys_per_search > known_.size()) {
+        return false;
+      }
+      if (!find_erased(count, changes.erased)) return false;
+      for (const std::string& key : changes.erased) known_.erase(key);
+      return has_same_history(before);
+    }
+
+    // `count` of the known keys still exist.
+    bool find_erased(std::size_t count, std::vector<std::string>& erased) {
+      struct Span {
+        Known::iterator first;
+        std::size_t size;
+        std::size_t left;  // How many of its keys still exist.
+      };
+      for (std::vector<Span> spans{{known_.begin(), known_.size(), count}}; !spans.empty();) {
+        const Span span = spans.back();
+        spans.pop_back();
+        if (span.left == span.size) continue;
+        if (span.size == 1) {
+          erased.push_back(span.first->first);
+          continue;
+        }
+        const std::size_t half = span.size / 2;
+        const auto middle = std::next(span.first, static_cast<std::ptrdiff_t>(half));
+        const auto body = read_at_counter({{"key", store_.name_of(span.first->first)},
+                                           {"range_end", store_.name_of(middle->first)},
+                                           {"count_only", true}});
+        const std::size_t left = body ? number(*body, "count") : 0;
+        if (!body || left > std::min(half, span.left) || span.left - left > span.size - half) {
+          return false;
+        }
+        spans.push_back({span.first, half, left});
+        spans.push_back({middle, span.size - half, span.left - left});
+      }
+      return true;
+    }
+
+    // An etcd that restarted empty may have passed our counter since. Then no older record is the
+    // same, so one is enough to check.
+    bool has_same_history(std::uint64_t before) {
+      const auto old = std::ranges::find_if(
+          known_, [&](const auto& key) { return (key.second & counter_mask) <= before; });
+      if (old == known_.end()) return true;
+      const auto body = read_at_counter({{"key", store_.name_of(old->first)}, {"keys_only", true}});
+      return body && body->contains("kvs") &&
+             store_.entry_of(body->at("kvs").at(0)).revision == old->second;
+    }
+
+    // Returns nothing if that revision has been compacted.
+    std::optional<json> read_at_counter(json request) {
+      request["revision"] = decimal(counter_);
+      etcd::Answer answer = store_.cluster_.call("kv/range", request, etcd::out_of_range);
+      if (answer.code != etcd::ok) return std::nullopt;
+      return std::move(answer.body);
+    }
+
+    EtcdStore& store_;
+    json range_;
+    Known known_;
+    std::uint64_t counter_ = 0;
   };
 
   std::string name_of(std::string_view key) const {
@@ -208,8 +329,7 @@ class EtcdStore final : public BuiltinStore {
 }  // namespace
 
 std::shared_ptr<Store> open_etcd(std::string_view url, const StoreOptions& options) {
-  return std::make_shared<EtcdStore>(parse_url(url, etcd_port, {"cacert", "cert", "key"}),
-                                     options.timeout);
+  return make_remote_store<EtcdStore>(options.timeout, parse_url(url, etcd_port), options.timeout);
 }
 
 }  // namespace farpoint::rendezvous

@@ -40,12 +40,26 @@ std::optional<std::string> read(const std::string& path, std::size_t limit) {
   return content;
 }
 
+std::optional<WallClock::time_point> modified(const std::string& path) {
+  // Unlike stat alone, opening the file makes NFS refresh its attributes.
+  const Fd file = open(path, O_RDONLY);
+  struct stat status {};
+  if (!file || !succeeded(fstat(file.get(), &status), "read", path)) return std::nullopt;
+  return WallClock::time_point(std::chrono::seconds(status.st_mtim.tv_sec) +
+                               Duration(status.st_mtim.tv_nsec));
+}
+
 bool write(const std::string& path, std::string_view content) {
   const Fd file = open(path, O_WRONLY | O_CREAT | O_EXCL);
   if (!file) return false;
   while (!content.empty()) {
     const ssize_t count = ::write(file.get(), content.data(), content.size());
-    if (!succeeded(static_cast<int>(count), "write", path)) return false;
+    if (count < 0) {
+      const int cause = errno;
+      unlink(path.c_str());  // On a full disk, each attempt would otherwise leave an empty file.
+      errno = cause;
+      return succeeded(-1, "write", path);
+    }
     content.remove_prefix(static_cast<std::size_t>(count));
   }
   return true;

@@ -1,11 +1,16 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/system.hpp"
+
+namespace farpoint::rendezvous {
+using WallClock = std::chrono::system_clock;
+}  // namespace farpoint::rendezvous
 
 /// File operations for processes that create and remove each other's files. Losing such a race
 /// gives false or an empty result, and any other failure is thrown.
@@ -17,7 +22,9 @@ bool succeeded(int result, std::string_view action, const std::string& path);
 Fd open(const std::string& path, int flags);
 /// Reads at most `limit` bytes from the start of the file.
 std::optional<std::string> read(const std::string& path, std::size_t limit);
-/// Creates a file. Returns false if it exists or its directory does not.
+/// Returns when the file or directory was last modified, or nothing if it does not exist.
+std::optional<WallClock::time_point> modified(const std::string& path);
+/// Creates a file, whole or not at all. Returns false if it exists or its directory does not.
 bool write(const std::string& path, std::string_view content);
 bool make_directory(const std::string& path);
 bool link(const std::string& from, const std::string& to);

@@ -52,13 +52,8 @@ std::optional<WallClock::time_point> LeaseFiles::end_of(Lease lease) const {
   const std::string term = path_of(lease) + "/term";
   // Read the clock first, so that a pause in this process cannot expire a renewed lease.
   const WallClock::time_point now = WallClock::now();
-  // Unlike stat alone, opening the file makes NFS refresh its attributes.
-  const Fd file = files::open(term, O_RDONLY);
-  struct stat status {};
-  if (!file || !files::succeeded(fstat(file.get(), &status), "read", term)) return std::nullopt;
-  const WallClock::time_point end(std::chrono::seconds(status.st_mtim.tv_sec) +
-                                  Duration(status.st_mtim.tv_nsec));
-  if (end > now) return end;
+  const auto end = files::modified(term);
+  if (!end || *end > now) return end;
   files::remove(term);
   return std::nullopt;
 }
@@ -71,15 +66,17 @@ void LeaseFiles::detach(Lease lease, Store::Revision revision) const {
   files::remove(path_of(lease) + '/' + id_name(revision));
 }
 
-void LeaseFiles::revoke(Lease lease, const Erase& erase) const {
+bool LeaseFiles::revoke(Lease lease, const Erase& erase) const {
   const std::string directory = path_of(lease) + '/';
   files::succeeded(unlink((directory + "term").c_str()), "remove the term of", directory);
   for (const std::string& name : files::names(directory)) {
     const auto key = files::read(directory + name, Store::max_key_size);
-    if (key) erase(*key, parse_id(name));
+    const bool goes_on = !key || erase(*key, parse_id(name));
     files::remove(directory + name);
+    if (!goes_on) return false;
   }
   rmdir(directory.c_str());
+  return true;
 }
 
 std::vector<Store::Lease> LeaseFiles::all() const {

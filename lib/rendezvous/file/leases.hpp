@@ -1,12 +1,9 @@
 #pragma once
 
-#include <chrono>
-
 #include "farpoint/rendezvous/store.hpp"
+#include "rendezvous/file/files.hpp"
 
 namespace farpoint::rendezvous {
-
-using WallClock = std::chrono::system_clock;
 
 /// Keeps each lease as a directory under `leases/`. Its file `term` holds the lease's TTL, and that
 /// file's modification time is the expiry time. One more file per record holds the record's key.
@@ -26,9 +23,10 @@ class LeaseFiles {
   bool attach(Lease lease, Store::Revision revision, std::string_view key) const;
   void detach(Lease lease, Store::Revision revision) const;
 
-  using Erase = std::function<void(std::string_view key, Store::Revision)>;
-  /// Ends the lease, calls `erase` for each of its records and removes its files.
-  void revoke(Lease lease, const Erase& erase) const;
+  using Erase = std::function<bool(std::string_view key, Store::Revision)>;
+  /// Ends the lease, calls `erase` for each of its records and removes its files. If `erase`
+  /// returns false, so does this, and the rest is left for a later call.
+  bool revoke(Lease lease, const Erase& erase) const;
   std::vector<Lease> all() const;
 
  private:

@@ -37,11 +37,13 @@ class RecordFiles {
   Outcome replace(const Record& record, Store::Revision expected) const;
   Outcome erase(std::string_view key, Store::Revision expected) const;
 
+  /// Returns the path of the key's file. Its directory holds all the keys that have it as a prefix.
+  std::string path_of(std::string_view key) const;
+
   /// Removes the temporary files of processes that died during a change.
   void sweep() const;
 
  private:
-  std::string path_of(std::string_view key) const;
   Outcome change(std::string_view key, Store::Revision expected, const Record* next) const;
   void prune(std::string path) const;
 

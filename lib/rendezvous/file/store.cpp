@@ -3,18 +3,20 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <ctime>
 #include <filesystem>
 #include <mutex>
 #include <unordered_map>
 
-#include "base/log.hpp"
+#include "base/backoff.hpp"
+#include "base/format.hpp"
 #include "base/text.hpp"
 #include "rendezvous/backends.hpp"
+#include "rendezvous/file/feed.hpp"
 #include "rendezvous/file/files.hpp"
 #include "rendezvous/file/futex_file.hpp"
 #include "rendezvous/file/leases.hpp"
 #include "rendezvous/file/records.hpp"
+#include "rendezvous/file/sweeper.hpp"
 
 namespace farpoint::rendezvous {
 namespace {
@@ -24,6 +26,8 @@ using Outcome = RecordFiles::Outcome;
 
 // A longer root would not leave room in PATH_MAX for the longest key.
 constexpr std::size_t longest_root = 900;
+// A listing removes at most this many expired records, and leaves the rest to the sweeps.
+constexpr std::size_t removals_per_listing = 4;
 
 enum class Sharing { as_found, owner_only };
 
@@ -46,12 +50,12 @@ class FileStore final : public BuiltinStore {
         sharing_(sharing),
         timeout_(timeout) {
     make_directories();
-    sweep_if_due();
+    sweeper_.start_if_due();
   }
 
   Lease grant(Duration ttl) override {
     ttl = checked_ttl(ttl);
-    sweep_if_due();
+    sweeper_.start_if_due();
     std::optional<Lease> lease;
     retry([&] {
       make_directories();
@@ -63,15 +67,11 @@ class FileStore final : public BuiltinStore {
 
   bool renew(Lease lease) override {
     const bool renewed = leases_.renew(lease);
-    if (renewed) sweep_if_due();
+    if (renewed) sweeper_.start_if_due();
     return renewed;
   }
 
-  void revoke(Lease lease) override {
-    leases_.revoke(lease, [&](std::string_view key, Revision revision) {
-      if (!remove(key, revision)) remove(key, 0);  // Revision 0 matches a damaged file.
-    });
-  }
+  void revoke(Lease lease) override { clear_away(lease); }
 
   bool erase(std::string_view key, Revision expected) override {
     check_key(key);
@@ -97,7 +97,8 @@ class FileStore final : public BuiltinStore {
 
   bool wait(std::string_view prefix, Revision since, Deadline deadline,
             std::stop_token stop) override {
-    for (;;) {
+    Backoff pause(100us, 50ms);
+    for (bool woken = false;;) {
       const auto futexes = futex_file();
       const std::stop_callback on_stop(stop, [&] { futexes->wake(prefix); });
       const std::uint32_t counter = futexes->counter(prefix);
@@ -107,11 +108,21 @@ class FileStore final : public BuiltinStore {
       if (found.listing.revision != since) return true;
       const Deadline now = Clock::now();
       if (now >= deadline) return false;
-      // Other hosts cannot wake our futex, so poll too, at a rate that costs little CPU.
-      const Duration poll = std::clamp<Duration>((now - start) * 200, 200ms, 2s);
+      // A busy prefix may share our futex, and must not cost every waiter a scan for each write.
+      if (woken) sleep_until(std::min(deadline, now + pause.next()), stop);
       futexes->sleep(prefix, counter,
-                     std::min({poll, deadline - now, found.first_end - WallClock::now()}));
+                     std::min({poll_period(now - start), deadline - Clock::now(),
+                               found.first_end - WallClock::now()}));
+      woken = futexes->counter(prefix) != counter;
     }
+  }
+
+  std::unique_ptr<Feed> follow(std::string_view prefix) override {
+    check_key(prefix);
+    return std::make_unique<FileFeed>(root_, prefix, [this] {
+      check_root();
+      return futex_file();
+    });
   }
 
  private:
@@ -171,7 +182,16 @@ class FileStore final : public BuiltinStore {
     const Revision revision = random_id();
     const Record record{{std::string(key), std::string(value), revision}, lease};
     if (!leases_.attach(lease, revision, key)) throw lease_ended(url());
-    if (!retry([&] { return expected ? try_replace(record, *expected) : try_create(record); })) {
+    bool written = false;
+    try {
+      written =
+          retry([&] { return expected ? try_replace(record, *expected) : try_create(record); });
+    } catch (const Error& error) {
+      // A node retries for as long as the disk is full, and must not fill it with each attempt.
+      if (error.code() == errc::resource_limit) leases_.detach(lease, revision);
+      throw;
+    }
+    if (!written) {
       leases_.detach(lease, revision);
       return std::nullopt;
     }
@@ -180,14 +200,19 @@ class FileStore final : public BuiltinStore {
       remove(key, revision);
       throw lease_ended(url());
     }
-    futex_file()->wake(key);
+    announce(key);
     return revision;
   }
 
   bool remove(std::string_view key, Revision revision) {
     if (!retry([&] { return records_.erase(key, revision); })) return false;
-    futex_file()->wake(key);
+    announce(key);
     return true;
+  }
+
+  void announce(std::string_view key) {
+    Journal::append(root_, key);
+    futex_file()->wake(key);
   }
 
   bool alive(const Record& record) const {
@@ -198,6 +223,7 @@ class FileStore final : public BuiltinStore {
     check_key(prefix);
     check_root();
     Scan found;
+    std::size_t removals = 0;
     std::unordered_map<Lease, std::optional<WallClock::time_point>> ends;
     records_.for_each(prefix, [&](Record record) {
       const auto [known, added] = ends.try_emplace(record.lease);
@@ -206,7 +232,7 @@ class FileStore final : public BuiltinStore {
       if (end) {
         found.first_end = std::min(found.first_end, *end);
         found.listing.entries.push_back(std::move(record.entry));
-      } else {
+      } else if (++removals <= removals_per_listing) {
         remove(record.entry.key, record.entry.revision);
       }
     });
@@ -219,19 +245,20 @@ class FileStore final : public BuiltinStore {
     return found;
   }
 
-  // Removes expired leases and temporary files. Any process may do so, once a second among all.
-  void sweep_if_due() {
-    const std::string mark = root_ + "/swept";
-    struct stat status {};
-    if (stat(mark.c_str(), &status) == 0 && status.st_mtime == std::time(nullptr)) return;
-    try {
-      futimens(files::open(mark, O_WRONLY | O_CREAT).get(), nullptr);
-      records_.sweep();
-      for (const Lease lease : leases_.all()) {
-        if (!leases_.end_of(lease)) revoke(lease);
-      }
-    } catch (const Error& error) {
-      log::debug("cannot clear ended leases away: {}", error.what());
+  // Returns false if the store is being closed.
+  bool clear_away(Lease lease) {
+    return leases_.revoke(lease, [&](std::string_view key, Revision revision) {
+      if (!remove(key, revision)) remove(key, 0);  // Revision 0 matches a damaged file.
+      return sweeper_.step();
+    });
+  }
+
+  // Removes temporary files, unread journals and expired leases.
+  void sweep() {
+    records_.sweep();
+    Journal::sweep(root_);
+    for (const Lease lease : leases_.all()) {
+      if (!leases_.end_of(lease) && !clear_away(lease)) return;
     }
   }
 
@@ -249,6 +276,7 @@ class FileStore final : public BuiltinStore {
   LeaseFiles leases_{root_};
   std::mutex futexes_mutex_;
   std::shared_ptr<const FutexFile> futexes_;
+  Sweeper sweeper_{root_, [this] { sweep(); }};  // It is last, because its thread uses the others.
 };
 
 std::shared_ptr<Store> open_directory(std::string root, Sharing sharing,

@@ -13,7 +13,7 @@ StoreServer::StoreServer(const ServerOptions& /*options*/) { throw rendezvous::l
 StoreServer::~StoreServer() = default;
 
 std::shared_ptr<void> embed_server(std::string_view /*url*/, std::string_view /*token*/,
-                                   bool /*insecure*/) {
+                                   bool /*insecure*/, Duration /*timeout*/) {
   throw rendezvous::left_out("http");
 }
 

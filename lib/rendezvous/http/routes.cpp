@@ -110,17 +110,20 @@ class Call {
     return bytes;
   }
 
+  json describe_key(std::string_view key) const { return bytes(key.substr(job_.size())); }
+
   json describe(const Store::Entry& entry) const {
-    const auto bytes = [this](std::string_view text) {
-      if (!wants_binary(request_)) return json(text);
-      return json::binary(std::vector<std::uint8_t>(text.begin(), text.end()));
-    };
-    return {{"key", bytes(std::string_view(entry.key).substr(job_.size()))},
+    return {{"key", describe_key(entry.key)},
             {"value", bytes(entry.value)},
             {"revision", entry.revision}};
   }
 
  private:
+  json bytes(std::string_view text) const {
+    if (!wants_binary(request_)) return text;
+    return json::binary(std::vector<std::uint8_t>(text.begin(), text.end()));
+  }
+
   evhttp_request* request_;
   std::string job_;
   std::string route_;
@@ -173,10 +176,13 @@ void Routes::dispatch(const Call& call) {
     record(call);
   } else if (call.route() == "list" && get) {
     list(call);
+  } else if (call.route() == "changes" && get) {
+    changes(call);
   } else if (call.route() == "wait" && get) {
     wait(call);
   } else {
-    refuse(call.request(), absent, "the routes are /v1/JOB/{leases,keys,list,wait} and /v1/stats");
+    refuse(call.request(), absent,
+           "the routes are /v1/JOB/{leases,keys,list,changes,wait} and /v1/stats");
   }
 }
 
@@ -187,6 +193,7 @@ void Routes::lease(const Call& call) {
     reply(call.request(), ok, {{"lease", lease}});
   } else if (call.is(EVHTTP_REQ_DELETE)) {
     table_.revoke(parse_number(call.name()));
+    expire();
     reply(call.request(), ok);
   } else if (table_.renew(parse_number(call.name()))) {
     reply(call.request(), ok);
@@ -227,17 +234,30 @@ void Routes::list(const Call& call) const {
   reply(call.request(), ok, {{"entries", std::move(entries)}, {"revision", listing.revision}});
 }
 
+void Routes::changes(const Call& call) const {
+  const Store::Changes found = table_.changes(call.key(), parse_number(call.parameter("since")));
+  json written = json::array();
+  for (const Store::Entry& entry : found.written) written.push_back(call.describe(entry));
+  json erased = json::array();
+  for (const std::string& key : found.erased) erased.push_back(call.describe_key(key));
+  reply(call.request(), ok,
+        {{"written", std::move(written)},
+         {"erased", std::move(erased)},
+         {"complete", found.complete},
+         {"revision", table_.revision()}});
+}
+
 void Routes::wait(const Call& call) {
-  const bool changed = table_.changed_since(call.key(), parse_number(call.parameter("since")));
+  const Store::Revision since = parse_number(call.parameter("since"));
   const timeval length = to_timeval(
       call.has("timeout") ? std::min(parse_duration(call.parameter("timeout")), longest_watch)
                           : longest_watch);
-  const auto place =
-      waiters_.emplace(call.key(), std::make_unique<Waiter>(Waiter{this, call.request()}));
-  if (changed) {
-    finish(place, true);
+  if (table_.changed_since(call.key(), since)) {
+    end_wait(call.request(), true, since);
     return;
   }
+  const auto place =
+      waiters_.emplace(call.key(), std::make_unique<Waiter>(Waiter{this, call.request()}));
   // evhttp does not read the socket while a reply is pending, so watch it here for a hang-up.
   const evutil_socket_t socket = bufferevent_getfd(
       evhttp_connection_get_bufferevent(evhttp_request_get_connection(call.request())));
@@ -261,7 +281,12 @@ void Routes::wake(std::string_view key) {
 void Routes::finish(Waiters::iterator waiter, bool changed) {
   evhttp_request* request = waiter->second->request;
   waiters_.erase(waiter);
-  reply(request, ok, {{"changed", changed}, {"revision", table_.revision()}});
+  end_wait(request, changed, table_.revision() - (changed ? 1 : 0));
+}
+
+void Routes::end_wait(evhttp_request* request, bool changed, Store::Revision quiet_until) const {
+  reply(request, ok,
+        {{"changed", changed}, {"quiet_until", quiet_until}, {"revision", table_.revision()}});
 }
 
 void Routes::expire() {

@@ -32,9 +32,11 @@ class Routes {
   void lease(const Call& call);
   void record(const Call& call);
   void list(const Call& call) const;
+  void changes(const Call& call) const;
   void wait(const Call& call);
   void wake(std::string_view key);
   void finish(Waiters::iterator waiter, bool changed);
+  void end_wait(evhttp_request* request, bool changed, Store::Revision quiet_until) const;
   void expire();
 
   event_base* base_;

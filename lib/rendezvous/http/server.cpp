@@ -5,16 +5,21 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #include <algorithm>
 
+#include "base/fork.hpp"
 #include "base/listening.hpp"
 #include "base/log.hpp"
 #include "base/network.hpp"
 #include "base/text.hpp"
+#include "rendezvous/backends.hpp"
 #include "rendezvous/embed.hpp"
 #include "rendezvous/http/protocol.hpp"
 #include "rendezvous/http/routes.hpp"
+#include "rendezvous/http/tls.hpp"
+#include "rendezvous/remote/lookup.hpp"
 
 namespace farpoint {
 namespace {
@@ -26,9 +31,10 @@ constexpr int idle_seconds = 60;
 
 /// Returns the addresses that a server without a token may use: those of the host that are on
 /// loopback.
-std::vector<IpAddress> loopback_part(const rendezvous::Address& address,
-                                     const std::string& failed) {
-  std::vector<IpAddress> kept = resolve(address.host, address.port, failed);
+std::vector<IpAddress> loopback_part(const rendezvous::Address& address, const std::string& failed,
+                                     Deadline deadline) {
+  std::vector<IpAddress> kept = rendezvous::look_up(
+      [=] { return resolve(address.host, address.port, failed); }, failed, deadline);
   std::erase_if(kept, std::not_fn(&IpAddress::loopback));
   constexpr std::string_view cure =
       "set FARPOINT_TOKEN, or pass --insecure (the option `insecure`)";
@@ -55,12 +61,26 @@ void pause_after_failed_accept(evconnlistener* listener, void* /*server*/) {
 }
 
 // Bounds what a client can pile up by sending requests without reading the replies.
-bufferevent* bounded_connection(event_base* base, void* /*unused*/) {
-  bufferevent* connection = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
+bufferevent* bounded_connection(event_base* base, void* tls) {
+  bufferevent* connection = tls == nullptr ? bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE)
+                                           : static_cast<http::ServerTls*>(tls)->accept(base);
   if (connection != nullptr) {
     bufferevent_setwatermark(connection, EV_READ, 0, Store::max_value_size + longest_headers);
   }
   return connection;
+}
+
+// A forked child that held a client's socket would hide this process's death from that client.
+void keep_from_children(evhttp_connection* connection) {
+  const int socket = bufferevent_getfd(evhttp_connection_get_bufferevent(connection));
+  if (socket < 0) return;
+  close_in_child(socket);
+  const auto closing = [](evhttp_connection* /*connection*/, void* number) {
+    keep_in_child(static_cast<int>(reinterpret_cast<std::intptr_t>(number)));
+  };
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): libevent passes only a pointer on
+  evhttp_connection_set_closecb(connection, closing,
+                                reinterpret_cast<void*>(std::intptr_t{socket}));
 }
 
 event_base* new_base() {
@@ -77,14 +97,16 @@ event_base* new_base() {
 
 class StoreServer::Loop {
  public:
-  explicit Loop(std::string token) : routes_(base_.get(), std::move(token)) {
+  Loop(std::string token, std::unique_ptr<http::ServerTls> tls)
+      : tls_(std::move(tls)), routes_(base_.get(), std::move(token)) {
     evhttp_set_max_body_size(http_.get(), Store::max_value_size);
     evhttp_set_max_headers_size(http_.get(), longest_headers);
     evhttp_set_timeout(http_.get(), idle_seconds);
     evhttp_set_allowed_methods(
         http_.get(), EVHTTP_REQ_GET | EVHTTP_REQ_POST | EVHTTP_REQ_PUT | EVHTTP_REQ_DELETE);
-    evhttp_set_bevcb(http_.get(), bounded_connection, nullptr);
+    evhttp_set_bevcb(http_.get(), bounded_connection, tls_.get());
     const auto handle = [](evhttp_request* request, void* routes) {
+      keep_from_children(evhttp_request_get_connection(request));
       static_cast<http::Routes*>(routes)->handle(request);
     };
     evhttp_set_gencb(http_.get(), handle, &routes_);
@@ -103,6 +125,8 @@ class StoreServer::Loop {
     if (thread_.joinable()) thread_.join();
   }
 
+  bool inherited() const { return fork_generation() != generation_; }
+
   /// Serves the listening `sockets` from a new thread.
   void start(std::vector<Fd> sockets) {
     sockets_ = std::move(sockets);
@@ -118,6 +142,8 @@ class StoreServer::Loop {
   }
 
  private:
+  unsigned generation_ = fork_generation();
+  std::unique_ptr<http::ServerTls> tls_;
   std::vector<Fd> sockets_;  // They outlive the listeners, which `http_` frees.
   Owned<event_base, event_base_free> base_{new_base()};
   Owned<evhttp, evhttp_free> http_{evhttp_new(base_.get())};
@@ -137,30 +163,48 @@ StoreServer::StoreServer(const ServerOptions& options) {
   auto address = rendezvous::parse_address((everywhere ? "0.0.0.0" : "") + options.listen,
                                            http::default_port, failed);
   const std::string token = http::choose_token(options.token);
+  const bool secure = !options.cert.empty() || !options.key.empty();
+  auto tls = secure ? std::make_unique<http::ServerTls>(options.cert, options.key) : nullptr;
 
-  std::vector<IpAddress> addresses =
-      listen_addresses(everywhere ? "" : address.host, address.port, failed);
+  const Deadline deadline = deadline_after(options.timeout);
+  std::vector<IpAddress> addresses = rendezvous::look_up(
+      [=] { return listen_addresses(everywhere ? "" : address.host, address.port, failed); },
+      failed, deadline);
   if (token.empty() && !options.insecure && !std::ranges::all_of(addresses, &IpAddress::loopback))
-    addresses = loopback_part(address, failed);
-  loop_ = std::make_unique<Loop>(token);
+    addresses = loopback_part(address, failed, deadline);
+  loop_ = std::make_unique<Loop>(token, std::move(tls));
   std::vector<Fd> sockets = listen_on(addresses, failed);
   address.port = bound_address(sockets.front().get()).port();
   loop_->start(std::move(sockets));
-  url_ = "http://" + address.text();
+  url_ = (secure ? "https://" : "http://") + address.text();
 }
 
-StoreServer::~StoreServer() = default;
+StoreServer::~StoreServer() {
+  // In a child of fork, tearing the loop down would stop the parent's server.
+  if (loop_->inherited()) std::ignore = loop_.release();
+}
 
-std::shared_ptr<void> embed_server(std::string_view url, std::string_view token, bool insecure) {
-  if (!lower_case(url).starts_with("http://")) {
+std::shared_ptr<void> embed_server(std::string_view url, std::string_view token, bool insecure,
+                                   Duration timeout) {
+  url = rendezvous::bare_url(url);
+  if (!lower_case(url).starts_with("http://") && !lower_case(url).starts_with("https://")) {
     throw Error(errc::invalid_argument,
-                "a node can serve only an http:// store; set `rendezvous` to http://HOST:PORT/JOB");
+                "a node can serve only an http:// or https:// store; set `rendezvous` to "
+                "http://HOST:PORT/JOB");
   }
-  const rendezvous::ServerUrl parsed = rendezvous::parse_url(url, http::default_port);
+  const rendezvous::ServerUrl parsed = http::parse_store_url(url);
+  if (parsed.tls && parsed.parameter("server_cert").empty()) {
+    throw Error(errc::invalid_argument,
+                "a node that serves its store over TLS needs a certificate; add "
+                "server_cert=FILE&server_key=FILE to the parameters of `rendezvous`");
+  }
   return std::make_shared<StoreServer>(
       ServerOptions{.listen = parsed.only_address().text(),
                     .token = http::choose_token(std::string(token), parsed),
-                    .insecure = insecure});
+                    .insecure = insecure,
+                    .cert = parsed.parameter("server_cert"),
+                    .key = parsed.parameter("server_key"),
+                    .timeout = timeout});
 }
 
 }  // namespace farpoint

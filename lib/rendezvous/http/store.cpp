@@ -3,7 +3,9 @@
 #include "base/format.hpp"
 #include "rendezvous/backends.hpp"
 #include "rendezvous/http/protocol.hpp"
+#include "rendezvous/http/tls.hpp"
 #include "rendezvous/remote/http_client.hpp"
+#include "rendezvous/remote/remote_store.hpp"
 
 namespace farpoint::rendezvous {
 namespace {
@@ -19,14 +21,14 @@ Store::Entry entry_of(const json& entry) {
   return {bytes_of(entry.at("key")), bytes_of(entry.at("value")), entry.at("revision")};
 }
 
-class HttpStore final : public BuiltinStore {
+class HttpStore : public BuiltinStore {
  public:
   HttpStore(const ServerUrl& url, const StoreOptions& options)
       : BuiltinStore(url.shown),
-        base_(fmt::format("http://{}/v1/{}/", url.only_address().text(), url.job)),
+        base_(fmt::format("{}/v1/{}/", url.origin(url.only_address()), url.job)),
         token_(http::choose_token(options.token, url)),
         timeout_(options.timeout),
-        client_(url.shown, {}) {}
+        client_(url) {}
 
   Lease grant(Duration ttl) override {
     return call("POST", fmt::format("leases?ttl={}ns", checked_ttl(ttl).count())).body.at("lease");
@@ -58,17 +60,12 @@ class HttpStore final : public BuiltinStore {
 
   bool wait(std::string_view prefix, Revision since, Deadline deadline,
             std::stop_token stop) override {
-    const std::string target = route("wait", prefix);
-    const CallLimits limits{deadline, stop};
-    return wait_across_outages(limits, timeout_, [&] {
-      const std::chrono::milliseconds length(limits.within(longest_watch).milliseconds_left());
-      const json body =
-          call("GET", fmt::format("{}?since={}&timeout={}ms", target, since, length.count()), {},
-               {deadline_after(timeout_, Clock::now() + length), stop})
-              .body;
-      since = body.at("revision");
-      return body.at("changed").get<bool>();
-    });
+    return await(prefix, since, {deadline, stop});
+  }
+
+  std::unique_ptr<Feed> follow(std::string_view prefix) override {
+    check_key(prefix);
+    return std::make_unique<ServerFeed>(*this, prefix);
   }
 
  private:
@@ -76,6 +73,50 @@ class HttpStore final : public BuiltinStore {
     long status;
     json body;
   };
+
+  class ServerFeed final : public Feed {
+   public:
+    ServerFeed(HttpStore& store, std::string_view prefix) : store_(store), prefix_(prefix) {}
+
+    Changes next(Deadline deadline, std::stop_token stop) override {
+      if (since_ != 0 && Clock::now() < deadline) {
+        store_.await(prefix_, since_, {deadline, stop});
+        if (stop.stop_requested()) return {};
+      }
+      const Answer answer =
+          store_.call("GET", fmt::format("{}?since={}", route("changes", prefix_), since_));
+      if (answer.status == http::absent) {  // The server of release 0.1.0 has no such route.
+        Listing listing = store_.list(prefix_);
+        since_ = listing.revision;
+        return {.written = std::move(listing.entries), .complete = true};
+      }
+      since_ = answer.body.at("revision");
+      Changes changes{.complete = answer.body.at("complete")};
+      for (const json& entry : answer.body.at("written"))
+        changes.written.push_back(entry_of(entry));
+      for (const json& key : answer.body.at("erased")) changes.erased.push_back(bytes_of(key));
+      return changes;
+    }
+
+   private:
+    HttpStore& store_;
+    std::string prefix_;
+    Revision since_ = 0;  // No server has this revision, so the first answer is complete.
+  };
+
+  // Advances `since` over the changes elsewhere, which may have filled the server's history.
+  bool await(std::string_view prefix, Revision& since, const CallLimits& limits) {
+    const std::string target = route("wait", prefix);
+    return wait_across_outages(limits, timeout_, [&] {
+      const std::chrono::milliseconds length(limits.within(longest_watch).milliseconds_left());
+      const json body =
+          call("GET", fmt::format("{}?since={}&timeout={}ms", target, since, length.count()), {},
+               {deadline_after(timeout_, Clock::now() + length), limits.stop})
+              .body;
+      since = body.value("quiet_until", body.at("revision").get<Revision>());
+      return body.at("changed").get<bool>();
+    });
+  }
 
   static std::string route(std::string_view name, std::string_view key) {
     check_key(key);
@@ -132,7 +173,7 @@ class HttpStore final : public BuiltinStore {
 }  // namespace
 
 std::shared_ptr<Store> open_http(std::string_view url, const StoreOptions& options) {
-  return std::make_shared<HttpStore>(parse_url(url, http::default_port), options);
+  return make_remote_store<HttpStore>(options.timeout, http::parse_store_url(url), options);
 }
 
 }  // namespace farpoint::rendezvous

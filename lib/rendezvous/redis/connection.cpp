@@ -1,27 +1,38 @@
 #include "rendezvous/redis/connection.hpp"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 
-#include <algorithm>
+#include <array>
 
-#include "base/format.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 
 namespace farpoint::rendezvous::redis {
 
-Connection::Connection(const ServerUrl& url, const CallLimits& limits) : url_(url) {
-  const Address& address = url.only_address();
-  const long left = std::clamp(limits.milliseconds_left(), 1, 3'600'000);
-  context_.reset(redisConnectWithTimeout(address.host.c_str(), address.port,
-                                         {left / 1000, left % 1000 * 1000}));
-  if (!context_) throw std::bad_alloc();
-  if (context_->err != 0) {
-    require_descriptors(1, "cannot reach the store " + url.shown);
-    throw unreachable(fmt::format("{}; is its server running?", context_->errstr));
+ServerUrl parse_store_url(std::string_view url) {
+  constexpr std::uint16_t default_port = 6379;
+  constexpr unsigned default_databases = 16;
+  ServerUrl parsed = parse_url(url, default_port, {"db"});
+  // Other clients read `/3` as a database. Here it has to stay a job, because jobs are often named
+  // by a scheduler's number, and nodes of every release must find each other under one URL.
+  if (parse_integer<unsigned>(parsed.job).value_or(default_databases) < default_databases &&
+      !parsed.parameters.contains("db")) {
+    log::warn(
+        "in the rendezvous URL {0}, /{1} is the job's name and the database is 0; write ?db={1} "
+        "for database {1}, or /{1}?db=0 to confirm the job",
+        parsed.shown, parsed.job);
   }
-  fcntl(context_->fd, F_SETFD, FD_CLOEXEC);
+  return parsed;
+}
+
+Connection::Connection(const ServerUrl& url, const CallLimits& limits) : url_(url), session_(url) {
+  if (!reader_) throw std::bad_alloc();
+  session_.set(CURLOPT_CONNECT_ONLY, 1L);
+  session_.set(CURLOPT_SSL_ENABLE_ALPN, 0L);  // It would announce HTTP.
+  const CURLcode code = session_.perform(url.origin(url.only_address()), limits);
+  if (code != CURLE_OK) throw session_.give_up(code);
+  curl_easy_getinfo(session_.easy(), CURLINFO_ACTIVESOCKET, &socket_);
 
   if (!url.user.empty() && !url.password.empty()) {
     checked(call({"AUTH", url.user, url.password}, limits));
@@ -48,14 +59,15 @@ Reply Connection::call(const std::vector<std::string_view>& command, const CallL
 
   std::string_view rest(formatted, static_cast<std::size_t>(size));
   do {
-    const ssize_t sent = send(context_->fd, rest.data(), rest.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+    std::size_t sent = 0;
+    const CURLcode code = curl_easy_send(session_.easy(), rest.data(), rest.size(), &sent);
     // A server that hung up may have sent the reason, so let the read report the failure.
-    if (sent < 0 && errno != EAGAIN) break;
-    if (sent > 0) rest.remove_prefix(static_cast<std::size_t>(sent));
+    if (code != CURLE_OK && code != CURLE_AGAIN) break;
+    if (code == CURLE_OK) rest.remove_prefix(sent);
   } while (!rest.empty() && ready(POLLOUT, limits));
 
   Reply reply = receive(limits);
-  if (!reply) throw make_error(errc::timed_out, "the store {} did not answer in time", url_.shown);
+  if (!reply) throw session_.give_up(CURLE_OPERATION_TIMEDOUT);
   return reply;
 }
 
@@ -63,10 +75,16 @@ Reply Connection::checked(Reply reply) const {
   if (reply->type != REDIS_REPLY_ERROR) return reply;
   const std::string_view text = text_of(*reply);
   const auto says = [text](std::string_view words) { return text.find(words) != text.npos; };
+  if (says("protected mode")) {
+    throw make_error(errc::unauthorized,
+                     "the store {} is in protected mode, and so serves only its own host; give its "
+                     "server a password",
+                     url_.shown);
+  }
   if (says("NOAUTH") || says("unauthenticated")) {
     throw make_error(errc::unauthorized,
-                     "the store {} needs a password; give it as redis://[USER]:PASSWORD@HOST",
-                     url_.shown);
+                     "the store {} needs a password; give it as redis{}://[USER]:PASSWORD@HOST",
+                     url_.shown, url_.tls ? "s" : "");
   }
   // These replies are not quoted, since some repeat the command's arguments.
   if (says("without any password") || says("no password is set")) {
@@ -82,36 +100,60 @@ Reply Connection::checked(Reply reply) const {
                      "-@dangerous",
                      url_.shown, quote(text));
   }
-  const errc code = says("OOM ")       ? errc::resource_limit
-                    : says("DB index") ? errc::invalid_argument
-                                       : errc::unreachable;
+  if (text.starts_with("MOVED") || text.starts_with("CLUSTERDOWN") || says("in cluster mode")) {
+    throw make_error(errc::unsupported,
+                     "the store {} is part of a Redis Cluster; name a stand-alone server",
+                     url_.shown);
+  }
+  if (says("unknown command")) {
+    throw make_error(errc::unsupported,
+                     "the store {} lacks a command that Farpoint needs, as a Sentinel does: {}",
+                     url_.shown, quote(text.substr(0, text.find(','))));
+  }
+  const errc code = says("OOM ") || says("max number of clients") ? errc::resource_limit
+                    : says("DB index")                            ? errc::invalid_argument
+                    : says("WRONGTYPE")                           ? errc::bad_record
+                                                                  : errc::unreachable;
   throw make_error(code, "the store {} answered {}", url_.shown, quote(text));
 }
 
 Reply Connection::receive(const CallLimits& limits) {
-  for (;;) {
+  for (bool late = false;;) {
     void* reply = nullptr;
-    if (redisGetReplyFromReader(context_.get(), &reply) != REDIS_OK) {
-      throw unreachable("it does not answer as Redis does; check the URL's scheme and port");
+    if (redisReaderGetReply(reader_.get(), &reply) != REDIS_OK) {
+      throw make_error(errc::unreachable,
+                       "cannot reach the store {}: it does not answer as Redis does; check the "
+                       "URL's scheme and port",
+                       url_.shown);
     }
-    if (reply != nullptr || !ready(POLLIN, limits)) return Reply(static_cast<redisReply*>(reply));
-    if (redisBufferRead(context_.get()) != REDIS_OK) throw unreachable(context_->errstr);
+    if (reply != nullptr || late) return Reply(static_cast<redisReply*>(reply));
+    // Read before polling, since TLS may hold bytes that the socket no longer shows.
+    late = read_some() ? Clock::now() >= limits.deadline : !ready(POLLIN, limits);
   }
+}
+
+bool Connection::read_some() {
+  std::array<char, 16384> bytes;  // NOLINT(*-member-init): the read fills it.
+  std::size_t size = 0;
+  const CURLcode code = curl_easy_recv(session_.easy(), bytes.data(), bytes.size(), &size);
+  if (code == CURLE_AGAIN) return false;
+  if (code != CURLE_OK || size == 0) {
+    throw session_.give_up(code == CURLE_OK ? CURLE_GOT_NOTHING : code);
+  }
+  session_.note_answer();
+  if (redisReaderFeed(reader_.get(), bytes.data(), size) != REDIS_OK) throw std::bad_alloc();
+  return true;
 }
 
 bool Connection::stale() const { return ready(POLLIN, {Clock::now()}); }
 
 bool Connection::ready(short events, const CallLimits& limits) const {
-  const std::stop_callback on_stop(limits.stop, [this] { shutdown(context_->fd, SHUT_RDWR); });
-  pollfd socket{context_->fd, events, 0};
+  const std::stop_callback on_stop(limits.stop, [this] { shutdown(socket_, SHUT_RDWR); });
+  pollfd socket{socket_, events, 0};
   while (poll(&socket, 1, limits.milliseconds_left()) <= 0) {
     if (Clock::now() >= limits.deadline) return false;
   }
   return true;
-}
-
-Error Connection::unreachable(std::string_view why) const {
-  return make_error(errc::unreachable, "cannot reach the store {}: {}", url_.shown, why);
 }
 
 }  // namespace farpoint::rendezvous::redis

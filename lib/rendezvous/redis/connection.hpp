@@ -2,9 +2,7 @@
 
 #include <hiredis.h>
 
-#include "base/system.hpp"
-#include "rendezvous/remote/calls.hpp"
-#include "rendezvous/remote/url.hpp"
+#include "rendezvous/remote/curl_session.hpp"
 
 namespace farpoint::rendezvous::redis {
 
@@ -12,10 +10,12 @@ using Reply = Owned<redisReply, freeReplyObject>;
 
 inline std::string_view text_of(const redisReply& reply) { return {reply.str, reply.len}; }
 
+ServerUrl parse_store_url(std::string_view url);
+
 /// A connection that is logged in and has selected the URL's database. Discard it if a call throws.
 ///
-/// hiredis only formats commands and parses replies. This class drives the socket, because
-/// hiredis's own writes raise SIGPIPE and its timeouts restart with every byte.
+/// hiredis only formats commands and parses replies, and libcurl carries the bytes. hiredis's own
+/// connections raise SIGPIPE, look names up without a time limit, and lack TLS before version 1.0.
 class Connection {
  public:
   /// `url` must outlive the connection.
@@ -32,10 +32,13 @@ class Connection {
 
  private:
   bool ready(short events, const CallLimits& limits) const;
-  Error unreachable(std::string_view why) const;
+  /// Hands what has arrived to the parser, and returns false if that was nothing.
+  bool read_some();
 
   const ServerUrl& url_;
-  Owned<redisContext, redisFree> context_;
+  CurlSession session_;
+  curl_socket_t socket_ = CURL_SOCKET_BAD;
+  Owned<redisReader, redisReaderFree> reader_{redisReaderCreate()};
 };
 
 }  // namespace farpoint::rendezvous::redis

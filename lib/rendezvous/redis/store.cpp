@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "base/format.hpp"
 #include "base/system.hpp"
@@ -7,6 +8,7 @@
 #include "rendezvous/backends.hpp"
 #include "rendezvous/redis/connection.hpp"
 #include "rendezvous/redis/script.hpp"
+#include "rendezvous/remote/remote_store.hpp"
 
 namespace farpoint::rendezvous {
 namespace {
@@ -15,7 +17,9 @@ using redis::Connection;
 using redis::Reply;
 using redis::text_of;
 
-constexpr std::uint16_t redis_port = 6379;
+// This many of the largest values make a reply of 16 MiB.
+constexpr std::size_t keys_per_read = 32;
+constexpr Duration stop_check_period = std::chrono::milliseconds(100);
 
 std::string hex(std::uint64_t number) { return fmt::format("{:016x}", number); }
 
@@ -32,7 +36,7 @@ unsigned database_of(const ServerUrl& url) {
   return number;
 }
 
-class RedisStore final : public BuiltinStore {
+class RedisStore : public BuiltinStore {
  public:
   RedisStore(ServerUrl url, Duration timeout)
       : BuiltinStore(url.shown), url_(std::move(url)), timeout_(timeout) {
@@ -52,7 +56,11 @@ class RedisStore final : public BuiltinStore {
 
   bool renew(Lease lease) override { return run({"renew", hex(lease)})->integer == 1; }
 
-  void revoke(Lease lease) override { run({"revoke", hex(lease)}); }
+  void revoke(Lease lease) override {
+    // The first call ends the lease, so the others' calls finish the work if this one runs late.
+    const Deadline deadline = deadline_after(timeout_);
+    while (run({"revoke", hex(lease)})->integer == 0 && Clock::now() < deadline) continue;
+  }
 
   bool erase(std::string_view key, Revision expected) override {
     check_key(key);
@@ -77,30 +85,132 @@ class RedisStore final : public BuiltinStore {
   bool wait(std::string_view prefix, Revision since, Deadline deadline,
             std::stop_token stop) override {
     check_key(prefix);
-    const std::string pattern = pattern_for(channel_ + std::string(prefix));
     const CallLimits limits{deadline, stop};
     return wait_across_outages(limits, timeout_, [&] {
-      const CallLimits setup{deadline_after(timeout_), stop};
-      Connection subscriber(url_, setup);
-      subscriber.checked(subscriber.call({"PSUBSCRIBE", pattern}, setup));
+      const auto subscriber = subscribe(prefix, stop);
       const CallLimits watch = limits.within(longest_watch);
       do {
         const Scan found = scan(prefix, Values::skip, stop);
         if (fingerprint(found.entries) != since) return true;
         // Redis sends no message when a lease expires, so wake then and let the scan remove it.
-        if (subscriber.receive(watch.within(found.first_end))) return true;
+        if (subscriber->receive(watch.within(found.first_end))) return true;
       } while (Clock::now() < watch.deadline);
       return false;
     });
   }
 
+  std::unique_ptr<Feed> follow(std::string_view prefix) override {
+    check_key(prefix);
+    return std::make_unique<SubscriptionFeed>(*this, prefix);
+  }
+
  private:
   enum class Values { read, skip };
+
+  /// Keeps one subscription, whose messages name the keys that have changed, and reads those.
+  class SubscriptionFeed final : public Feed {
+   public:
+    SubscriptionFeed(RedisStore& store, std::string_view prefix) : store_(store), prefix_(prefix) {}
+
+    Changes next(Deadline deadline, std::stop_token stop) override {
+      if (!subscriber_) {
+        subscriber_ = store_.subscribe(prefix_, {});
+        Changes none;
+        read_some(none);
+        return list();
+      }
+      for (;;) {
+        if (!await_message(std::min({deadline, read_due_, deadline_after(longest_watch)}), stop)) {
+          return {};
+        }
+        catch_up();
+        Changes changes;
+        do {
+          if (!read_some(changes)) return list();
+        } while (!changed_.empty());
+        const bool any = !changes.written.empty() || !changes.erased.empty();
+        if (any || Clock::now() >= deadline) return changes;
+      }
+    }
+
+   private:
+    Changes list() {
+      return {.written = store_.scan(prefix_, Values::read, {}).entries, .complete = true};
+    }
+
+    // Returns false if it was stopped. Giving `stop` to the connection would end the subscription.
+    bool await_message(Deadline deadline, const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        const Reply message = subscriber_->receive(CallLimits{deadline}.within(stop_check_period));
+        if (message) note(*message);
+        if (message || Clock::now() >= deadline) return true;
+      }
+      return false;
+    }
+
+    // The answer to a PING comes after every message that was published before it.
+    void catch_up() {
+      const CallLimits limits{deadline_after(store_.timeout_)};
+      for (Reply reply = subscriber_->call({"PING"}, limits); reply;
+           reply = subscriber_->receive(limits)) {
+        if (!note(*subscriber_->checked(std::move(reply)))) return;
+      }
+      throw make_error(errc::timed_out, "the store {} did not answer in time", store_.url());
+    }
+
+    // Returns false if the reply is no published message.
+    bool note(const redisReply& reply) {
+      if (text_of(store_.item(reply, 0)) != "pmessage") return false;
+      changed_.emplace(text_of(store_.item(reply, 2)).substr(store_.channel_.size()));
+      return true;
+    }
+
+    // Returns false if the job's keys have expired or been flushed, which sends no message.
+    bool read_some(Changes& changes) {
+      std::vector<std::string> keys;
+      while (!changed_.empty() && keys.size() < keys_per_read) {
+        keys.push_back(std::move(changed_.extract(changed_.begin()).value()));
+      }
+      std::vector<std::string_view> arguments{"read"};
+      arguments.insert(arguments.end(), keys.begin(), keys.end());
+      const Reply reply = store_.run(arguments);
+      // Redis sends no message when a lease expires, so call then and let the script sweep it.
+      const std::chrono::milliseconds left(store_.item(*reply, 0).integer);
+      read_due_ = left.count() < 0 ? Deadline::max() : deadline_after(left);
+      for (std::size_t i = 0; i < keys.size(); ++i) {
+        const redisReply& record = store_.item(*reply, i + 2);
+        if (record.type != REDIS_REPLY_ARRAY) {
+          changes.erased.push_back(std::move(keys[i]));
+          continue;
+        }
+        changes.written.push_back(
+            {std::move(keys[i]), std::string(text_of(store_.item(record, 1))),
+             parse_integer<Revision>(text_of(store_.item(record, 0)), 16).value_or(0)});
+      }
+      const std::string_view first_lease = text_of(store_.item(*reply, 1));
+      return std::exchange(first_lease_, first_lease) == first_lease;
+    }
+
+    RedisStore& store_;
+    std::string prefix_;
+    std::unique_ptr<Connection> subscriber_;
+    std::set<std::string> changed_;
+    std::string first_lease_;
+    Deadline read_due_;
+  };
 
   struct Scan {
     std::vector<Entry> entries;
     Duration first_end = Duration::max();
   };
+
+  std::unique_ptr<Connection> subscribe(std::string_view prefix, const std::stop_token& stop) {
+    const CallLimits limits{deadline_after(timeout_), stop};
+    const std::string pattern = pattern_for(channel_ + std::string(prefix));
+    auto subscriber = std::make_unique<Connection>(url_, limits);
+    subscriber->checked(subscriber->call({"PSUBSCRIBE", pattern}, limits));
+    return subscriber;
+  }
 
   std::optional<Revision> put(std::string_view key, std::string_view value, Lease lease,
                               std::optional<Revision> expected) override {
@@ -139,7 +249,7 @@ class RedisStore final : public BuiltinStore {
     throw make_error(errc::io_error, "the store {} gave a reply of the wrong shape", url_.shown);
   }
 
-  Reply run(std::initializer_list<std::string_view> arguments, const std::stop_token& stop = {}) {
+  Reply run(const std::vector<std::string_view>& arguments, const std::stop_token& stop = {}) {
     const CallLimits limits{deadline_after(timeout_), stop};
     std::unique_ptr<Connection> connection = pool_.take();
     if (!connection || connection->stale()) connection = std::make_unique<Connection>(url_, limits);
@@ -147,7 +257,7 @@ class RedisStore final : public BuiltinStore {
     const std::string digest = script_digest(*connection, limits);
     std::vector<std::string_view> command{"EVALSHA", digest,   "3",     keys_[0],
                                           keys_[1],  keys_[2], channel_};
-    command.insert(command.end(), arguments);
+    command.insert(command.end(), arguments.begin(), arguments.end());
     Reply reply = connection->call(command, limits);
     if (reply->type == REDIS_REPLY_ERROR && text_of(*reply).starts_with("NOSCRIPT")) {
       command[0] = "EVAL";
@@ -183,7 +293,8 @@ class RedisStore final : public BuiltinStore {
 }  // namespace
 
 std::shared_ptr<Store> open_redis(std::string_view url, const StoreOptions& options) {
-  return std::make_shared<RedisStore>(parse_url(url, redis_port, {"db"}), options.timeout);
+  return make_remote_store<RedisStore>(options.timeout, redis::parse_store_url(url),
+                                       options.timeout);
 }
 
 }  // namespace farpoint::rendezvous

@@ -11,6 +11,21 @@ namespace farpoint::rendezvous {
 
 using namespace std::chrono_literals;
 
+namespace {
+
+constinit thread_local Deadline end_of_whole_call = Deadline::max();
+
+}  // namespace
+
+WholeCall::WholeCall(Deadline deadline) : outer_(end_of_whole_call) {
+  end_of_whole_call = std::min(outer_, deadline);
+}
+
+WholeCall::~WholeCall() { end_of_whole_call = outer_; }
+
+CallLimits::CallLimits(Deadline latest, std::stop_token token)
+    : deadline(std::min(latest, end_of_whole_call)), stop(std::move(token)) {}
+
 int CallLimits::milliseconds_left() const {
   const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
   return static_cast<int>(std::clamp<std::int64_t>(left.count(), 0, INT_MAX));

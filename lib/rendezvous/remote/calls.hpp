@@ -10,12 +10,27 @@ namespace farpoint::rendezvous {
 
 /// The deadline and stop token of a call to a server. They end it with `timed_out` or `cancelled`.
 struct CallLimits {
+  /// Takes the deadline of this thread's `WholeCall` instead, if that is earlier.
+  CallLimits(Deadline latest, std::stop_token token = {});
+
   Deadline deadline;
-  std::stop_token stop{};
+  std::stop_token stop;
 
   /// The time left, rounded up and clamped for poll.
   int milliseconds_left() const;
   CallLimits within(Duration longest) const;
+};
+
+/// While it exists, all requests of this thread share one deadline, however many a call needs.
+class WholeCall {
+ public:
+  explicit WholeCall(Deadline deadline);
+  WholeCall(const WholeCall&) = delete;
+  WholeCall& operator=(const WholeCall&) = delete;
+  ~WholeCall();
+
+ private:
+  Deadline outer_;
 };
 
 /// A wait reconnects after this long without news, in case its connection is dead.

@@ -1,19 +1,15 @@
 #pragma once
 
 #include "rendezvous/remote/calls.hpp"
+#include "rendezvous/remote/url.hpp"
 
 namespace farpoint::rendezvous {
+
+class CurlSession;
 
 /// A thread-safe HTTP client that reuses connections. It never uses a proxy or follows a redirect.
 class HttpClient {
  public:
-  /// The paths of PEM files. An empty path means the default.
-  struct Tls {
-    std::string authority{};
-    std::string certificate{};
-    std::string key{};
-  };
-
   struct Request {
     const char* method = "GET";
     std::string url;
@@ -28,21 +24,19 @@ class HttpClient {
     std::string body;
   };
 
-  /// `store` names the store in error messages.
-  HttpClient(std::string store, Tls tls);
+  /// `store` has the TLS files, and names the store in error messages.
+  explicit HttpClient(ServerUrl store);
   HttpClient(const HttpClient&) = delete;
   HttpClient& operator=(const HttpClient&) = delete;
   ~HttpClient();
 
-  /// Throws `unreachable`, `timed_out` or `cancelled`, or `unauthorized` for an untrusted server.
+  /// Throws `unreachable`, `timed_out` or `cancelled`, or `unauthorized` if either side does not
+  /// trust the other.
   Reply send(const Request& request, const CallLimits& limits);
 
  private:
-  class Session;
-
-  std::string store_;
-  Tls tls_;
-  Pool<Session> pool_;
+  ServerUrl store_;
+  Pool<CurlSession> pool_;
 };
 
 }  // namespace farpoint::rendezvous

@@ -21,7 +21,8 @@ struct Address {
 
 /// The decoded parts of `scheme://[USER:PASSWORD@]HOST[:PORT][,HOST...][/JOB][?NAME=VALUE&...]`.
 struct ServerUrl {
-  std::string scheme;
+  std::string scheme;  // As it is without TLS: `http`, `redis` or `etcd`. An added `s` means TLS.
+  bool tls = false;
   std::string user;
   std::string password;
   std::vector<Address> addresses;
@@ -33,10 +34,13 @@ struct ServerUrl {
   std::string parameter(std::string_view name) const;
   /// Throws unless the URL has exactly one address.
   const Address& only_address() const;
+  /// Returns `http://HOST:PORT`, or the same with `https`, which is how libcurl is told of TLS.
+  std::string origin(const Address& address) const;
 };
 
+/// Every URL takes the TLS parameters `cacert`, `cert` and `key`, besides `own_parameters`.
 ServerUrl parse_url(std::string_view url, std::uint16_t default_port,
-                    std::initializer_list<std::string_view> known_parameters = {});
+                    std::initializer_list<std::string_view> own_parameters = {});
 /// Throws `invalid_argument`, with a message that starts with `what` and does not repeat `text`.
 Address parse_address(std::string_view text, std::uint16_t default_port, std::string_view what);
 

@@ -7,6 +7,7 @@ namespace farpoint::detail {
 void Connection::fail(const Error& error) {
   if (failure_) return;
   failure_ = error;
+  if (forward_) forward_->failed(error);
   for (const auto& [id, channel] : channels_) {
     broke_ |= !channel->failure();
     channel->fail(error);
@@ -25,19 +26,25 @@ void Connection::close_if_idle() {
   loop_.schedule(*this);
 }
 
-void Connection::locate_payload(const Frame& frame, Pieces& pieces) {
+bool Connection::locate_payload(const Frame& frame, Pieces& pieces) {
   pieces.clear();
+  if (forward_) {
+    forward_->locate(frame);
+    return false;
+  }
   const auto found = channels_.find(frame.header.lane);
   if (found != channels_.end() && found->second->on_payload && !found->second->failure())
     found->second->on_payload(frame, pieces);
   std::size_t size = 0;
   for (const iovec& piece : pieces) size += piece.iov_len;
-  if (size == frame.payload) return;
+  if (size == frame.payload) return true;
   if (size != 0) found->second->fail(Error(errc::incompatible_peer, "it sent a malformed frame"));
   pieces = {{nullptr, frame.payload}};
+  return true;
 }
 
 void Connection::deliver(const Frame& frame) {
+  if (forward_) return forward_->deliver(frame);
   retired_ = false;
   const FrameType type = frame.header.type;
   const auto found = channels_.find(frame.header.lane);
@@ -56,6 +63,7 @@ void Connection::wake_owners() {
 }
 
 void Connection::wake_closer() {
+  if (forward_) forward_->released();
   if (const auto closer = closer_.lock()) loop_.schedule(*closer);
 }
 

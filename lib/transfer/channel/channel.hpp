@@ -13,6 +13,7 @@
 namespace farpoint::detail {
 
 class Channel;
+class ThreadedConnection;
 
 /// Pieces of memory that a frame's payload is sent from or received into. When receiving, a piece
 /// with a null address is read and thrown away.
@@ -24,7 +25,8 @@ inline void add_piece(Pieces& pieces, const std::byte* data, std::size_t size) {
 
 /// A socket, a pair of rings or a UCP endpoint. It carries the frames of its Channels in order.
 /// Sending never blocks or refuses a frame, because each link's window and credit already bound
-/// what is sent. It closes when its last Channel has. Guarded by the node's lock.
+/// what is sent. It closes when its last Channel has. Guarded by the node's lock or,
+/// behind a ThreadedConnection, by that of its progress thread.
 class Connection : public Actor {
  public:
   struct Limits {
@@ -32,6 +34,7 @@ class Connection : public Actor {
     std::size_t window;       // How many bytes of work and replies may be unacknowledged.
     std::size_t payload = 0;  // The longest payload of a frame.
     std::size_t detach_from = SIZE_MAX;  // A block this long goes into the payload, uncopied.
+    std::size_t stream_from = SIZE_MAX;  // `shortest_streamed_block`, if blocks are streamed.
   };
   /// What it runs over, for routes and statistics.
   struct Labels {
@@ -65,8 +68,16 @@ class Connection : public Actor {
   virtual bool all_received() const { return false; }
   /// Hints that the program has been given something that it may answer at once.
   virtual void expect_answer() {}
+  /// Whether the acknowledgement of the frame that has just arrived should let that answer go
+  /// first.
+  virtual bool answer_goes_first() const { return false; }
   /// Throws away what is still to arrive of the payload for `bytes`.
   virtual void stop_receiving_into(Bytes /*bytes*/) {}
+  /// Copies the payloads that wait to be sent, so that their memory is not read after this call.
+  virtual void copy_payloads() {}
+  /// Keeps this alive until the frame that is being built has left. A connection that takes
+  /// payloads must implement it.
+  virtual void keep_until_sent(std::shared_ptr<void> /*owner*/) {}  // NOLINT(*-value-param)
   // An owner passes its shared memory to each initiator on its host.
   virtual void share_memory() {}
   virtual Fd take_shared_memory() { return {}; }
@@ -78,6 +89,9 @@ class Connection : public Actor {
   std::function<void(Connection&)> on_closed;
 
  protected:
+  /// A program that answers within this time is worth holding an acknowledgement for.
+  static constexpr Duration prompt_answer = std::chrono::microseconds(50);
+
   Connection(EventLoop& loop, Limits limits, Labels labels)
       : loop_(loop), limits_(limits), labels_(std::move(labels)) {}
 
@@ -92,11 +106,14 @@ class Connection : public Actor {
   virtual bool released() const { return true; }
   /// Closes the transport. It is called once, from `run`, when no Channel is left.
   virtual void shut_down() {}
+  /// Gives the answer that `locate_payload` could not.
+  virtual void payload_located(Pieces /*pieces*/) {}  // NOLINT(*-value-param)
 
   void run() override;
   void on_timer(Deadline /*now*/) override { close_if_idle(); }
-  /// Asks the frame's Channel where its payload goes.
-  void locate_payload(const Frame& frame, Pieces& pieces);
+  /// Asks the frame's Channel where its payload goes. On a progress thread it returns false, and
+  /// nothing more may be delivered until `payload_located` is called.
+  bool locate_payload(const Frame& frame, Pieces& pieces);
   void deliver(const Frame& frame);
   void wake_owners();
   bool retired() const { return retired_; }
@@ -105,6 +122,14 @@ class Connection : public Actor {
 
  private:
   friend Channel;
+  friend ThreadedConnection;
+  /// Takes the place of the Channels on a progress thread.
+  struct Forward {
+    std::function<void(const Frame&)> locate;
+    std::function<void(const Frame&)> deliver;
+    std::function<void(const Error&)> failed;
+    std::function<void()> released;
+  };
   struct Postponed {
     FrameHeader header;
     Control control;
@@ -120,6 +145,7 @@ class Connection : public Actor {
   const Limits limits_;
   const Labels labels_;
   std::unordered_map<std::uint64_t, Channel*> channels_;
+  std::unique_ptr<Forward> forward_;
   std::weak_ptr<Actor> closer_;
   Pieces payload_;  // That of the frame that is being built.
   std::vector<Postponed> postponed_;

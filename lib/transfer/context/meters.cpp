@@ -1,5 +1,27 @@
 #include "transfer/context/meters.hpp"
 
+#include <numeric>
+
+namespace farpoint {
+
+std::uint64_t Latency::count() const {
+  return std::accumulate(counts.begin(), counts.end(), std::uint64_t{0});
+}
+
+std::optional<Duration> Latency::quantile(double fraction) const {
+  if (!(fraction >= 0 && fraction <= 1))
+    throw Error(errc::invalid_argument, "a quantile's fraction must lie between 0 and 1");
+  const double rank = fraction * static_cast<double>(count());
+  std::uint64_t below = 0;
+  for (std::size_t i = 0; i < buckets; ++i) {
+    below += counts[i];
+    if (below != 0 && static_cast<double>(below) >= rank) return bound(i);
+  }
+  return std::nullopt;
+}
+
+}  // namespace farpoint
+
 namespace farpoint::detail {
 
 std::shared_ptr<Traffic> Meters::find(Traffic blank) {

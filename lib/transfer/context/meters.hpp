@@ -14,6 +14,11 @@ inline void count_error(Traffic& meter, const Error& error) {
   meter.last_error = error.what();
 }
 
+inline void note_staging(Traffic& meter) {
+  constexpr std::string_view note = "; GPU memory here is staged through host memory";
+  if (!meter.reason.ends_with(note)) meter.reason += note;
+}
+
 /// A node's traffic counters, which outlive the links that update them. Guarded by the node's lock.
 class Meters {
  public:

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "transfer/context/meters.hpp"
+#include "transfer/context/service.hpp"
+#include "transfer/memory/device_copier.hpp"
 #include "transfer/rail/rail_watch.hpp"
 #include "transfer/socket/dial.hpp"
 
@@ -22,6 +24,8 @@ struct NodeContext {
   NodeInfo self;
   const Path forced_path = Path::automatic;
   const Duration timeout{};
+  const bool cuda_ipc = true;   // Whether it maps its peers' GPU memory, and lets them map its own.
+  bool nics_reach_gpu = false;  // What its last registration of CUDA memory found.
   /// What this node's rails show to a peer's listeners. The peer learns it over the link.
   const std::uint64_t ticket = random_id();
   std::vector<std::string> interfaces{};  // Those on which the node makes TCP connections.
@@ -31,7 +35,9 @@ struct NodeContext {
   std::function<void(std::string_view family, const Connection&)> open_software_rail{};
   RailWatch::Rails rails{};  // Indexed by id.
   std::unique_ptr<RailWatch> rail_watch{};
+  DeviceCopier copier{loop};
   Meters meters{};
+  Services services{};
   log::Once log_once{};
 };
 

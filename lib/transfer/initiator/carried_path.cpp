@@ -1,5 +1,6 @@
 #include "transfer/initiator/carried_path.hpp"
 
+#include "transfer/initiator/claims.hpp"
 #include "transfer/initiator/endpoint_order.hpp"
 
 namespace farpoint::detail {
@@ -14,6 +15,15 @@ bool window_open(const Lane& lane, const Operation& operation) {
   const bool is_short = operation.bytes() + operation.payload().size() <= reserve;
   return lane.window_used < (is_short ? window + reserve : window) &&
          (lane.frames.empty() || lane.channel->connection().writable());
+}
+
+/// The initiator has checked the bounds itself, so these three concern an exposed file or a GPU.
+std::string refusal_cause(errc code) {
+  if (code == errc::out_of_bounds) return "its file has been shortened";
+  if (code == errc::resource_limit) return "the disk that holds its file is full";
+  if (code == errc::io_error)
+    return "its file or its GPU has failed; see the owner's disk, quota and log";
+  return make_error_code(code).message();
 }
 
 Error malformed_reply() { return {errc::incompatible_peer, "it sent a malformed reply"}; }
@@ -50,7 +60,7 @@ void match_reply(const SentFrame& answered, const Frame& reply, Data data, Refus
 }  // namespace
 
 void CarriedPath::send() {
-  while (!link_.failure()) {
+  while (!link_.failure() && has_work()) {
     Lane& messages = lanes_.messages();
     const Operation* const message = outbox_.next();
     Lane* const lane =
@@ -58,7 +68,8 @@ void CarriedPath::send() {
             ? &messages
             : queue_.next_lane([&](const Lane& each) { return window_open(each, queue_.front()); });
     if (lane == nullptr) break;
-    send_frame(*lane);
+    if (!budget_.spend(0)) break;
+    budget_.spend(send_frame(*lane));
   }
   // The frame that was to follow has not, so an empty one asks for the reply.
   if (Lane* const lane = std::exchange(awaits_next_frame_, nullptr)) {
@@ -70,7 +81,7 @@ void CarriedPath::send() {
   }
 }
 
-void CarriedPath::send_frame(Lane& lane) {
+unsigned CarriedPath::send_frame(Lane& lane) {
   auto sent = pool_.take();
   sent->serial = lanes_.next_serial();
   sent->meter = &meters_.of(lane, Path::carried,
@@ -91,7 +102,7 @@ void CarriedPath::send_frame(Lane& lane) {
     // The owner can tie a notification only to blocks of the same frame.
     const bool may_notify = takes_messages && operation->notifies() && !operation->held() &&
                             operation->kind() == Operation::Kind::put && !operation->error() &&
-                            endpoint->may_notify(*operation);
+                            !operation->notification_dropped() && endpoint->may_notify(*operation);
     const bool room_left = packer.add_run(*operation, may_notify ? &outbox_ : nullptr);
     queue_.end_turn();
     // A long transfer goes to the back of the queue, so that it does not hold up short ones.
@@ -100,12 +111,15 @@ void CarriedPath::send_frame(Lane& lane) {
       events_.dispatch(*operation);
     if (!room_left) break;
   }
-  if (packer.empty()) return;
+  if (packer.empty()) return 0;
+  // Packing and sending a KiB of short blocks takes about as long as a step of other work.
+  const auto steps = static_cast<unsigned>(packer.body_size() / 1024);
   // A reply to each of a batch's first few frames would cost both sides a system call.
   const Connection::Limits& limits = lane.channel->limits();
   const bool more = !queue_.empty() && !lanes_.stripes() && takes_messages &&
                     lane.window_used + packer.size() <= limits.window / 8;
   send_packed(lane, packer, std::move(sent), more);
+  return steps;
 }
 
 void CarriedPath::send_packed(Lane& lane, Packer& packer, std::unique_ptr<SentFrame> sent,
@@ -161,9 +175,12 @@ const Operation& CarriedPath::refused(const SentFrame& frame, std::uint64_t reco
     // Its receive was dropped, so the message waits for another.
     operation.leave_queue();
     if (operation.moves_blocks()) operation.enter(Operation::Stage::awaiting_receive);
+  } else if (operation.grant() != 0 &&
+             (code == errc::withdrawn || code == errc::invalid_argument)) {
+    if (!operation.error()) events_.abort(operation, grant_error(link_, operation.grant(), code));
   } else if (!operation.error()) {
     events_.abort(operation, make_error(code, "{} refused an access to its segment: {}",
-                                        link_.name(), make_error_code(code).message()));
+                                        link_.name(), refusal_cause(code)));
   }
   return operation;
 }

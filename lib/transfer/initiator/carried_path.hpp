@@ -19,14 +19,16 @@ class CarriedPath {
         queue_(Path::carried, lanes, events) {}
 
   void push(Operation& operation) { queue_.push(operation); }
-  /// Sends frames until nothing waits or the windows are full.
+  bool has_work() { return outbox_.next() != nullptr || !queue_.empty(); }
+  /// Sends frames until nothing waits or the windows are full, or the turn's budget is spent.
   void send();
   // These throw `incompatible_peer` if the reply does not match what was sent.
   static void locate_payload(const Lane& lane, const Frame& frame, Pieces& pieces);
   void receive(Lane& lane, const Frame& frame);
 
  private:
-  void send_frame(Lane& lane);
+  /// Returns how many steps of the budget that took.
+  unsigned send_frame(Lane& lane);
   void send_packed(Lane& lane, Packer& packer, std::unique_ptr<SentFrame> sent, bool more_follows);
   const Operation& refused(const SentFrame& frame, std::uint64_t record, errc code);
 
@@ -37,6 +39,7 @@ class CarriedPath {
   PathEvents& events_;
   SendQueue queue_;
   Pool<SentFrame> pool_;
+  TurnBudget budget_{link_.node().loop, link_};
   Lane* awaits_next_frame_ = nullptr;  // Its last frame was `more_work`. It is null outside `send`.
 };
 

@@ -21,13 +21,18 @@ ucp::Atomic to_ucp(const Operands& operands) {
           operands.width};
 }
 
+Error refusal_of(ucp::Status status) {
+  return {status.error(),
+          fmt::format("UCX {} answered {}", ucp::version(), status.error().message())};
+}
+
 void on_done(ucp::Completion& completion, ucp::Status status) {
   auto& batch = static_cast<RmaBatch&>(completion);
   if (batch.link == nullptr) {
     if (--batch.unfinished == 0) delete &batch;  // `release_all` has left it to this call.
     return;
   }
-  if (status.failed()) batch.connection->report(status.error());
+  if (status.failed()) batch.channel->connection().fail(batch.connection->ended(status.error()));
   if (--batch.unfinished == 0) batch.link->schedule();
 }
 
@@ -101,6 +106,7 @@ void DirectPath::send_batch(Lane& lane) {
   batch.on_done = on_done;
   batch.link = &link_;
   batch.connection = lane.ucx;
+  batch.channel = lane.channel.get();
   batch.meter = &meters_.of(lane, Path::direct, queue_.front().cursor().run().import.get());
   Load load;
   while (!load.full() && queue_.next_for(lane) != nullptr) {
@@ -110,26 +116,31 @@ void DirectPath::send_batch(Lane& lane) {
     const Import& import = *operation.cursor().run().import;
     try {
       const ucp::Status status = issue(operation, lane, batch, load);
-      if (status.failed())
-        throw Error(status.error(),
-                    fmt::format("UCX {} answered {}", ucp::version(), status.error().message()));
+      if (status.failed()) throw refusal_of(status);
       events_.dispatch(operation);
     } catch (const Error& error) {
-      events_.abort(operation, make_error(error.code(), "{} segment {} of {} over {} failed: {}",
-                                          operation.kind() == Kind::atomic ? "an atomic on"
-                                                                           : "direct access to",
-                                          quote(import.segment.name), quote(import.peer),
-                                          lane.pair->local.transport, error.what()));
+      abort(operation, import, lane, error);
     }
   }
-  const ucp::Endpoint& endpoint = lane.ucx->endpoint();
-  if (load.written_key != nullptr) {
-    const ucp::Status status = endpoint.get_implicit(
-        {&batch.read_back, 1}, load.written, *load.written_key, {.type = ucp::MemoryType::host});
-    if (status.failed()) lane.ucx->report(status.error());
-  }
   ++batch.unfinished;
-  if (const ucp::Status status = endpoint.flush(batch); !status.pending()) on_done(batch, status);
+  if (ProgressThread* const thread = lane.ucx->rail().thread()) {
+    list_.post(*thread, batch, load.written_key, load.written,
+               [this, &lane](Operation& operation, const Import& import, ucp::Status status) {
+                 abort(operation, import, lane, refusal_of(status));
+               });
+    return;
+  }
+  const ucp::Status status = flush_batch(*lane.ucx, batch, load.written_key, load.written, batch);
+  if (!status.pending()) on_done(batch, status);
+}
+
+void DirectPath::abort(Operation& operation, const Import& import, const Lane& lane,
+                       const Error& error) {
+  events_.abort(operation,
+                make_error(error.code(), "{} segment {} of {} over {} failed: {}",
+                           operation.kind() == Kind::atomic ? "an atomic on" : "direct access to",
+                           quote(import.segment.name), quote(import.peer),
+                           lane.pair->local.transport, error.what()));
 }
 
 ucp::Status DirectPath::issue(Operation& operation, Lane& lane, RmaBatch& batch, Load& load) {
@@ -137,10 +148,15 @@ ucp::Status DirectPath::issue(Operation& operation, Lane& lane, RmaBatch& batch,
   const Run& run = cursor.run();
   const ucp::Endpoint& endpoint = lane.ucx->endpoint();
   const ucp::RemoteKey& key = key_for(lane, *run.import);
+  const bool listed = lane.ucx->rail().thread() != nullptr;
   const std::uint64_t base = run.import->segment.address;
   if (operation.kind() == Kind::atomic) {
-    const ucp::Status status = endpoint.fetch(
-        to_ucp(operation.operands()), base + cursor.rest().offset, key, operation.fetched(), batch);
+    const ucp::Atomic atomic = to_ucp(operation.operands());
+    const std::uint64_t address = base + cursor.rest().offset;
+    if (listed) list_.add_atomic(operation, atomic, address, key);
+    const ucp::Status status =
+        listed ? ucp::Status::in_progress()
+               : endpoint.fetch(atomic, address, key, operation.fetched(), batch);
     if (status.pending()) ++batch.unfinished;
     ++load.blocks;
     cursor.advance(operation.operands().width);
@@ -149,22 +165,25 @@ ucp::Status DirectPath::issue(Operation& operation, Lane& lane, RmaBatch& batch,
 
   const Domain& domain = lane.ucx->rail().domain();
   ucp::Local local{.type = run.region ? run.region->type() : ucp::MemoryType::host};
-  if (run.region && (domain.does_rma || run.region->on_device()))
-    local.memory = &run.region->registration(domain);
+  if (run.region && (domain.does_rma || run.region->on_device())) {
+    if (const ucp::Memory& memory = run.region->registration(domain);
+        memory || run.region->on_device())
+      local.memory = &memory;
+  }
   const bool put = operation.kind() == Kind::put;
   // A NIC acknowledges a write before it is in memory. Later traffic on the same rail into host
   // memory cannot overtake the write, but anything else could, so a read must follow it.
-  const bool read_back = put && domain.does_rma &&
-                         (lanes_.stripes() || &lane != &lanes_.messages() ||
-                          is_device_location(run.import->segment.location));
+  const bool read_back =
+      put && domain.does_rma &&
+      (lanes_.stripes() || &lane != &lanes_.messages() || operation.grant() != 0 ||
+       is_device_location(run.import->segment.location));
   // A get that could complete after it has failed must not point at the user's buffer.
   const bool bounce = !put && ucp::compat::get_may_outlive_close(lane.pair->local.transport) &&
                       local.type == ucp::MemoryType::host;
   if (bounce) batch.bounce.resize(batch_bytes);
   for (bool more = true; more && !load.full();) {
     // Issue as many whole blocks as fit, or else a piece of one.
-    std::span<const Block> blocks = bounce ? std::span<const Block>() : cursor.whole_blocks();
-    blocks = blocks.first(std::min<std::size_t>(blocks.size(), batch_blocks - load.blocks));
+    std::span<const Block> blocks = cursor.whole_blocks(bounce ? 0 : batch_blocks - load.blocks);
     std::size_t count = 0;
     std::uint64_t size = 0;
     for (; count < blocks.size() && size + blocks[count].length <= batch_bytes - load.bytes;
@@ -178,9 +197,13 @@ ucp::Status DirectPath::issue(Operation& operation, Lane& lane, RmaBatch& batch,
       piece.local = &batch.bounce[std::exchange(load.bounced, load.bounced + size)];
     }
     blocks = count == 0 ? std::span(&piece, 1) : blocks.first(count);
-    const ucp::Status status =
-        (put ? ucp::detail::put_blocks : ucp::detail::get_blocks)(endpoint, blocks, key, local);
-    if (status.failed()) return status;
+    if (listed) {
+      list_.add_blocks(operation, blocks, key, local);
+    } else if (const ucp::Status status = (put ? ucp::detail::put_blocks : ucp::detail::get_blocks)(
+                   endpoint, blocks, key, local);
+               status.failed()) {
+      return status;
+    }
     if (read_back) {
       load.written_key = &key;
       load.written = base + blocks.back().offset + blocks.back().length - 1;
@@ -199,6 +222,7 @@ const ucp::RemoteKey& DirectPath::key_for(Lane& lane, const Import& import) {
   // Lanes::choose has picked only lanes that the segment has a key for.
   const auto packed = std::ranges::find(import.keys, lane.pair->remote.id, &RailKey::rail);
   try {
+    const ProgressThread::Lock lock(lane.ucx->rail().thread());
     key = lane.ucx->endpoint().unpack(bytes_of_text(packed->packed),
                                       {import.segment.address, import.segment.length});
   } catch (const Error& error) {

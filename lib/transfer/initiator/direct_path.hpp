@@ -1,12 +1,13 @@
 #pragma once
 
 #include "transfer/initiator/link_meters.hpp"
+#include "transfer/initiator/rma_list.hpp"
 #include "transfer/initiator/send_queue.hpp"
 
 namespace farpoint::detail {
 
 /// The direct path. It issues UCP puts and gets without a request for each, in batches that one
-/// flush completes.
+/// flush completes. For a rail that has a progress thread it only lists them.
 class DirectPath {
  public:
   DirectPath(LinkBase& link, Lanes& lanes, LinkMeters& meters, PathEvents& events)
@@ -28,6 +29,7 @@ class DirectPath {
 
   void send_batch(Lane& lane);
   ucp::Status issue(Operation& operation, Lane& lane, RmaBatch& batch, Load& load);
+  void abort(Operation& operation, const Import& import, const Lane& lane, const Error& error);
   const ucp::RemoteKey& key_for(Lane& lane, const Import& import);
 
   LinkBase& link_;
@@ -36,6 +38,7 @@ class DirectPath {
   PathEvents& events_;
   SendQueue queue_;
   Pool<RmaBatch> pool_;
+  RmaList list_;
   Deadline closed_at_ = Deadline::max();
 };
 

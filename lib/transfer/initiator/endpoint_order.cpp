@@ -32,6 +32,10 @@ void EndpointOrder::add(Operation& operation, const std::string& peer,
   if (operation.kind() == Kind::fence && operation.error()) fence_failed_ = true;
 
   operations_.push_back(operation);
+  if (operation.kind() != Kind::notify) ++not_notify_;
+  operation.notifications_before_ = first_notifier_ + notifiers_.size();
+  if (operation.notifies()) notifiers_.push_back(&operation);
+  if (operation.kind() == Kind::fence) fences_.push_back(&operation);
   if (first_incomplete_ == nullptr) first_incomplete_ = &operation;
   if (first_blocked_ == nullptr) first_blocked_ = &operation;
 }
@@ -39,110 +43,193 @@ void EndpointOrder::add(Operation& operation, const std::string& peer,
 /// Returns the earlier failure that a new operation inherits, or null.
 const Error* EndpointOrder::failure_before(const Operation& operation, bool link_failed) {
   if (!operation.is_barrier() && !operation.notifies() && !fence_failed_) return nullptr;
-  // An operation that has failed and has not finished yet counts too. A part of Node::flush
-  // has no failure of its own to pass on.
-  if (failed_to_ != 0 || link_failed) {
+  // An operation that has failed and has not finished yet counts too.
+  if (!failures_.pending.empty()) return &*failures_.pending.begin()->second->error();
+  const bool behind_revocations = operation.is_barrier() || fence_failed_;
+  if (behind_revocations && !revocations_.pending.empty())
+    return &*revocations_.pending.begin()->second->error();
+  // A part of Node::flush has no failure of its own to pass on.
+  if (link_failed) {
     for (const Operation& earlier : operations_) {
-      if (earlier.error() && earlier.kind() != Kind::node_flush) return &*earlier.error();
+      if (earlier.error() && !earlier.stopped() && earlier.kind() != Kind::node_flush)
+        return &*earlier.error();
     }
-    failed_to_ = 0;
   }
   const bool for_node = operation.kind() == Kind::node_flush;
-  if (const Failure* failure = unobserved_failure(for_node)) return &*failure->state->error;
+  if (const Failure* failure =
+          behind_revocations ? unobserved_failure(for_node) : failures_.unobserved(for_node))
+    return &*failure->state->error;
   if (!for_node) fence_failed_ = false;
   return nullptr;
 }
 
-const EndpointOrder::Failure* EndpointOrder::unobserved_failure(bool for_node) const {
-  const auto found = std::ranges::find_if(failures_, [&](const Failure& failure) {
-    return !failure.state->observed && !(for_node && failure.reported_for_node);
-  });
-  return found == failures_.end() ? nullptr : &*found;
+const EndpointOrder::Failure* EndpointOrder::unobserved_failure(bool for_node) {
+  const Failure* const failure = failures_.unobserved(for_node);
+  return failure != nullptr ? failure : revocations_.unobserved(for_node);
 }
 
-void EndpointOrder::fail_dependents(const Operation& operation) {
-  if (operation.is_barrier()) return;
-  // When many operations fail in a row, the walk for the first has covered the rest.
-  const std::uint64_t last = operations_.back()->number();
-  if (failed_to_ >= last && failed_from_ < operation.number()) return;
-  failed_from_ = operation.is_transfer() ? operation.number() : UINT64_MAX;
-  failed_to_ = last;
-  bool fenced = false;
-  for (Operation* later = Operations::next(operation); later != nullptr;
-       later = Operations::next(*later)) {
-    fenced |= later->kind() == Kind::fence;
-    // A notification reaches the Outbox only after the transfers that it depends on are complete.
-    const bool unsent =
-        later->notifies() && !later->notified() && later->stage() < Stage::awaiting_credit;
-    if (fenced || later->is_barrier() || (unsent && operation.is_transfer()))
-      later->fail(*operation.error());
-  }
-  fence_failed_ |= fenced;
-}
-
-void EndpointOrder::remove(Operation& operation) {
-  if (first_blocked_ == &operation) first_blocked_ = Operations::next(operation);
-  if (first_incomplete_ == &operation) first_incomplete_ = Operations::next(operation);
-  const bool was_oldest = operations_.front() == &operation;
-  FARPOINT_ASSERT(was_oldest || !operation.is_barrier() || operation.error());
-  operations_.remove(operation);
-
-  const auto earlier = [&](const Failure& failure) { return failure.number < operation.number(); };
-  if (operation.kind() == Kind::node_flush) {
-    for (Failure& failure : failures_) failure.reported_for_node |= earlier(failure);
-  } else if (operation.kind() != Kind::fence) {
-    // A flush takes over the earlier failures. If nobody looks at it, the next flush reports it.
-    if (operation.is_barrier() && was_oldest) std::erase_if(failures_, earlier);
-    if (operation.error()) remember_failure(operation);
-  }
-  publish_flags();
-}
-
-void EndpointOrder::remember_failure(const Operation& operation) {
-  if (failures_.size() == failures_.capacity()) {
-    // Of the failures whose requests were dropped, one is enough to fail the next flush.
-    std::array<bool, 2> kept{};
-    std::erase_if(failures_, [&](const Failure& failure) {
-      const bool dropped = failure.state.use_count() == 1;
-      return failure.state->observed ||
-             (dropped && std::exchange(kept[failure.reported_for_node ? 1 : 0], true));
-    });
-    failures_.reserve(2 * failures_.size());
-  }
-  failures_.push_back({operation.number(), operation.self()});
-}
-
-Operation* EndpointOrder::next_ready() {
-  if (Operation* const first = operations_.front(); first == nullptr || first->is_barrier())
-    return first;
-  while (first_blocked_ != nullptr && first_blocked_->kind() != Kind::fence) {
-    Operation* const next = std::exchange(first_blocked_, Operations::next(*first_blocked_));
-    if (!next->is_barrier()) return next;
-  }
-  while (first_incomplete_ != nullptr && first_incomplete_ != first_blocked_ &&
-         !(first_incomplete_->is_transfer() && first_incomplete_->moves_blocks())) {
-    Operation* const next = std::exchange(first_incomplete_, Operations::next(*first_incomplete_));
-    if (next->stage() == Stage::awaiting_earlier) return next;
+const EndpointOrder::Failure* EndpointOrder::Failures::unobserved(bool for_node) {
+  for (auto entry = ended.begin(); entry != ended.end();) {
+    const Failure& failure = entry->second;
+    if (!failure.state->observed && !(for_node && failure.reported_for_node)) return &failure;
+    entry = failure.state->observed ? ended.erase(entry) : std::next(entry);
   }
   return nullptr;
 }
 
+/// Calls `visit` for the operations after this one, but not for those that it has been called for.
+/// So when many operations fail, in any order, the work is linear in all.
+template <class Visit>
+void EndpointOrder::visit_later(const Operation& operation, Visited& visited, Visit visit) {
+  const std::uint64_t number = operation.number();
+  for (Operation* later = operations_.back(); later->number() > std::max(number, visited.to);
+       later = Operations::previous(*later))
+    visit(*later);
+  for (Operation* later = Operations::next(operation);
+       later != nullptr && later->number() < visited.from; later = Operations::next(*later))
+    visit(*later);
+  visited = {number < visited.to ? std::min(visited.from, number + 1) : number + 1,
+             std::max(visited.to, operations_.back()->number())};
+}
+
+Operation* EndpointOrder::fence_after(const Operation& operation) const {
+  const auto fence = std::ranges::upper_bound(fences_, operation.number(), {}, &Operation::number);
+  return fence == fences_.end() ? nullptr : *fence;
+}
+
+void EndpointOrder::inherit(Operation& later, const Error& error) {
+  if (later.fail(error) && !later.is_barrier())
+    failures_like(later).pending.emplace(later.number(), &later);
+}
+
+void EndpointOrder::fail_dependents(const Operation& operation) {
+  if (operation.is_barrier()) return;
+  const Error& error = *operation.error();
+  failures_like(operation).pending.emplace(operation.number(), &operation);
+  visit_later(operation, barriers_failed_, [&](Operation& later) {
+    if (later.is_barrier()) inherit(later, error);
+  });
+  if (operation.is_transfer() && !operation.revoked()) {
+    visit_later(operation, notifications_failed_, [&](Operation& later) {
+      if (later.notification_unsent()) inherit(later, error);
+    });
+  }
+  if (const Operation* const fence = fence_after(operation)) {
+    visit_later(*fence, fenced_failed_, [&](Operation& later) { inherit(later, error); });
+    fence_failed_ = true;
+  }
+}
+
+void EndpointOrder::stop_dependents(const Operation& operation) {
+  if (operation.is_barrier()) return;
+  if (const std::uint64_t next = operation.notifications_before_ - first_notifier_;
+      operation.is_transfer() && next < notifiers_.size() && notifiers_[next] != nullptr)
+    notifiers_[next]->drop_notification();
+  const Operation* const fence = fence_after(operation);
+  if (fence == nullptr) return;
+  const Error error(errc::cancelled,
+                    "a fence had ordered this operation behind one that was cancelled");
+  visit_later(*fence, fenced_failed_, [&](Operation& later) {
+    // A flush of the node is not this Endpoint's alone, and only waits.
+    if (later.kind() != Kind::fence && later.kind() != Kind::node_flush) later.stop(error);
+  });
+}
+
+void EndpointOrder::remove(Operation& operation) {
+  pass(operation);
+  if (first_incomplete_ == &operation) first_incomplete_ = Operations::next(operation);
+  const bool was_oldest = operations_.front() == &operation;
+  FARPOINT_ASSERT(was_oldest || !operation.is_barrier() || operation.error());
+  operations_.remove(operation);
+  if (operation.kind() != Kind::notify) --not_notify_;
+  if (operation.notifies()) {
+    notifiers_[operation.notifications_before_ - first_notifier_] = nullptr;
+    for (; !notifiers_.empty() && notifiers_.front() == nullptr; ++first_notifier_)
+      notifiers_.pop_front();
+  }
+
+  if (operation.kind() == Kind::fence) {
+    FARPOINT_ASSERT(fences_.front() == &operation);
+    fences_.pop_front();
+  } else if (operation.kind() == Kind::node_flush) {
+    for (Failures* const each : {&failures_, &revocations_}) {
+      for (auto& [number, failure] : each->ended)
+        failure.reported_for_node |= number < operation.number();
+    }
+  } else if (!operation.stopped()) {
+    // A flush takes over the earlier failures. If nobody looks at it, the next flush reports it.
+    const auto take_over = [&](Failures& from) {
+      const bool any = !from.ended.empty() && from.ended.begin()->first < operation.number();
+      if (any) from.ended.erase(from.ended.begin(), from.ended.lower_bound(operation.number()));
+      return any;
+    };
+    bool only_revocations = false;
+    if (operation.is_barrier() && was_oldest) {
+      const bool others = take_over(failures_);
+      only_revocations = take_over(revocations_) && !others;
+    }
+    if (operation.error())
+      (only_revocations ? revocations_ : failures_like(operation)).remember(operation);
+  }
+  publish_flags();
+}
+
+void EndpointOrder::Failures::remember(const Operation& operation) {
+  pending.erase(operation.number());
+  // Of the failures whose requests were dropped, one is enough to fail the next flush.
+  std::array<bool, 2> kept{};
+  const auto needless = [&](const auto& entry) {
+    const Failure& failure = entry.second;
+    const bool dropped = failure.state.use_count() == 1;
+    return failure.state->observed ||
+           (dropped && std::exchange(kept[failure.reported_for_node ? 1 : 0], true));
+  };
+  if (ended.size() >= sweep_at) {
+    std::erase_if(ended, needless);
+    sweep_at = 2 * ended.size();
+  }
+  ended.emplace_hint(ended.end(), operation.number(), Failure{operation.self()});
+}
+
+/// Returns the same operation until `pass` is called for it.
+Operation* EndpointOrder::next_ready() {
+  if (Operation* const first = operations_.front(); first == nullptr || first->is_barrier())
+    return first;
+  for (; first_blocked_ != nullptr && first_blocked_->kind() != Kind::fence;
+       first_blocked_ = Operations::next(*first_blocked_)) {
+    if (!first_blocked_->is_barrier()) return first_blocked_;
+  }
+  for (; first_incomplete_ != nullptr && first_incomplete_ != first_blocked_ &&
+         !(first_incomplete_->is_transfer() && first_incomplete_->moves_blocks());
+       first_incomplete_ = Operations::next(*first_incomplete_)) {
+    if (first_incomplete_->stage() == Stage::awaiting_earlier) return first_incomplete_;
+  }
+  return nullptr;
+}
+
+void EndpointOrder::pass(const Operation& ready) {
+  if (first_blocked_ == &ready) first_blocked_ = Operations::next(ready);
+}
+
 void EndpointOrder::publish_flags() {
-  if (!failures_.empty() && unobserved_failure(false) == nullptr) failures_.clear();
+  const bool reported = (failures_.ended.empty() && revocations_.ended.empty()) ||
+                        unobserved_failure(false) == nullptr;
   unfenced_.store(first_blocked_ == nullptr && !fence_failed_ && !closed(),
                   std::memory_order_release);
-  quiet_.store(operations_.empty() && failures_.empty() && !closed(), std::memory_order_release);
+  quiet_.store(operations_.empty() && reported && !closed(), std::memory_order_release);
+  only_notifies_.store(not_notify_ == 0 && failures_.pending.empty() && reported && !closed(),
+                       std::memory_order_release);
 }
 
 bool EndpointOrder::partly_sent_before(const Operation& operation) const {
   for (const Operation& earlier : operations_) {
     if (&earlier == &operation) break;
-    if (earlier.held() || earlier.moves_blocks()) return true;
+    if (earlier.blocks_partly_sent()) return true;
   }
   return false;
 }
 
-bool EndpointOrder::needs_node_flush() const {
+bool EndpointOrder::needs_node_flush() {
   return !operations_.empty() || unobserved_failure(true) != nullptr;
 }
 

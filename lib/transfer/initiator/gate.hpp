@@ -4,6 +4,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "transfer/initiator/copy_times.hpp"
+
 namespace farpoint::detail {
 
 enum class Direction { put, get };
@@ -13,6 +15,8 @@ enum class Direction { put, get };
 /// bits of each word count these passes. The other bits count operations and bytes, so statistics
 /// cost no extra write.
 class Gate {
+  struct Stripe;
+
  public:
   struct Counts {
     std::uint64_t operations = 0;
@@ -22,25 +26,35 @@ class Gate {
   class Pass {
    public:
     /// `operations` is added to the statistics. It is 0 if the operation is counted elsewhere.
-    Pass(Gate& gate, Direction direction, unsigned operations) {
+    [[gnu::always_inline]] Pass(Gate& gate, Direction direction, unsigned operations)
+        : gate_(gate), direction_(direction), counted_(operations != 0) {
       // Check before entering too, so that a stream of late threads cannot delay `drained`.
       if (!gate.open_.load(std::memory_order_relaxed)) return;
-      Stripe& mine = gate.stripes_[stripe()];
-      left_ = &mine.left[static_cast<std::size_t>(direction)];
-      mine.entered.fetch_add(one_pass + operations);
+      stripe_ = &gate.stripes_[stripe()];
+      entered_ = stripe_->entered.fetch_add(one_pass + operations);
       admitted_ = gate.open_.load();
     }
     Pass(const Pass&) = delete;
     Pass& operator=(const Pass&) = delete;
-    ~Pass() {
-      if (left_ != nullptr) left_->fetch_add(one_pass + bytes);
+    [[gnu::always_inline]] ~Pass() {
+      if (stripe_ == nullptr) return;
+      stripe_->left[static_cast<std::size_t>(direction_)].fetch_add(one_pass + bytes);
+      // A sample that seems far ahead was chosen just before the count was taken.
+      const std::uint64_t count = (entered_ & ~passes) + 1;
+      if (counted_ && stripe_->next_sample.load(std::memory_order_relaxed) - count - 1 >=
+                          std::uint64_t{2} * CopyTimes::longest_run) [[unlikely]]
+        gate_.plan_sample(*stripe_, count);
     }
     explicit operator bool() const { return admitted_; }
 
     std::uint64_t bytes = 0;
 
    private:
-    std::atomic<std::uint64_t>* left_ = nullptr;
+    Gate& gate_;
+    const Direction direction_;
+    const bool counted_;
+    Stripe* stripe_ = nullptr;
+    std::uint64_t entered_ = 0;
     bool admitted_ = false;
   };
 
@@ -57,6 +71,12 @@ class Gate {
     return true;
   }
 
+  /// Whether the next operation is to be timed, in which case it calls `take_sample`. The operation
+  /// before it has found that from its count, which it had in hand anyway.
+  bool sample_due() const { return due_.load(std::memory_order_relaxed) != 0; }
+  /// Returns how many operations the caller's stands for, or 0 if another thread was first.
+  unsigned take_sample() { return sample_due() ? due_.exchange(0, std::memory_order_relaxed) : 0; }
+
   /// Returns the counts since the last call, which must come before a thread has moved 256 TiB.
   Counts take_counts() {
     const auto take = [](std::atomic<std::uint64_t>& word) -> std::uint64_t {
@@ -65,7 +85,10 @@ class Gate {
     };
     Counts counts;
     for (Stripe& stripe : stripes_) {
-      counts.operations += take(stripe.entered);
+      if (const std::uint64_t operations = take(stripe.entered)) {
+        counts.operations += operations;
+        stripe.next_sample.store(0, std::memory_order_relaxed);
+      }
       counts.bytes[0] += take(stripe.left[0]);
       counts.bytes[1] += take(stripe.left[1]);
     }
@@ -80,6 +103,7 @@ class Gate {
   struct alignas(64) Stripe {
     std::atomic<std::uint64_t> entered = 0;
     std::array<std::atomic<std::uint64_t>, 2> left{};
+    std::atomic<std::uint64_t> next_sample = 0;
   };
   static constexpr unsigned stripe_count = 8;
 
@@ -87,11 +111,18 @@ class Gate {
     static std::atomic<unsigned> next = 0;
     // A constant initialiser needs no guard, which would be a second thread-local look-up.
     static thread_local unsigned mine = stripe_count;
-    if (mine == stripe_count) mine = next++ % stripe_count;
-    return mine;
+    const unsigned known = mine;
+    return known != stripe_count ? known : mine = next++ % stripe_count;
+  }
+
+  [[gnu::noinline]] void plan_sample(Stripe& stripe, std::uint64_t next) {
+    if (const auto sample = CopyTimes::next_sample(next); sample.index == next)
+      due_.fetch_add(sample.weight, std::memory_order_relaxed);
+    stripe.next_sample.store(CopyTimes::next_sample(next + 1).index, std::memory_order_relaxed);
   }
 
   std::atomic<bool> open_ = true;
+  std::atomic<unsigned> due_ = 1;
   std::array<Stripe, stripe_count> stripes_;
 };
 

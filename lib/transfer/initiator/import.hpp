@@ -4,116 +4,69 @@
 #include <memory>
 #include <optional>
 
+#include "farpoint/transfer/stats.hpp"
 #include "transfer/initiator/gate.hpp"
-#include "transfer/memory/region.hpp"
+#include "transfer/memory/region_list.hpp"
 #include "transfer/memory/segment_access.hpp"
+#include "transfer/rail/rail_plan.hpp"
 #include "transfer/shm/arena.hpp"
 #include "transfer/wire/descriptors.hpp"
-#include "ucp/blocks.hpp"
 
 namespace farpoint::detail {
 
-/// A peer's segment, as one link has opened it.
+/// One region of an ImportedSegment. The paths treat it as a segment of its own.
 struct Import {
+  bool mapped_for_cpu() const { return path == Path::mapped && gpu < 0; }
+  /// Whether RMA to it is a NIC's, and not emulated by UCX.
+  bool by_nic() const { return path == Path::direct && does_rma(transport); }
+
   // These are fixed once it is open, and are read without the lock.
   std::uint64_t epoch = 0;
   std::uint32_t handle = 0;
+  std::uint32_t segment_handle = 0;  // That of the first region.
+  std::optional<std::size_t> index;  // Set if the segment has several regions.
   Path path = Path::carried;
   std::string peer;
-  SegmentInfo segment;  // Its remote keys can change, so they are in `keys` instead.
+  SegmentInfo segment;    // Its remote keys can change, so they are in `keys` instead.
+  std::string transport;  // That of its link.
   std::byte* mapped = nullptr;
+  int gpu = -1;  // If it is not negative, only the driver may touch `mapped`, through that GPU.
   std::shared_ptr<const PeerArena> arena;
   Gate gate;
+  CopyTimes copy_times;
 
   // These are guarded by the node's lock.
   std::string reason;
   std::vector<RailKey> keys;
   Mapping mapping;
+  std::shared_ptr<void> gpu_mapping;
+  std::weak_ptr<void> gpu_unmapping;
+  Traffic* meter = nullptr;  // Counts what passes through the mapping.
   bool withdrawn = false;
 };
 
 /// All atomics on a segment are done by a CPU, or all by one NIC, whatever path its data takes.
 inline Path atomic_path(const Import& import) {
   if (import.segment.atomics == AtomicAgent::nic) return Path::direct;
-  return import.path == Path::mapped ? Path::mapped : Path::carried;
+  return import.mapped_for_cpu() ? Path::mapped : Path::carried;
 }
 
 Error withdrawn_error(const Import& import);
 
-using ucp::detail::Block;
+/// A peer's segment, as one link has opened it.
+struct ImportedSegment {
+  explicit ImportedSegment(std::size_t count) : regions(count) {}
 
-/// Consecutive blocks that share a segment and a local region, and so a route.
-struct Run {
-  std::shared_ptr<Import> import;
-  std::shared_ptr<Region> region;  // Null for host memory that is not registered.
-  std::size_t end = 0;             // One past its last block.
+  // These are fixed once it is open, and are read without the lock.
+  std::vector<Import> regions;
+  RegionOffsets offsets;
+  std::vector<std::uint64_t> sizes;
+  std::string metadata;
 
-  Path path() const { return region && region->on_device() ? Path::direct : import->path; }
-};
-
-/// An atomic flag. A copy of it starts unset.
-class Flag {
- public:
-  Flag() = default;
-  Flag(const Flag& /*other*/) {}
-  Flag& operator=(const Flag&) = delete;
-
-  void set() { set_.store(true, std::memory_order_relaxed); }
-  bool is_set() const { return set_.load(std::memory_order_relaxed); }
-
- private:
-  std::atomic<bool> set_ = false;
-};
-
-/// A Batch's contents. Operations share them, so a Batch copies them before changing them.
-struct Blocks {
-  std::vector<Block> blocks;
-  std::vector<Run> runs;
-  std::uint64_t bytes = 0;
-  Access local_access = Access::read_write;
-  std::optional<Error> error;  // Why the first bad block was refused.
-  Flag posted;
-};
-
-/// A position in a list of blocks.
-class Cursor {
- public:
-  Cursor() = default;
-  Cursor(std::span<const Block> blocks, std::span<const Run> runs) : blocks_(blocks), runs_(runs) {}
-
-  bool at_end() const { return block_ == blocks_.size(); }
-  const Run& run() const { return runs_[run_]; }
-  std::span<const Run> runs() const { return runs_; }
-  /// What is left of the current block.
-  Block rest() const {
-    const Block& block = blocks_[block_];
-    return {block.local + done_, block.offset + done_, block.length - done_};
-  }
-  /// The remaining blocks of the run, or none if the cursor is in the middle of a block.
-  std::span<const Block> whole_blocks() const {
-    return blocks_.subspan(block_, done_ == 0 ? runs_[run_].end - block_ : 0);
-  }
-  /// Moves past `count` whole blocks. Returns false if that ends the run.
-  bool skip(std::size_t count) {
-    block_ += count;
-    if (block_ < runs_[run_].end) return true;
-    ++run_;
-    return false;
-  }
-  /// Moves past `length` bytes of the current block. Returns false if that ends the run.
-  bool advance(std::uint64_t length) {
-    done_ += length;
-    if (done_ < blocks_[block_].length) return true;
-    done_ = 0;
-    return skip(1);
-  }
-
- private:
-  std::span<const Block> blocks_;
-  std::span<const Run> runs_;
-  std::size_t block_ = 0;
-  std::size_t run_ = 0;
-  std::uint64_t done_ = 0;
+  // These are guarded by the node's lock.
+  std::uint64_t opens = 0;  // How many `opened` frames the owner has sent for it.
+  /// The pointer that handles, batches and operations share. Its end releases the segment.
+  std::weak_ptr<ImportedSegment> in_use;
 };
 
 }  // namespace farpoint::detail

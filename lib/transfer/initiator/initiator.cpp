@@ -5,7 +5,7 @@ namespace {
 
 /// The request of Node::flush, which ends when its part on each Endpoint has.
 struct NodeFlush final : Result<void> {
-  explicit NodeFlush(EventLoop& its_loop) : loop(its_loop) {}
+  explicit NodeFlush(EventLoop& its_loop) : loop(its_loop) { posted = loop.now(); }
   ~NodeFlush() override {
     if (first_failure && (!observed || error->code() != first_failure->code()))
       log_unreported(*first_failure);
@@ -25,10 +25,20 @@ struct NodeFlush final : Result<void> {
 
 struct NodeFlushPart final : OperationOf<void> {
   using OperationOf::OperationOf;
-  void on_finish() override { whole->part_ended(error()); }
+  void on_finish() override { whole->part_ended(kind() == Kind::fence ? std::nullopt : error()); }
 
   std::shared_ptr<NodeFlush> whole;
 };
+
+void post_part(const std::shared_ptr<NodeFlush>& whole,
+               const std::shared_ptr<EndpointState>& endpoint, Operation::Kind kind,
+               Duration timeout) {
+  Pipeline& pipeline = endpoint->link->pipeline();
+  const auto part = std::make_shared<NodeFlushPart>(pipeline, kind, timeout);
+  part->whole = whole;
+  ++whole->parts;
+  pipeline.post(*part, part, endpoint);
+}
 
 }  // namespace
 
@@ -50,13 +60,20 @@ std::shared_ptr<EndpointState> Initiator::make_endpoint(std::shared_ptr<Link> li
 std::shared_ptr<Result<void>> Initiator::flush(Duration timeout) {
   const auto whole = std::make_shared<NodeFlush>(node_.loop);
   for (const auto& endpoint : endpoints_.alive()) {
-    if (!endpoint->needs_node_flush()) continue;
-    Pipeline& pipeline = endpoint->link->pipeline();
-    const auto part =
-        std::make_shared<NodeFlushPart>(pipeline, Operation::Kind::node_flush, timeout);
-    part->whole = whole;
-    ++whole->parts;
-    pipeline.post(*part, part, endpoint);
+    if (endpoint->needs_node_flush())
+      post_part(whole, endpoint, Operation::Kind::node_flush, timeout);
+  }
+  whole->part_ended(std::nullopt);
+  return whole;
+}
+
+std::shared_ptr<Result<void>> Initiator::close_endpoints() {
+  const auto whole = std::make_shared<NodeFlush>(node_.loop);
+  for (const auto& endpoint : endpoints_.alive()) {
+    // A fence waits as a flush does, but reports nothing.
+    if (endpoint->needs_node_flush())
+      post_part(whole, endpoint, Operation::Kind::fence, Duration::max());
+    endpoint->close();
   }
   whole->part_ended(std::nullopt);
   return whole;

@@ -23,6 +23,9 @@ class Initiator {
   std::shared_ptr<EndpointState> make_endpoint(std::shared_ptr<Link> link);
   /// Flushes every Endpoint that has work or a failure outstanding.
   std::shared_ptr<Result<void>> flush(Duration timeout);
+  /// Closes every Endpoint. The result ends when their operations have, and leaves each failure for
+  /// its request or the log.
+  std::shared_ptr<Result<void>> close_endpoints();
   /// The links that have not closed yet, by epoch.
   const auto& links() const { return links_; }
 

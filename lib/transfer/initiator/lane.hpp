@@ -45,6 +45,12 @@ struct SentFrame : InFlight {
 struct RmaBatch : InFlight, ucp::Completion {
   LinkBase* link = nullptr;  // Null once the link has ended without hearing from UCX.
   RailConnection* connection = nullptr;
+  Channel* channel = nullptr;
+  /// On a progress thread UCX calls this, which passes each completion on to the node.
+  struct Forwarder : ucp::Completion {
+    ProgressThread* thread = nullptr;
+    RmaBatch* batch = nullptr;
+  } forwarder;
   unsigned unfinished = 0;  // How many completions UCX still owes.
   std::byte read_back{};
   std::vector<std::byte> bounce;  // Takes the `reads`, one after another, where UCX cannot stop.
@@ -56,7 +62,7 @@ struct Lane;
 /// RailInfos only name the interfaces.
 struct LanePair : RailPair {
   bool socket = false;                 // It is a TCP socket, and not two UCP rails.
-  std::optional<SocketRoute> route{};  // How to dial it, unless it is the link's first lane.
+  std::optional<SocketRoute> route{};  // How to dial it, unless it joins the first lane's NICs.
   Lane* lane = nullptr;
   std::shared_ptr<Dial> dial{};
   bool probed = false;  // The choice of the link's transport has tried it.
@@ -72,6 +78,13 @@ struct Lane {
   /// Call this before sending something that expects an answer.
   void start_waiting(Deadline now) {
     if (!busy()) silent_since = now;
+  }
+
+  /// Drops the rkey of one segment, or all of them.
+  void drop_keys(std::optional<std::uint32_t> handle = {}) {
+    if (handle ? !keys.contains(*handle) : keys.empty()) return;
+    const ProgressThread::Lock lock(ucx->rail().thread());
+    handle ? void(keys.erase(*handle)) : keys.clear();
   }
 
   State state = State::joining;

@@ -1,6 +1,9 @@
 // The part of Lanes that chooses the link's transport, and the lanes for each transfer.
 
+#include <set>
+
 #include "transfer/initiator/lanes.hpp"
+#include "transfer/rail/gpu_location.hpp"
 
 namespace farpoint::detail {
 namespace {
@@ -20,6 +23,10 @@ bool is_ready(const LanePair* pair) {
 
 bool is_joining(const LanePair* pair) {
   return pair->dial || (pair->lane != nullptr && !is_ready(pair));
+}
+
+bool same_rails(const RailPair& a, const RailPair& b) {
+  return a.local.id == b.local.id && a.remote.id == b.remote.id;
 }
 
 template <class Keep>
@@ -73,12 +80,41 @@ void Lanes::probe() {
 void Lanes::settle(std::string transport) {
   transport_ = std::move(transport);
   settled_ = true;
+  // Each lane has a queue pair of its own. UCX could spread one lane over several, but its flush
+  // and the direct path's read behind the puts would then not show that all of them have landed.
+  for (std::size_t i = 0, planned = pairs_.size(); i < planned; ++i) {
+    const LanePair& pair = pairs_[i];
+    if (pair.socket || pair.local.transport != transport_) continue;
+    for (unsigned n = 1; n < link_.node().rails.at(pair.local.id)->plan().lanes; ++n)
+      pairs_.push_back({{pair.local, pair.remote}});
+  }
   stripes_ = !local_ && std::ranges::count_if(pairs_, [&](const LanePair& pair) {
                           return pair.local.transport == transport_ &&
                                  pair.socket == (transport_ == "tcp");
                         }) > 1;
   if (is_rdma(transport_))
     log::info("link to {} carries its data over {}", link_.name(), transport_);
+  add_streams();
+}
+
+/// If either node has progress threads, gives each pair of NICs its share of one stream for each of
+/// this node's threads. The first lane is no stream, since the node itself serves it.
+void Lanes::add_streams() {
+  const unsigned threads = link_.node().self.threads;
+  streams_ = transport_ == "tcp" && std::max(threads, peer_.threads) > 1 && !secret_.bytes.empty();
+  if (!streams_) return;
+  Pairs sockets;
+  std::set<std::uint32_t> nics;
+  for (LanePair& pair : pairs_) {
+    if (!pair.socket) continue;
+    sockets.push_back(&pair);
+    nics.insert(pair.local.id);
+  }
+  const std::size_t share = (threads + nics.size() - 1) / nics.size();
+  for (const LanePair* pair : sockets) {
+    for (std::size_t n = pair == control_->pair ? 0 : 1; n < share; ++n)
+      pairs_.push_back({{pair->local, pair->remote}, true, pair->route});
+  }
 }
 
 std::string Lanes::reason(const Lane& lane) const {
@@ -132,8 +168,12 @@ Lanes::Pairs Lanes::nearest(const Pairs& pairs, const std::string& here,
                             const std::string& there) const {
   Pairs chosen;
   const std::vector<const RailPair*> rails(pairs.begin(), pairs.end());
-  for (const std::size_t i : choose_pairs(rails, link_.node().self, here, peer_, there))
-    chosen.push_back(pairs[i]);
+  for (const std::size_t i : choose_pairs(rails, link_.node().self, here, peer_, there)) {
+    for (LanePair* pair : pairs) {
+      if (pair == pairs[i] || (pair->socket == pairs[i]->socket && same_rails(*pair, *pairs[i])))
+        chosen.push_back(pair);
+    }
+  }
   return chosen;
 }
 
@@ -142,14 +182,22 @@ Lanes::Pairs Lanes::nearest(const Pairs& pairs, const std::string& here,
 Lanes::Pairs Lanes::open_pairs(Use use, const Import& import, const std::string& local_location) {
   const Pairs all = candidates(use, import);
   const auto usable = [&](const LanePair* pair) { return pair->retry_at <= link_.now(); };
+  const std::string here =
+      ranked_location(link_.node().self, local_location, bus_id_at(local_location));
+  const std::string there = ranked_location(peer_, import.segment.location, import.segment.bus_id);
   Pairs wanted;
   do {
-    wanted = nearest(only(all, usable), local_location, import.segment.location);
+    wanted = nearest(only(all, usable), here, there);
     for (LanePair* pair : wanted) {
       if (!is_ready(pair) && !is_joining(pair)) join(*pair);
     }
   } while (!std::ranges::all_of(wanted, usable));
-  const Pairs ready = nearest(only(all, is_ready), local_location, import.segment.location);
+  Pairs ready = nearest(only(all, is_ready), here, there);
+  // The first lane stands in for the streams on its NICs until one of them is up.
+  if (streams_ && use == Use::frames && std::ranges::any_of(ready, [&](const LanePair* pair) {
+        return pair != control_->pair && same_rails(*pair, *control_->pair);
+      }))
+    std::erase(ready, control_->pair);
   // A new link looks at every transport again.
   if (ready.empty() && wanted.empty()) give_up();
   return ready.empty() ? wanted : ready;
@@ -176,11 +224,14 @@ std::vector<const LanePair*> Lanes::planned(Use use, const Import& import,
   // With one pair there is nothing to find out, so no lane is made for the answer.
   Pairs pairs = candidates(use, import);
   if (pairs.size() > 1) pairs = open_pairs(use, import, local_location);
-  return {pairs.begin(), pairs.end()};
+  // A route lists two NICs once, however many lanes join them.
+  return {pairs.begin(), std::ranges::unique(pairs, [](const LanePair* a, const LanePair* b) {
+                           return same_rails(*a, *b);
+                         }).begin()};
 }
 
 void Lanes::forget(const Import& import) {
-  for (const auto& lane : lanes_) lane->keys.erase(import.handle);
+  for (const auto& lane : lanes_) lane->drop_keys(import.handle);
   choices_.clear();
 }
 

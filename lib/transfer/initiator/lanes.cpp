@@ -16,6 +16,9 @@ constexpr Duration join_time = 4s;
 // stopped peer, so the operations' timeouts decide.
 constexpr Duration silence_before_ping = 400ms;
 constexpr Duration silence_before_cut = 1s;
+// Congestion can pause one NIC for longer, so RDMA and threads get a fifth of the timeout, up to
+// this.
+constexpr Duration longest_silence = 6s;
 constexpr Duration ping_again_after = 8s;
 // The id of the ping whose answer ends a link that has run out of lanes.
 constexpr std::uint64_t last_ping = 1;
@@ -31,6 +34,7 @@ void Lanes::connect(Start start) {
   const Connection& connection = *start.connection;
   NodeContext& node = link_.node();
   secret_ = std::move(start.secret);
+  peer_.threads = connection.peer.threads;
   plan_ = plan_link(node.self, peer_);
   local_ = connection.local();
   transport_ = connection.labels().transport;
@@ -128,9 +132,9 @@ void Lanes::join(LanePair& pair) {
     if (!pair.socket) {
       // The rail may have been rebuilt since the plan was made.
       const std::shared_ptr<Rail>& rail = link_.node().rails.at(pair.local.id);
-      const auto connection = std::make_shared<RailConnection>(rail, pair.remote);
-      send_join(connection, pair, encode(rail->info()));
-      pair.lane->ucx = connection.get();
+      const RailEndpoint endpoint = rail->connect(pair.remote);
+      send_join(endpoint.connection, pair, encode(rail->info()));
+      pair.lane->ucx = endpoint.ucx;
       return;
     }
     const auto dialled = [this, &pair](std::shared_ptr<Connection> connection,
@@ -138,10 +142,18 @@ void Lanes::join(LanePair& pair) {
       pair.dial.reset();
       error ? pair_failed(pair, *error) : send_join(std::move(connection), pair, {});
     };
-    pair.dial = link_.node().dial({.intent = {link_.peer().incarnation, secret_, true},
-                                   .addresses = {pair.route->remote},
-                                   .binding = pair.route->binding},
-                                  dialled);
+    DialTarget target{.intent = {link_.peer().incarnation, secret_, true}};
+    if (pair.route) {
+      target.addresses = {pair.route->remote};
+      target.binding = pair.route->binding;
+    } else {
+      target.addresses = peer_.addresses;
+      target.same_network = same_network(link_.node().self.place, peer_.place);
+      std::ranges::stable_partition(target.addresses, [&](const NodeAddress& address) {
+        return address.device == pair.remote.device;
+      });
+    }
+    pair.dial = link_.node().dial(std::move(target), dialled);
   } catch (const Error& error) {
     pair_failed(pair, error);
   }
@@ -188,12 +200,6 @@ void Lanes::drop(Lane& lane, const Error& why) {
 void Lanes::give_up() {
   if (!exhausted_) control_->channel->control(FrameType::ping, {.id = last_ping});
   exhausted_ = last_error_;
-  // The link's own socket gets through, so the likely cause is that the two UCXs disagree.
-  const std::string& own = link_.node().self.ucx_version;
-  if (transport_ == "tcp" && settled_ && own != peer_.ucx_version) {
-    exhausted_ = make_error(errc::incompatible_peer, "{}; it has UCX {}, and this node has {}",
-                            last_error_->what(), peer_.ucx_version, own);
-  }
 }
 
 void Lanes::on_pong(std::uint64_t id) {
@@ -247,7 +253,7 @@ void Lanes::run(const std::optional<Error>& dismissal) {
     const auto& failure = lane->channel->failure();
     if (!failure || lane->state == Lane::State::leaving) continue;
     // Nobody can tell what has arrived of a busy lane's work.
-    if (lane == lanes_.front() || lane->busy()) {
+    if (lane == lanes_.front() || lane.get() == services_ || lane->busy()) {
       link_.fail(dismissal.value_or(*failure));
       return;
     }
@@ -255,7 +261,7 @@ void Lanes::run(const std::optional<Error>& dismissal) {
   }
   std::erase_if(lanes_, [](const auto& lane) {
     if (lane->state != Lane::State::leaving) return false;
-    lane->keys.clear();
+    lane->drop_keys();
     lane->channel->close();
     return lane->channel->closed();
   });
@@ -302,6 +308,12 @@ void Lanes::watch_silence(Deadline now, bool awaits_answer) {
   for (const auto& lane : lanes_) {
     if (watched(lane)) latest = std::max(latest, lane->answered);
   }
+  // A progress thread that waits for a CPU or a page silences its lanes alone, as a cut does.
+  const bool threaded = link_.node().self.threads > 1 || peer_.threads > 1;
+  const Duration patience =
+      is_rdma(transport_) || threaded
+          ? std::clamp(link_.node().timeout / 5, silence_before_cut, longest_silence)
+          : silence_before_cut;
   bool ping = false;
   for (const auto& lane : lanes_) {
     if (!watched(lane) || (!lane->busy() && !(awaits_answer && lane.get() == control_))) continue;
@@ -314,7 +326,7 @@ void Lanes::watch_silence(Deadline now, bool awaits_answer) {
     ping = true;
     if (latest > lane->silent_since + silence_before_ping)
       lane->suspect_since = std::min(lane->suspect_since, now);
-    if (lane->suspect_since <= now - silence_before_cut) {
+    if (lane->suspect_since <= now - patience) {
       link_.fail(make_error(errc::unreachable,
                             "{} fell silent while other rails answer; connect again to use those",
                             describe(*lane->pair)));
@@ -344,7 +356,7 @@ void Lanes::hang_up(const Error& why) {
 bool Lanes::close(bool rings_too) {
   bool closed = true;
   for (const auto& lane : lanes_) {
-    lane->keys.clear();
+    lane->drop_keys();
     if (rings_too || lane->pair != nullptr) lane->channel->close();
     closed &= lane->channel->closed();
   }
@@ -352,7 +364,7 @@ bool Lanes::close(bool rings_too) {
 }
 
 void Lanes::clear() {
-  control_ = messages_ = nullptr;
+  control_ = messages_ = services_ = nullptr;
   only_messages_.clear();
   choices_.clear();
   lanes_.clear();

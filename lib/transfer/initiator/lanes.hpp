@@ -31,6 +31,9 @@ class Lanes {
   /// The lane for notifications and messages. It changes only while it is idle, so they stay in
   /// order.
   Lane& messages() const { return *messages_; }
+  /// The lane for the frames of Services. They are never acknowledged, so it cannot change, and the
+  /// link fails with it.
+  Lane& services() { return *(services_ = services_ != nullptr ? services_ : messages_); }
   const std::vector<std::unique_ptr<Lane>>& all() const { return lanes_; }
   bool local() const { return local_; }
   /// The peer's record, with its rails as the link knows them.
@@ -67,6 +70,10 @@ class Lanes {
   const std::string& transport() const { return transport_; }
   /// Whether that transport has several pairs of NICs to choose from.
   bool stripes() const { return stripes_; }
+  /// Whether a transfer of this size keeps to the lane for messages, because the others are streams
+  /// that would take it through a progress thread.
+  bool too_short_for_streams(std::uint64_t bytes) const { return streams_ && bytes <= (64 << 10); }
+  const std::vector<Lane*>& only_messages() const { return only_messages_; }
   /// Explains why the link uses that lane, for `Route` and `Traffic`.
   std::string reason(const Lane& lane) const;
   std::string describe_joining() const;
@@ -74,7 +81,8 @@ class Lanes {
   /// Returns the lanes to stripe over, or none while they are joining. Throws if there can be none.
   const std::vector<Lane*>& choose(Use use, const Import& import,
                                    const std::string& local_location) {
-    if (use == Use::frames && !stripes_ && (messages_ != control_ || !is_rdma(transport_)))
+    if (use == Use::frames && !stripes_ && !streams_ &&
+        (messages_ != control_ || !is_rdma(transport_)))
       return only_messages_;
     return choose_among_pairs(use, import, local_location);
   }
@@ -102,6 +110,7 @@ class Lanes {
 
   void probe();
   void settle(std::string transport);
+  void add_streams();
   Pairs candidates(Use use, const Import& import);
   Pairs nearest(const Pairs& pairs, const std::string& here, const std::string& there) const;
   Pairs open_pairs(Use use, const Import& import, const std::string& local_location);
@@ -117,6 +126,7 @@ class Lanes {
   std::vector<std::unique_ptr<Lane>> lanes_;
   Lane* control_ = nullptr;
   Lane* messages_ = nullptr;
+  Lane* services_ = nullptr;
   std::vector<Lane*> only_messages_;
   bool local_ = false;
   Deadline pinged_;
@@ -127,6 +137,7 @@ class Lanes {
   std::string transport_;
   bool settled_ = false;
   bool stripes_ = false;
+  bool streams_ = false;    // Long transfers take sockets of their own, on progress threads.
   std::size_t probed_ = 0;  // Index of the first pair of the family that is being tried.
   Deadline probe_began_ = Deadline::max();
   std::map<std::tuple<Use, std::uint32_t, std::string>, std::vector<Lane*>> choices_;

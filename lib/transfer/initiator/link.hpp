@@ -27,6 +27,9 @@ class Link final : public LinkBase {
   Imports& imports() { return imports_; }
   Pipeline& pipeline() { return pipeline_; }
   Route route(Import& import, const std::string& local_location);
+  /// Sends a frame to a Service of the owner. An empty one only asks whether that is there.
+  void ask_service(Control services, Bytes body);
+
   /// Brings its part of the node's statistics up to date.
   void update_meters();
   /// Asks the owner for its statistics. `answered` gets them as JSON, or nothing if the link fails.
@@ -42,7 +45,7 @@ class Link final : public LinkBase {
   std::function<void()> changed_;
   std::function<void(Link&)> closed_;
   std::deque<std::function<void(std::string_view)>> stats_askers_;
-  std::string stats_so_far_;
+  std::string text_so_far_;  // From `text_part` frames.
   Deadline collect_at_;
   bool announced_ = false;
   std::optional<Error> dismissal_;

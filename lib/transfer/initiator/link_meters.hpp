@@ -16,7 +16,7 @@ class LinkMeters {
     return *meter;
   }
   /// Makes the counters for a segment that has just been opened.
-  void opened(const Import& import);
+  void opened(Import& import);
   /// Moves the counts of the import's Gate into the node's counters. Call it every few seconds.
   void collect(Import& import);
 
@@ -31,7 +31,6 @@ class LinkMeters {
   LinkBase& link_;
   Lanes& lanes_;
   std::vector<std::shared_ptr<Traffic>> held_;
-  Traffic* mapped_ = nullptr;
 };
 
 }  // namespace farpoint::detail

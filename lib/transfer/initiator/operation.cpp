@@ -68,7 +68,9 @@ void Operation::set_single_block(const Block& block, Run run) {
 
 void Operation::set_block(Block block, std::shared_ptr<Import> import,
                           std::shared_ptr<Region> region) {
-  if (kind_ == Kind::put && block.length <= short_data_.size() && !region) {
+  if (kind_ == Kind::put && block.length <= short_data_.size() && !event_ &&
+      !(region && region->on_device())) {
+    region.reset();
     std::copy_n(block.local, block.length, short_data_.data());
     block.local = short_data_.data();
   }
@@ -100,8 +102,12 @@ const std::string& Operation::local_location() {
 }
 
 void Operation::post(std::shared_ptr<State> self, std::shared_ptr<EndpointOrder> order,
-                     std::uint64_t number) {
+                     std::uint64_t number, const EventLoop& loop) {
   enter(Stage::blocked);
+  loop_ = &loop;
+  state_.posted = loop.now() - state_.report.total;
+  // A transfer that was copied during the call has only its notification left.
+  if (kind_ == Kind::notify && state_.report.blocks != 0) started_ = state_.posted;
   self_ = std::move(self);
   order_ = std::move(order);
   number_ = number;
@@ -122,6 +128,10 @@ bool Operation::fail(const Error& error) {
   return true;
 }
 
+void Operation::stop(const Error& error) {
+  if (fail(error)) state_.observed = stopped_ = true;
+}
+
 bool Operation::request_cancel() {
   cancel_requested_ = true;
   // An operation that has been sent whole ends with its true outcome, and a notification or short
@@ -135,16 +145,18 @@ std::shared_ptr<EndpointOrder> Operation::finish(EventLoop& loop) {
   enter(Stage::done);
   const auto self = std::move(self_);
   auto order = std::move(order_);
-  batch_.reset();
-  run_ = {};
-  notification_.reset();
+  State& state = state_;
+  state.report.queued = (started_ == Deadline() ? loop.now() : started_) - state.posted;
   on_finish();
-  loop.finish(state_);
+  loop.finish(state);
   return order;
 }
 
 bool Operation::copy() noexcept {
-  if (kind_ != Kind::atomic) return copy_mapped(cursor_, direction(), 0);
+  if (kind_ != Kind::atomic) {
+    return copy_mapped(cursor_, direction(), 0,
+                       bytes_ >= shortest_streamed_transfer ? Stores::streamed : Stores::cached);
+  }
   if (!atomic_mapped(*run_.import, block_.offset, operands_, fetched_, 0)) return false;
   cursor_.advance(block_.length);
   return true;

@@ -18,6 +18,8 @@ class Packer {
     return std::max({std::size_t{1024}, frame_.size(), reply_size_ + detached_});
   }
 
+  std::size_t body_size() const { return limits_.frame - frame_.room(); }
+
   void add_messages(Outbox& outbox, Deadline now);
   /// Adds blocks of the operation's current run, and its notification too if those are the last and
   /// `outbox` is given. Returns false when the frame is full.
@@ -29,6 +31,8 @@ class Packer {
   bool add_whole_blocks(Cursor& cursor, RecordKind kind);
   std::uint64_t add_piece(const Import& import, const Block& rest, RecordKind kind);
   bool add_atomic(Operation& operation);
+  std::byte* write_puts(std::span<const Block> blocks, std::uint32_t handle, std::byte* place);
+  std::byte* write_gets(std::span<const Block> blocks, std::uint32_t handle, std::byte* place);
   void write(std::span<const Block> blocks, std::uint32_t handle, RecordKind kind,
              std::size_t copied, std::size_t detached);
   /// A block's record is in both the frame and the reply, and its data is in one of them.
@@ -39,6 +43,7 @@ class Packer {
   SentFrame& sent_;
   FrameWriter frame_;
   std::uint32_t records_ = 0;
+  std::uint64_t grant_ = 0;     // That of all its blocks.
   std::size_t reply_size_ = 0;  // Any record may be answered by a refusal, which is a record too.
   std::size_t detached_ = 0;    // The payloads of the frame and of its reply together.
 };

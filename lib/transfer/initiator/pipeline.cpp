@@ -7,30 +7,16 @@ using namespace std::chrono_literals;
 using Kind = Operation::Kind;
 using Stage = Operation::Stage;
 
-// This allows 65,536 operations, or fewer if they hold copies of long notifications.
-constexpr std::size_t max_queued_cost = std::size_t{32} << 20U;
-
 std::size_t queue_cost(const Operation& operation) {
-  return 512 + (operation.notifies() ? operation.payload().size() : 0);
+  return Pipeline::operation_cost * operation.count() +
+         (operation.notifies() ? operation.payload().size() : 0);
 }
-
-const char* what_it_waited_for(const Operation& operation) {
-  if (operation.stage() == Stage::awaiting_receive) return "no recv took the message";
-  if (operation.stage() == Stage::awaiting_credit) return "it does not read what it has been sent";
-  return "earlier operations of this endpoint did not end";
-}
-
-/// Keeps an operation alive during a walk in which ending one may end others.
-struct Pinned {
-  std::shared_ptr<State> state;
-  Operation* operation;
-};
 
 }  // namespace
 
 void Pipeline::post(Operation& operation, std::shared_ptr<State> self,
                     const std::shared_ptr<EndpointOrder>& order) {
-  operation.post(std::move(self), order, ++posted_);
+  operation.post(std::move(self), order, ++posted_, link_.node().loop);
   order->add(operation, link_.peer().name, link_.failure());
   operations_.push_back(operation);
   queued_cost_ += queue_cost(operation);
@@ -40,13 +26,20 @@ void Pipeline::post(Operation& operation, std::shared_ptr<State> self,
   if (!link_.failure()) link_.wake_at(std::min(next_expiry_, link_.now() + 50ms));
   if (operation.error() && !operation.is_barrier()) {
     end(operation);
+  } else if (operation.kind() == Kind::notify && !link_.failure() && sends_at_once()) {
+    // A whole run of the link would take longer than the notification's journey.
+    sends_after_post_ = true;
+    resume_ready(order);
+    sends_after_post_ = false;
+    carried_.send();
   } else {
-    resume_ready(*order);
+    order->hint_gathering(operation);
+    resume_ready(order);
   }
 }
 
-void Pipeline::resume_ready(EndpointOrder& order) {
-  order.resume_ready([this](Operation& operation) {
+void Pipeline::resume_ready(const std::shared_ptr<EndpointOrder>& order) {
+  const bool all = order->resume_ready(order_budget_, [this](Operation& operation) {
     // The owner may have died since the last copy into its memory.
     if ((operation.kind() == Kind::flush || operation.kind() == Kind::node_flush) &&
         !operation.error() && !link_.check_alive())
@@ -55,10 +48,26 @@ void Pipeline::resume_ready(EndpointOrder& order) {
       end(operation);
     } else if (operation.stage() == Stage::blocked && operation.kind() != Kind::send) {
       start(operation);
+    } else if (operation.notification_dropped()) {
+      operation.stop(Error(errc::cancelled,
+                           "the notification was not sent, because it would have vouched for an "
+                           "earlier transfer that was cancelled"));
+      end(operation);
     } else {
       send_payload(operation);
     }
   });
+  if (!all && !std::exchange(order->backlogged, true)) backlog_.push_back(order);
+}
+
+void Pipeline::resume_backlog() {
+  device_.collect();
+  if (sweep_ != nullptr && !link_.failure()) continue_expiry();
+  if (backlog_.empty()) return;
+  for (const auto& order : std::exchange(backlog_, {})) {
+    order->backlogged = false;
+    resume_ready(order);
+  }
 }
 
 void Pipeline::start(Operation& operation) {
@@ -70,11 +79,13 @@ void Pipeline::start(Operation& operation) {
       return;
     }
   }
-  dispatch(operation);
+  if (operation.has_event() && operation.grant() != 0) claims_.prepare(operation);
+  operation.has_event() ? event_waits_.push(operation) : dispatch(operation);
 }
 
 void Pipeline::dispatch(Operation& operation) {
   operation.leave_queue();
+  if (operation.needs_admission() && !operation.error() && !claims_.admit(operation)) return;
   if (operation.error() || operation.cursor().at_end()) {
     advance(operation);
     return;
@@ -83,6 +94,9 @@ void Pipeline::dispatch(Operation& operation) {
   const Path path = operation.kind() == Kind::atomic ? atomic_path(*run.import) : run.path();
   if (run.import->withdrawn) {
     abort(operation, withdrawn_error(*run.import));
+  } else if (operation.kind() != Kind::atomic && run.needs_driver()) {
+    device_.push(operation);
+    link_.schedule();
   } else if (path == Path::mapped) {
     operation.enter(Stage::copying);
     operation.hold(nullptr);
@@ -98,12 +112,18 @@ void Pipeline::send_payload(Operation& operation) {
   operation.note_progress(link_.now());
   outbox_.push(operation);
   lanes_.choose_transport();
-  send_soon(operation.payload().size());
+  if (!sends_after_post_) send_soon(operation.payload().size());
+}
+
+// A frame costs no system call on rings, and the one in flight may be the question that this
+// answers, whose acknowledgement comes behind the peer's next.
+bool Pipeline::sends_at_once() const {
+  return lanes_.local() && lanes_.messages().frames.size() < 2;
 }
 
 void Pipeline::send_soon(std::uint64_t bytes) {
   // While a frame is in flight, short operations gather to share the next one.
-  if (bytes < (std::uint64_t{64} << 10U) && lanes_.messages().busy()) {
+  if (bytes < (std::uint64_t{64} << 10U) && lanes_.messages().busy() && !sends_at_once()) {
     link_.node().loop.defer(link_);
   } else {
     link_.schedule();
@@ -111,6 +131,9 @@ void Pipeline::send_soon(std::uint64_t bytes) {
 }
 
 void Pipeline::send() {
+  claims_.run();
+  event_waits_.poll();
+  device_.send();
   direct_.send();
   carried_.send();
 }
@@ -127,7 +150,7 @@ void Pipeline::copied(Operation& operation, bool succeeded) {
 
 void Pipeline::release(InFlight& work) {
   progressed_ = link_.now();
-  if (!link_.failure()) {
+  if (!link_.failure() && work.meter != nullptr) {
     work.meter->bytes_sent += std::exchange(work.sent, 0);
     work.meter->bytes_received += std::exchange(work.received, 0);
   }
@@ -146,12 +169,20 @@ void Pipeline::on_pull(std::uint64_t id, std::uint32_t handle) {
 }
 
 void Pipeline::cancel(Operation& operation) {
-  if (operation.request_cancel())
-    abort(operation, make_error(errc::cancelled, "an operation on {} was cancelled", link_.name()));
+  if (!operation.request_cancel()) return;
+  if (!operation.error()) {
+    operation.stop(make_error(errc::cancelled, "an operation on {} was cancelled", link_.name()));
+    operation.order()->stop_dependents(operation);
+  }
+  operation.leave_queue();
+  advance(operation);
 }
 
 void Pipeline::abort(Operation& operation, const Error& error) {
-  if (operation.fail(error)) operation.order()->fail_dependents(operation);
+  if (operation.fail(error)) {
+    if (operation.grant() != 0 && error.code() == errc::withdrawn) operation.set_revoked();
+    operation.order()->fail_dependents(operation);
+  }
   operation.leave_queue();
   advance(operation);
 }
@@ -161,15 +192,14 @@ void Pipeline::abort(Operation& operation, const Error& error) {
 void Pipeline::advance(Operation& operation) {
   if (operation.held() || operation.queue() != nullptr) return;
   const bool transferred = operation.stage() == Stage::transferring;
+  if (transferred && operation.grant() != 0 && !operation.is_part()) leave_grant(operation);
   if (!operation.error() && transferred && operation.notifies() && !operation.notified()) {
     operation.enter(Stage::awaiting_earlier);
-    resume_ready(*std::shared_ptr(operation.order()));
+    resume_ready(std::shared_ptr(operation.order()));
   } else if (operation.error() || transferred || !operation.is_long_message()) {
     end(operation);
   } else if (operation.cancel_requested()) {
-    // It had been sent whole when it was cancelled, but then its receive was dropped. As with any
-    // cancel, the program knows of it, so no later flush reports it.
-    operation.self()->observed = true;
+    // It had been sent whole when it was cancelled, but then its receive was dropped.
     cancel(operation);
   } else {
     if (operation.stage() == Stage::sending) operation.enter(Stage::awaiting_receive);
@@ -181,9 +211,18 @@ void Pipeline::advance(Operation& operation) {
   }
 }
 
+/// Only the initiator knows when a transfer is whole, since its blocks may take several lanes and
+/// paths. The first lane delivers the news even if this node ends right after it.
+void Pipeline::leave_grant(Operation& operation) {
+  claims_.leave(operation);
+  if (!operation.error())
+    lanes_.control().channel->control(FrameType::landed, {.id = operation.grant()});
+}
+
 /// The one place where an operation ends, and so where its buffers return to the program.
 void Pipeline::end(Operation& operation) {
   operation.order()->remove(operation);
+  if (sweep_ == &operation) sweep_ = Operation::LinkList::next(operation);
   operations_.remove(operation);
   meters_.ended(operation);
   if (operation.is_long_message() && outbox_.forget(operation) && operation.error() &&
@@ -193,8 +232,7 @@ void Pipeline::end(Operation& operation) {
   // Wait until well below the limit, so that a posting thread does not wake for each operation.
   if (room_ && queued_cost_ < max_queued_cost / 8 * 7)
     link_.node().loop.finish(*std::exchange(room_, nullptr));
-  const std::shared_ptr<EndpointOrder> order = operation.finish(link_.node().loop);
-  resume_ready(*order);
+  resume_ready(operation.finish(link_.node().loop));
 }
 
 std::shared_ptr<State> Pipeline::congestion() {
@@ -207,68 +245,28 @@ void Pipeline::count_in_flight() {
   for (const Operation& operation : operations_) meters_.add_in_flight(operation);
 }
 
-/// An operation that waits its turn makes progress whenever what it waits for does.
-Deadline Pipeline::last_progress(const Operation& operation) const {
-  Deadline shared{};
-  if (operation.stage() == Stage::blocked || operation.stage() == Stage::awaiting_earlier) {
-    shared = operation.order()->progressed;
-    // The Endpoint's oldest operation may itself wait behind other Endpoints' work.
-    const Operation& oldest = operation.order()->oldest();
-    if (oldest.queue() != nullptr) shared = std::max(shared, last_progress(oldest));
-  } else if (!operation.held() && operation.queue() != nullptr) {
-    shared = operation.moves_blocks() ? progressed_ : operation.queue()->progressed;
-  }
-  return std::max(operation.progressed(), shared);
-}
-
-void Pipeline::expire(Deadline now) {
-  std::vector<Pinned> late;
-  if (now >= next_expiry_) {
-    next_expiry_ = Deadline::max();
-    for (Operation& operation : operations_) {
-      const Deadline deadline = deadline_after(operation.timeout(), last_progress(operation));
-      // A copy that waits for a thread of this node is not the peer's fault.
-      if (deadline > now || operation.stage() == Stage::copying) {
-        next_expiry_ = std::min(next_expiry_, std::max(deadline, now + 1ms));
-      } else if (operation.kind() != Kind::fence) {
-        late.push_back({operation.self(), &operation});
-      }
-    }
-  }
-  link_.wake_at(next_expiry_);
-  for (const auto& [state, operation] : late) {
-    if (state->done()) continue;
-    const std::string time = format_duration(operation->timeout());
-    // What was sent may still arrive, and only the end of the link can stop it.
-    if (operation->partly_sent() ||
-        (operation->is_barrier() && operation->order()->partly_sent_before(*operation))) {
-      link_.fail(make_error(errc::timed_out,
-                            "no progress for {}; it may be stopped or cut off: connect again, or "
-                            "allow a longer timeout",
-                            time));
-      return;
-    }
-    abort(*operation, make_error(errc::timed_out, "no progress with {} for {}: {}", link_.name(),
-                                 time, what_it_waited_for(*operation)));
-  }
-}
-
 void Pipeline::fail_all() {
   for (Operation& operation : operations_) {
     operation.fail(*link_.failure());
     operation.leave_queue();
   }
+  sweep_ = operations_.front();
 }
 
 bool Pipeline::end_all() {
   if (!direct_.release_all()) return false;
   for (const auto& lane : lanes_.all()) {
-    for (const auto& frame : std::exchange(lane->frames, {})) release(*frame);
+    for (auto& frames = lane->frames; !frames.empty();) {
+      if (!failure_budget_.spend(frames.front()->parts.size())) return false;
+      const auto frame = std::move(frames.front());
+      frames.pop_front();
+      release(*frame);
+    }
   }
-  std::vector<Pinned> rest;
-  for (Operation& operation : operations_) rest.push_back({operation.self(), &operation});
-  for (const auto& [state, operation] : rest) {
-    if (!state->done() && !operation->is_barrier()) advance(*operation);
+  while (sweep_ != nullptr) {
+    if (!failure_budget_.spend()) return false;
+    Operation& operation = *std::exchange(sweep_, Operation::LinkList::next(*sweep_));
+    if (!operation.is_barrier()) advance(operation);
   }
   return true;
 }

@@ -9,10 +9,15 @@ namespace farpoint::detail {
 /// All that a path tells the Pipeline.
 class PathEvents {
  public:
+  /// Takes an operation, which may have failed already. `self` is its request's state.
+  virtual void post(Operation& operation, std::shared_ptr<State> self,
+                    const std::shared_ptr<EndpointOrder>& order) = 0;
   /// The path has issued some of the operation, and what is left has to be queued again.
   virtual void dispatch(Operation& operation) = 0;
   /// Fails the operation and issues no more of it. It ends once nothing holds it.
   virtual void abort(Operation& operation, const Error& error) = 0;
+  /// Whether another queued operation may be aborted in this turn. If not, `send` is called again.
+  virtual bool may_abort() = 0;
   /// The work has been acknowledged, or its lane has closed, so it no longer holds its operations.
   virtual void release(InFlight& work) = 0;
 
@@ -40,11 +45,12 @@ class SendQueue {
   }
   /// An operation leaves its queue by itself, so this is where empty queues are dropped.
   bool empty() {
+    if (turns_.empty()) return true;
     for (; turns_.size() > 1 && turns_.front().empty(); turns_.pop_front()) {
       by_endpoint_.erase(turns_.front().endpoint);
       turn_ended_ = false;
     }
-    return turns_.empty() || turns_.front().empty();
+    return turns_.front().empty();
   }
   /// Call it only after `empty` has returned false.
   Operation& front() const { return turns_.front().front(); }
@@ -84,9 +90,12 @@ class SendQueue {
       Operation& operation = front();
       const Run& run = operation.cursor().run();
       if (run.import->withdrawn) {
+        if (!events_.may_abort()) break;
         events_.abort(operation, withdrawn_error(*run.import));
         continue;
       }
+      if (path_ == Path::carried && lanes_.too_short_for_streams(operation.bytes()))
+        return lanes_.only_messages();
       const bool atomic = operation.kind() == Operation::Kind::atomic;
       const bool locate = lanes_.stripes() && operation.bytes() >= locate_from;
       try {
@@ -98,6 +107,7 @@ class SendQueue {
                              : locate   ? operation.local_location()
                                         : anywhere);
       } catch (const Error& error) {
+        if (!events_.may_abort()) break;
         events_.abort(operation, error);
       }
     }

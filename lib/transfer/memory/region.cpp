@@ -3,9 +3,12 @@
 #include <algorithm>
 
 #include "base/format.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "farpoint/topology/topology.hpp"
 #include "farpoint/ucp/endpoint.hpp"
+#include "ucp/blocks.hpp"
+#include "ucp/compat/remote_keys.hpp"
 
 namespace farpoint::detail {
 namespace {
@@ -29,14 +32,14 @@ ucp::MemoryType memory_type_at(std::string_view location, std::span<const Domain
                      quote(location));
   }
   if (kind == "cpu:") return ucp::MemoryType::host;
-  const auto type = kind == "cuda:" ? ucp::MemoryType::cuda : ucp::MemoryType::rocm;
-  if (supporting(type, domains) == nullptr) {
+  if (kind == "cuda:") return ucp::MemoryType::cuda;
+  if (supporting(ucp::MemoryType::rocm, domains) == nullptr) {
     throw make_error(errc::unsupported,
-                     "memory at {} cannot be used: UCX {} has no {} support here; it needs a UCX "
+                     "memory at {} cannot be used: UCX {} has no ROCm support here; it needs a UCX "
                      "built with it, and a device",
-                     location, ucp::version(), kind == "cuda:" ? "CUDA" : "ROCm");
+                     location, ucp::version());
   }
-  return type;
+  return ucp::MemoryType::rocm;
 }
 
 Region::Region(std::span<std::byte> bytes, std::string location, Access access,
@@ -45,20 +48,43 @@ Region::Region(std::span<std::byte> bytes, std::string location, Access access,
       location_(std::move(location)),
       access_(access),
       type_(memory_type_at(location_, domains)) {
+  if (const auto allocation = bytes.empty() ? std::nullopt : device::find(bytes.data())) {
+    set_gpu(*allocation);
+    return;
+  }
+  if (type_ == ucp::MemoryType::cuda) {
+    device::require_driver();
+    if (!bytes.empty())
+      throw make_error(errc::invalid_argument, "CUDA says that this memory is not at {}",
+                       location_);
+    type_ = ucp::MemoryType::host;
+    location_.clear();
+  }
   if (!location_.empty()) return;
-  const Domain* detector = supporting(ucp::MemoryType::cuda, domains);
-  if (detector == nullptr) detector = supporting(ucp::MemoryType::rocm, domains);
+  const Domain* const detector = supporting(ucp::MemoryType::rocm, domains);
   if (detector != nullptr && !bytes.empty()) {
     type_ = ucp::MemoryType::detect;
     type_ = registration(*detector).type();
   }
-  if (on_device()) {
-    // UCX reports the kind of device, but not its index.
-    location_ = type_ == ucp::MemoryType::cuda || type_ == ucp::MemoryType::cuda_managed ? "cuda:*"
-                                                                                         : "rocm:*";
-  } else {
-    location_ = bytes.empty() ? "*" : location_of(bytes.data());
-  }
+  // UCX reports the kind of device, but not its index.
+  location_ = on_device() ? "rocm:*" : bytes.empty() ? "*" : location_of(bytes.data());
+}
+
+Region::Region(const device::Allocation& allocation)
+    : bytes_(allocation.bytes), access_(Access::read_write) {
+  set_gpu(allocation);
+}
+
+void Region::set_gpu(const device::Allocation& allocation) {
+  gpu_ = allocation.ordinal;
+  type_ = allocation.managed ? ucp::MemoryType::cuda_managed : ucp::MemoryType::cuda;
+  location_ = "cuda:" + std::to_string(gpu_);
+}
+
+bool Region::nics_reach_gpu() const {
+  const auto refused = [](const Registration& each) { return each.does_rma && !each.memory; };
+  return gpu_ >= 0 && std::ranges::any_of(registrations_, &Registration::does_rma) &&
+         std::ranges::none_of(registrations_, refused);
 }
 
 const ucp::Memory& Region::registration(const Domain& domain) {
@@ -68,6 +94,29 @@ const ucp::Memory& Region::registration(const Domain& domain) {
 }
 
 ucp::Memory Region::register_with(const Domain& domain) const {
+  if (gpu_ >= 0) return register_gpu(domain);
+  // With a context current, UCX would also register host memory with CUDA, which no rail needs.
+  const device::UseNoDevice no_device;
+  return register_as_asked(domain);
+}
+
+// UCX gets CUDA memory only for a NIC. Anything else that it did with it would be emulation.
+ucp::Memory Region::register_gpu(const Domain& domain) const try {
+  if (!domain.does_rma || type_ != ucp::MemoryType::cuda ||
+      !ucp::detail::can_put_cuda_memory(domain.context))
+    return {};
+  std::vector<std::byte> host_bytes(1);
+  const Region host(host_bytes, "*", Access::read_write, {});
+  const std::vector<std::byte> host_key = host.register_with(domain).pack();
+  const device::UseDevice device(gpu_);
+  ucp::Memory memory = register_as_asked(domain);
+  return ucp::compat::covers_domains_of(memory.pack(), host_key) ? memory : ucp::Memory();
+} catch (const Error& error) {
+  log::info("a NIC cannot reach memory at {}: {}", location_, error.what());
+  return {};
+}
+
+ucp::Memory Region::register_as_asked(const Domain& domain) const {
   if (access_ == Access::read_write) return {domain.context, bytes_, {.type = type_}};
   try {
     return ucp::Memory::read_only(domain.context, bytes_, {.type = type_});
@@ -79,15 +128,15 @@ ucp::Memory Region::register_with(const Domain& domain) const {
 
 const ucp::Memory& Region::adopt(const Domain& domain, ucp::Memory memory) {
   if (domain.rail >= registrations_.size()) registrations_.resize(domain.rail + 1);
-  registrations_[domain.rail] = {domain.generation, std::move(memory)};
+  registrations_[domain.rail] = {domain.generation, std::move(memory), domain.does_rma};
   return registrations_[domain.rail].memory;
 }
 
-ucp::Memory allocate_on_device(std::size_t size, ucp::MemoryType type) {
-  const std::string transports =
-      type == ucp::MemoryType::cuda ? "self,cuda_copy" : "self,rocm_copy";
-  const ucp::Context context({.features = {.rma = true}, .overrides = {{"TLS", transports}}});
-  ucp::Memory memory = ucp::Memory::allocate(context, size, {.type = type});
+std::shared_ptr<std::byte> allocate_on_device(std::size_t size, std::string_view location) {
+  if (location.starts_with("cuda:"))
+    return device::allocate(parse_integer<int>(location.substr(5)).value(), size);
+  const ucp::Context context({.features = {.rma = true}, .overrides = {{"TLS", "self,rocm_copy"}}});
+  const ucp::Memory memory = ucp::Memory::allocate(context, size, {.type = ucp::MemoryType::rocm});
   // The CPU cannot write device memory, so this process zeroes it with UCP puts to itself.
   const ucp::Worker worker(context);
   const ucp::Endpoint self(worker, worker.address(), {.error_handling = ucp::ErrorHandling::none});
@@ -99,7 +148,7 @@ ucp::Memory allocate_on_device(std::size_t size, ucp::MemoryType type) {
         .wait();
   }
   self.flush().wait();
-  return memory;
+  return {std::make_shared<ucp::Memory>(memory), memory.bytes().data()};
 }
 
 }  // namespace farpoint::detail

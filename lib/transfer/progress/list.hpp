@@ -20,6 +20,7 @@ class List {
   T* front() const { return first_; }
   T* back() const { return last_; }
   static T* next(const T& item) { return (item.*hook).next; }
+  static T* previous(const T& item) { return (item.*hook).previous; }
 
   /// The item that an iterator is on must stay in the list.
   struct Iterator {

@@ -24,6 +24,13 @@ constexpr Duration descriptor_interval = 200us;
 constexpr Duration socket_active_time = 2ms;
 // A thread that only posts still reads replies and serves peers this often.
 constexpr Duration poster_interval = 50us;
+// A waiting thread that may not spin sleeps on the descriptors itself for this long, and then
+// parks.
+constexpr Duration doze_time = 1ms;
+
+Fd make_doorbell() {
+  return checked_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot start a node");
+}
 
 }  // namespace
 
@@ -44,7 +51,9 @@ Reactor::Reactor(CallbackThread::Executor executor)
     : EventLoop(std::move(executor)),
       nap_(20us, 5ms),
       epoll_(checked_fd(epoll_create1(EPOLL_CLOEXEC), "cannot start a node")),
-      doorbell_(checked_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot start a node")) {
+      doorbell_(make_doorbell()),
+      dozers_doorbell_(make_doorbell()) {
+  mailbox()->set_waker([this] { hand_over(); });
   refresh();
 }
 
@@ -61,29 +70,62 @@ void Reactor::stop() {
     hand_over();
   }
   thread_.join();
+  mailbox()->close();
+  const Lock lock(*this);
   run_actors();
 }
 
+void Reactor::throw_inherited() { throw inherited_error("node"); }
+
 bool Reactor::wait(State& state, Deadline deadline) {
+  refuse_if_forked();
   ++drivers_;
   Deadline last_event = Clock::now();
+  bool dozed = false;
   for (Deadline now = last_event; !state.done();) {
     bool worked = false;
     if (try_drive()) {
       worked = drive_once();
-      now = this->now();
+      now = real_now_;
       mutex_.unlock();
     } else {
       now = Clock::now();
     }
-    if (worked) last_event = now;
-    if (now >= deadline || spin_.over(now, last_event)) break;
-    if (!worked) spin_.pause(now, last_event);
+    if (now >= deadline) break;
+    if (worked) {
+      last_event = now;
+      dozed = false;
+    } else if (!spin_.over(now, last_event)) {
+      spin_.pause(now, last_event);
+    } else if (!spin_.crowded(now) || std::exchange(dozed, true) || !doze(state, deadline)) {
+      break;
+    }
   }
   --drivers_;
   if (!state.done() && Clock::now() < deadline) return park(state, deadline);
-  if (parked_.load(std::memory_order_relaxed) != 0) hand_over();
+  if (parked_.load(std::memory_order_relaxed) != 0 || has_sleepers()) hand_over();
   return state.done();
+}
+
+/// Parking would cost each answer two more switches between threads, so the only thread that waits
+/// sleeps on the descriptors itself. Returns false if it cannot.
+bool Reactor::doze(const State& state, Deadline deadline) {
+  if (drivers_ != 1 || !try_drive()) return false;
+  const std::unique_lock lock(mutex_, std::adopt_lock);
+  if (state.done() || has_postponed() || has_scheduled() || copies_waiting()) return true;
+  const Duration time = std::min({doze_time, deadline - real_now_, next_timer() - now()});
+  if (time > 0s && std::ranges::all_of(sources_, &EventSource::arm)) {
+    dozing_ = true;
+    mutex_.unlock();
+    await_events(dozers_doorbell_, time);
+    mutex_.lock();
+    dozing_ = false;
+    last_descriptor_check_ = {};
+  }
+  std::ranges::for_each(sources_, &EventSource::disarm);
+  // The service thread may have armed them too.
+  wake_sleeper();
+  return true;
 }
 
 bool Reactor::park(State& state, Deadline deadline) {
@@ -101,6 +143,7 @@ bool Reactor::park(State& state, Deadline deadline) {
 }
 
 void Reactor::poll() {
+  refuse_if_forked();
   if (!try_drive()) return;
   wake_sleeper();
   // The caller may poll only now and then, so this does not count as driving. It must not block,
@@ -110,17 +153,25 @@ void Reactor::poll() {
 }
 
 void Reactor::cancel(State& state) {
+  refuse_if_forked();
   const Change change(*this);
   cancel_request(state);
 }
 
 void Reactor::abandon(State& state) {
   if (forked()) return;
+  state.abandoned = true;
+  if (!state.done()) {
+    const Change change(*this);
+    if (!state.done()) return state.abandon();
+  }
+  state.rescue();
   const Change change(*this);
   state.abandon();
 }
 
 void Reactor::attach(State* state, std::function<void()> continuation) {
+  refuse_if_forked();
   callbacks().start();
   if (state == nullptr) {
     callbacks().post(std::move(continuation));
@@ -133,6 +184,17 @@ void Reactor::attach(State* state, std::function<void()> continuation) {
   }
   state->continuations.push_back(std::move(continuation));
   hand_over();
+}
+
+void Reactor::watch(State& state, std::function<void()> ended) {
+  refuse_if_forked();
+  const Lock lock(*this);
+  state.done() ? ended() : state.watchers.push_back(std::move(ended));
+}
+
+void Reactor::expect_sleeper(bool expected) {
+  sleepers_ += expected ? 1 : -1;
+  if (expected) hand_over();
 }
 
 void Reactor::posted() {
@@ -152,9 +214,14 @@ void Reactor::hand_over() {
   if (was == asleep) eventfd_write(doorbell_.get(), 1);
 }
 
+void Reactor::wake_dozer() {
+  if (std::exchange(dozing_, false)) eventfd_write(dozers_doorbell_.get(), 1);
+}
+
 // A thread that holds the lock may consume the event that the sleeping service thread waits for, or
 // set an earlier timer, so the service thread has to look again.
 void Reactor::wake_sleeper() {
+  wake_dozer();
   if (service_.load(std::memory_order_relaxed) == asleep && service_.exchange(running) == asleep) {
     eventfd_write(doorbell_.get(), 1);
   }
@@ -166,8 +233,9 @@ void Reactor::watch(int fd, EventSource& source) {
     throw system_error("cannot watch a descriptor");
 }
 
-void Reactor::watch_output(int fd, EventSource& source, bool wanted) {
-  epoll_event event{.events = wanted ? EPOLLIN | EPOLLOUT : EPOLLIN, .data = {.ptr = &source}};
+void Reactor::watch_output(int fd, EventSource& source, bool wanted, bool input_too) {
+  epoll_event event{.events = (wanted ? EPOLLOUT : 0U) | (input_too ? EPOLLIN : 0U),
+                    .data = {.ptr = &source}};
   epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &event);
 }
 
@@ -192,6 +260,7 @@ bool Reactor::try_drive() {
 }
 
 bool Reactor::drive_once() {
+  wake_dozer();
   if (std::this_thread::get_id() != service_id_) {
     drives_.store(drives_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
     wake_sleeper();
@@ -212,10 +281,7 @@ bool Reactor::drive_once() {
 bool Reactor::progress() {
   refresh();
   last_progress_ = now();
-  for (const auto& weak : postponed_) {
-    if (const auto actor = weak.lock()) defer(*actor);
-  }
-  postponed_.clear();
+  begin_turn();
   bool worked = false;
   for (EventSource* source : sources_) worked |= source->poll();
   if (now() < read_descriptors_until_ || now() - last_descriptor_check_ > descriptor_interval) {
@@ -246,22 +312,28 @@ void Reactor::serve() {
     }
     bool spinning = false;
     if (drive_once()) {
-      last_event = now();
+      last_event = real_now_;
       nap_.reset();
       refused_ = false;
-    } else if (spin_.over(now(), last_event) && postponed_.empty() && !stopping_) {
+    } else if (spin_.over(real_now_, last_event) && !has_postponed() && !stopping_) {
       // `stop` may have come while this thread stood back, and will not wake it again.
       sleep();
     } else {
       spinning = true;
     }
-    const Deadline polled = now();
+    const Deadline polled = real_now_;
     mutex_.unlock();
     if (spinning) spin_.pause(polled, last_event);
-    for (int i = 0; i < 1000 && contenders_.load(std::memory_order_relaxed) != 0; ++i) relax();
+    let_contenders_in();
     mutex_.lock();
   }
   mutex_.unlock();
+}
+
+// The mutex is not fair, and a thread that sleeps on it needs time and a CPU to wake up.
+void Reactor::let_contenders_in() {
+  for (int i = 0; i < 400 && contenders_.load(std::memory_order_relaxed) != 0; ++i)
+    i < 200 ? relax() : std::this_thread::yield();
 }
 
 void Reactor::stand_back() {
@@ -282,6 +354,14 @@ void Reactor::stand_back() {
   mutex_.lock();
 }
 
+void Reactor::await_events(const Fd& doorbell, Duration timeout) const {
+  std::array<pollfd, 2> events{{{doorbell.get(), POLLIN, 0}, {epoll_.get(), POLLIN, 0}}};
+  const timespec time = to_timespec(timeout);
+  ppoll(events.data(), events.size(), &time, nullptr);
+  eventfd_t rings = 0;
+  if (events[0].revents != 0) eventfd_read(doorbell.get(), &rings);
+}
+
 void Reactor::sleep() {
   // A source refuses to be armed when it has events, so poll again at once. But UCX's shared memory
   // keeps refusing while a peer's queue is full, and spinning would take that peer's core.
@@ -290,14 +370,11 @@ void Reactor::sleep() {
     timeout = std::exchange(refused_, true) ? nap_.next() : 0s;
   timeout = std::min(timeout, next_timer() - now());
   if (timeout > 0s) {
+    timeout = clock_.begin_sleep(timeout);
     service_ = asleep;
     mutex_.unlock();
-    std::array<pollfd, 2> events{{{doorbell_.get(), POLLIN, 0}, {epoll_.get(), POLLIN, 0}}};
-    const timespec time = to_timespec(timeout);
-    ppoll(events.data(), events.size(), &time, nullptr);
+    if (!mailbox()->pending()) await_events(doorbell_, timeout);
     service_ = running;
-    eventfd_t rings = 0;
-    if (events[0].revents != 0) eventfd_read(doorbell_.get(), &rings);
     mutex_.lock();
     last_descriptor_check_ = {};
   }

@@ -1,13 +1,14 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <mutex>
 #include <thread>
 
 #include "base/backoff.hpp"
+#include "base/fork.hpp"
+#include "base/memory_reserve.hpp"
 #include "base/system.hpp"
 #include "transfer/progress/event_loop.hpp"
+#include "transfer/progress/running_clock.hpp"
 #include "transfer/progress/spin.hpp"
 
 namespace farpoint::detail {
@@ -62,7 +63,7 @@ class Reactor final : public EventLoop, public Driver {
     Change& operator=(const Change&) = delete;
     ~Change() {
       reactor_.posted();
-      if (then_ == Then::leave) reactor_.hand_over();
+      if (then_ == Then::leave || reactor_.has_sleepers()) reactor_.hand_over();
     }
 
    private:
@@ -83,66 +84,105 @@ class Reactor final : public EventLoop, public Driver {
   void cancel(State& state) override;
   void abandon(State& state) override;
   void attach(State* state, std::function<void()> continuation) override;
+  void watch(State& state, std::function<void()> ended) override;
+  /// Counts a part of the program in or out that may sleep on a descriptor, and so drives no
+  /// progress. While there is one, the service thread takes over as soon as any call returns. This
+  /// needs no lock.
+  void expect_sleeper(bool expected);
 
   /// Whether this is a child of `fork`, where the node has no threads, its lock may be held for
   /// ever, and its rings and sockets are the parent's.
-  bool forked() const { return getpid() != pid_; }
+  bool forked() const { return fork_generation() != generation_; }
+  void refuse_if_forked() const {
+    if (forked()) [[unlikely]]
+      throw_inherited();
+  }
 
   void add(EventSource& source) { sources_.push_back(&source); }
   void remove(EventSource& source) { std::erase(sources_, &source); }
   void watch(int fd, EventSource& source);
   /// Sets whether a descriptor that is watched also reports that it can be written.
-  void watch_output(int fd, EventSource& source, bool wanted);
+  void watch_output(int fd, EventSource& source, bool wanted, bool input_too = true);
   void unwatch(int fd);
   /// Records that a watched socket has moved bytes, so that every progress looks at it for a while:
   /// through its source's `poll` if it is the only such socket, and otherwise through epoll.
   void socket_active(int fd, EventSource& source);
+  /// Whether `now()` is at most about a millisecond old, because the service thread is not asleep.
+  bool now_is_recent() const { return service_.load(std::memory_order_relaxed) != asleep; }
   SpinPolicy& spin() { return spin_; }
   /// Makes every progress look at all descriptors for a while.
   void expect_descriptors();
-  /// Runs the actor at the next progress, after the thread has had a chance to return to the
-  /// program.
-  void postpone(Actor& actor) { postponed_.push_back(actor.weak_from_this()); }
 
  private:
   enum Service : std::uint32_t { running, standing_back, asleep };
 
-  void refresh() { set_now(Clock::now()); }
+  /// The node's lock. Whoever holds it may use the memory reserve.
+  class Mutex {
+   public:
+    void lock() {
+      mutex_.lock();
+      ++reserve_users;
+    }
+    bool try_lock() {
+      if (!mutex_.try_lock()) return false;
+      ++reserve_users;
+      return true;
+    }
+    void unlock() {
+      --reserve_users;
+      mutex_.unlock();
+    }
+
+   private:
+    std::mutex mutex_;
+  };
+
+  [[noreturn]] static void throw_inherited();
+  void refresh() { set_now(clock_.at(real_now_ = Clock::now())); }
+  void let_contenders_in();
+  bool has_sleepers() const { return sleepers_.load(std::memory_order_relaxed) != 0; }
   void posted();
   void hand_over();
   bool try_drive();
   bool progress();
   bool drive_once();
   void read_descriptors();
+  void wake_dozer();
   void wake_sleeper();
+  bool doze(const State& state, Deadline deadline);
   bool park(State& state, Deadline deadline);
   void serve();
   void stand_back();
   void sleep();
+  void await_events(const Fd& doorbell, Duration timeout) const;
 
-  std::mutex mutex_;
+  const unsigned generation_ = fork_generation();
+  Mutex mutex_;
   std::atomic<unsigned> contenders_ = 0;   // Threads that wait for the lock.
   std::atomic<unsigned> drivers_ = 0;      // Threads that spin in `wait`.
   std::atomic<unsigned> parked_ = 0;       // Threads asleep in `wait`, except on receives.
+  std::atomic<int> sleepers_ = 0;          // See `expect_sleeper`.
   std::atomic<std::uint64_t> drives_ = 0;  // Rises whenever a program's thread drives or posts.
   std::atomic<std::uint64_t> drives_seen_ = 0;
   std::atomic<std::uint32_t> service_ = running;
   std::atomic<bool> stopping_ = false;
+  bool dozing_ = false;  // A thread is in `doze`, and has not been woken.
 
   SpinPolicy spin_;
+  RunningClock clock_;
+  Deadline real_now_;  // The system's time at `now()`. Waits and spins go by this.
   Deadline last_progress_;
   Deadline last_descriptor_check_;
   Deadline last_socket_activity_;
   Deadline read_descriptors_until_;
   int active_fd_ = -1;
   EventSource* active_socket_ = nullptr;
-  std::vector<std::weak_ptr<Actor>> postponed_;
   bool refused_ = false;  // An event source has refused to be armed since the last event.
   Backoff nap_;           // How long to sleep while it keeps refusing.
   std::vector<EventSource*> sources_;
   Fd epoll_;
   Fd doorbell_;
-  const pid_t pid_ = getpid();
+  Fd dozers_doorbell_;
   std::thread thread_;
   std::thread::id service_id_;
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/cgroup.hpp"
+
 namespace farpoint::detail {
 namespace {
 
@@ -21,17 +23,23 @@ constexpr Duration costly_yield = 500us;
 constexpr Duration shared_time = 100us;
 // Spinning then stops for twice that time, which doubles while it keeps happening, up to this.
 constexpr Duration longest_crowded_time = 500ms;
+// Below this, two threads that spin for each other use up the quota, and the kernel then stops the
+// whole container for the rest of its period.
+constexpr double least_quota = 2;
 
 }  // namespace
 
+SpinPolicy::SpinPolicy() {
+  if (cpu_quota().value_or(least_quota) < least_quota) crowded_until_ = Deadline::max();
+}
+
 bool SpinPolicy::over(Deadline now, Deadline last_event) const {
-  if (now < crowded_until_.load(relaxed)) return now > last_event;
+  if (crowded(now)) return now > last_event;
   return now - last_event > spin_time && now > expected_.load(relaxed);
 }
 
 void SpinPolicy::pause(Deadline now, Deadline last_event) {
-  if (now < crowded_until_.load(relaxed) ||
-      (now - last_event < yield_after && now > shared_until_.load(relaxed)))
+  if (crowded(now) || (now - last_event < yield_after && now > shared_until_.load(relaxed)))
     return relax();
   // The thread that this one waits for may need this very CPU.
   const Deadline before = Clock::now();

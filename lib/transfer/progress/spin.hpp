@@ -15,9 +15,14 @@ inline void relax() {
 }
 
 /// Decides how a node's threads wait for the next event. They spin while they have CPUs to spare,
-/// and go to sleep at once while other threads need those CPUs. Thread-safe.
+/// and go to sleep at once while other threads need those CPUs, or if the process has too small a
+/// CPU quota to spend it on spinning. Thread-safe.
 class SpinPolicy {
  public:
+  SpinPolicy();
+
+  /// Whether threads do not spin at all for now.
+  bool crowded(Deadline now) const { return now < crowded_until_.load(std::memory_order_relaxed); }
   /// Whether a thread that has seen no event since `last_event` should sleep.
   bool over(Deadline now, Deadline last_event) const;
   /// One turn of such a thread's spin.

@@ -11,13 +11,15 @@ class TimedRequest : public Result<T>, public Actor {
  public:
   explicit TimedRequest(EventLoop& loop) : loop_(loop) {}
   ~TimedRequest() override {
-    if (this->error && !this->observed && this->error->code() != errc::cancelled)
+    if (this->error && !this->observed && this->error->code() != errc::cancelled &&
+        this->error->code() != errc::closed)
       log_unreported(*this->error);
   }
 
   /// Starts the timeout. At the deadline, the request ends with what `expired` returns.
   void begin(Duration timeout, std::function<std::optional<Error>()> expired) {
     self_ = shared_from_this();
+    this->posted = loop_.now();
     expired_ = std::move(expired);
     loop_.set_timer(*this, deadline_after(timeout, loop_.now()));
   }
@@ -33,15 +35,17 @@ class TimedRequest : public Result<T>, public Actor {
     loop_.finish(*this);
   }
 
-  void cancel() override {
-    end(Error(errc::cancelled, "the request was cancelled, or its node has ended"));
-  }
+  void cancel() override { end(loop_.cancellation("request")); }
 
   std::function<void()> on_end;
+  /// If it is set, the request does not expire before the time that it returns.
+  std::function<Deadline()> extended;
 
  private:
-  void on_timer(Deadline /*now*/) override {
-    if (!ended_) end(std::exchange(expired_, nullptr)());
+  void on_timer(Deadline now) override {
+    if (ended_) return;
+    if (extended && extended() > now) return loop_.set_timer(*this, extended());
+    end(std::exchange(expired_, nullptr)());
   }
 
   EventLoop& loop_;

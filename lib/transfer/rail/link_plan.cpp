@@ -96,7 +96,7 @@ LinkPlan plan_link(const NodeInfo& self, const NodeInfo& peer) {
     plan.why_not_local = "it is in another network namespace";
   }
 
-  for (const std::string_view family : {"shm", "rc", "dc", "ugni", "ud", "tcp"}) {
+  for (const std::string_view family : {"shm", "rc", "dc", "srd", "ugni", "ud", "tcp"}) {
     // UCX's shared memory finds its peer by process id, so both must share a PID namespace.
     if (family == "shm" && (plan.local_transport.empty() || self.place != peer.place)) continue;
     const auto locals = rails_of(self, family, one_network);
@@ -152,26 +152,42 @@ bool is_device_location(std::string_view location) {
 PathChoice choose_path(Path forced, const NodeInfo& owner, const SegmentInfo& segment,
                        std::string_view transport) {
   const bool local = transport == "self" || transport == "shm";
-  const bool device = is_device_location(segment.location);
-  const bool mappable = local && segment.arena_offset != 0;
+  const bool cuda = segment.location.starts_with("cuda:");
+  const bool device = is_device_location(segment.location) && !cuda;
+  const bool mappable = local && (segment.arena_offset != 0 || segment.cuda_ipc);
+  const bool keyed = std::ranges::any_of(segment.keys, [&](const RailKey& key) {
+    const auto rail = std::ranges::find(owner.rails, key.rail, &RailInfo::id);
+    return rail != owner.rails.end() && rail->transport == transport;
+  });
   if (forced == Path::mapped && !mappable) {
-    throw make_error(errc::unsupported, "the path mapped was forced, but {}; use the path auto",
-                     local ? "only host memory from `allocate` can be mapped"
-                           : fmt::format("the link runs over {}", transport));
+    throw make_error(
+        errc::unsupported, "the path mapped was forced, but {}; use the path auto",
+        local
+            ? "only host memory from `allocate`, and GPU memory that CUDA can share, can be mapped"
+            : fmt::format("the link runs over {}", transport));
   }
   if (forced == Path::carried && device) {
-    throw Error(
-        errc::unsupported,
-        "the path carried was forced, but it cannot reach device memory; use the path auto");
+    throw Error(errc::unsupported,
+                "the path carried was forced, but it cannot reach ROCm memory; use the path auto");
+  }
+  if (segment.file)
+    return {Path::carried, "the segment is a file, and only its owner can tell if that has shrunk"};
+  // UCX would only emulate `direct` for CUDA memory without a NIC, so even forcing it has no
+  // effect.
+  if (cuda && forced != Path::carried) {
+    if (mappable) return {Path::mapped, "the segment is on a GPU of this host"};
+    if (does_rma(transport) && keyed) return {Path::direct, "the NIC does RMA to the GPU"};
+    return {Path::carried,
+            local ? "CUDA IPC is off, or cannot share managed, pooled or virtual memory"
+            : does_rma(transport)
+                ? "the owner's NIC cannot reach its GPU; it needs UCX 1.16 or later with CUDA "
+                  "support, and nvidia-peermem or dma-buf"
+                : "no NIC does RMA on this transport"};
   }
   if (forced != Path::automatic) return {forced, "the path was forced"};
   if (mappable) return {Path::mapped, "the segment is in shared memory on this host"};
   if (device) return {Path::direct, "the segment is in device memory"};
   if (does_rma(transport)) {
-    const bool keyed = std::ranges::any_of(segment.keys, [&](const RailKey& key) {
-      const auto rail = std::ranges::find(owner.rails, key.rail, &RailInfo::id);
-      return rail != owner.rails.end() && rail->transport == transport;
-    });
     if (keyed) return {Path::direct, "the NIC does RMA"};
     return {Path::carried, "UCX cannot register read-only pages with its NIC"};
   }

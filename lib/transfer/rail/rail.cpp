@@ -2,6 +2,8 @@
 
 #include "base/log.hpp"
 #include "base/network.hpp"
+#include "topology/gid_subnets.hpp"
+#include "transfer/channel/threaded_connection.hpp"
 #include "ucp/compat/rails.hpp"
 #include "ucp/sender.hpp"
 
@@ -46,6 +48,10 @@ Rail::Rail(RailPlan plan, std::uint32_t id, std::uint32_t generation, std::optio
   info_.transport = plan_.transport;
   info_.device = plan_.device;
   info_.listener_host = listening_address(plan_.interface);
+  // RDMA-CM takes its GID from this address, whatever index the context has.
+  if (gid_ && !plan_.interface.empty() && topology::GidSubnets::from_environment().restricts())
+    info_.listener_host = topology::host_of(*gid_);
+  if (must_be_polled(plan_, ucp::resources())) poll_timer_ = std::make_shared<Actor>();
   const std::optional<int> gid_index = gid_ ? gid_->index : pinned;
   try {
     open(listens() || plan_.transport == "tcp" ? WireUp::listener : WireUp::address, gid_index);
@@ -62,6 +68,7 @@ void Rail::open(WireUp wire_up, std::optional<int> gid_index) {
   ucp::ContextOptions options = context_options(plan_, wire_up, gid_index, ucp::resources());
   if (plan_.transport == "tcp" && info_.listener_host.find(':') != std::string::npos)
     options.defaults["TCP_AF_PRIO"] = "inet6";
+  if (gid_) ucp::compat::allow_gid_index(options.overrides);
   const ucp::Context context(options);
   domain_ = {info_.id, info_.generation, does_rma(plan_.transport), context};
   worker_ =
@@ -76,27 +83,34 @@ void Rail::open(WireUp wire_up, std::optional<int> gid_index) {
   }
   listener_ =
       ucp::Listener(worker_, {info_.listener_host, 0}, [this](ucp::ConnectionRequest request) {
-        if (!down_) events_.requested(*this, std::move(request));
+        if (!down_) requested(std::move(request));
       });
   info_.listener_port = listener_.address().port;
 }
 
 Rail::~Rail() {
   if (reactor_ == nullptr) return;
+  const ProgressThread::Lock lock(thread_);
   reactor_->unwatch(worker_.event_fd());
   reactor_->remove(*this);
+  poll_timer_.reset();
+  listener_ = {};
+  worker_ = {};
 }
 
-void Rail::attach(Reactor& reactor, Events events) {
+void Rail::attach(Reactor& node, ProgressThread* thread, Events events) {
+  const ProgressThread::Lock lock(thread);
+  Reactor& reactor = thread != nullptr ? thread->reactor() : node;
+  thread_ = thread;
   events_ = std::move(events);
   worker_.on_active_message(frame_message_id, [this](ucp::ActiveMessage& message) {
-    proven_ = true;
+    proven_.store(true, std::memory_order_relaxed);
     const auto frame = parse_frame(message.header(), message.payload());
     if (!frame) return;
     if (const auto lane = lanes_.find(frame->header.lane); lane != lanes_.end()) {
       lane->second->deliver(*frame);
     } else if (frame->header.type == FrameType::join) {
-      events_.joined(*this, *frame, ucp::detail::sender_of(message));
+      joined(*frame, ucp::detail::sender_of(message));
     }
   });
   reactor.watch(worker_.event_fd(), *this);
@@ -104,7 +118,43 @@ void Rail::attach(Reactor& reactor, Events events) {
   reactor_ = &reactor;
 }
 
+void Rail::requested(ucp::ConnectionRequest request) {
+  if (thread_ == nullptr) return events_.requested(*this, std::move(request));
+  thread_->tell_node([thread = thread_, weak = weak_from_this(),
+                      held = std::make_shared<ucp::ConnectionRequest>(std::move(request))] {
+    // Rejecting a request uses the worker too.
+    const ProgressThread::Lock lock(thread);
+    ucp::ConnectionRequest waiting = std::move(*held);
+    if (const auto rail = weak.lock()) rail->events_.requested(*rail, std::move(waiting));
+  });
+}
+
+void Rail::joined(const Frame& frame, const ucp_ep* sender) {
+  if (thread_ == nullptr) return events_.joined(*this, frame, sender);
+  thread_->tell_node([weak = weak_from_this(), header = frame.header,
+                      body = std::vector(frame.body.begin(), frame.body.end()), sender] {
+    if (const auto rail = weak.lock()) rail->events_.joined(*rail, {header, body}, sender);
+  });
+}
+
+RailEndpoint Rail::connect(const RailInfo& remote) {
+  const ProgressThread::Lock lock(thread_);
+  return for_node(std::make_shared<RailConnection>(shared_from_this(), remote));
+}
+
+RailEndpoint Rail::accept(ucp::ConnectionRequest request) {
+  const ProgressThread::Lock lock(thread_);
+  return for_node(std::make_shared<RailConnection>(shared_from_this(), std::move(request)));
+}
+
+RailEndpoint Rail::for_node(std::shared_ptr<RailConnection> connection) {
+  RailConnection* const ucx = connection.get();
+  if (thread_ == nullptr) return {std::move(connection), ucx};
+  return {ThreadedConnection::make(*thread_, std::move(connection)), ucx};
+}
+
 void Rail::shut_down(const Error& why) {
+  const ProgressThread::Lock lock(thread_);
   down_ = true;
   for (RailConnection* connection : connections_) connection->fail(why);
 }
@@ -147,6 +197,8 @@ bool Rail::poll() {
 bool Rail::arm() {
   next_idle_poll_ = {};
   if (!draining_.empty()) return false;
+  if (poll_timer_)
+    reactor_->set_timer(*poll_timer_, reactor_->now() + (connections_.empty() ? 10ms : 1ms));
   try {
     // Verbs signal only completions that come after arming, so poll once more.
     return worker_.arm() && !poll();
@@ -194,9 +246,12 @@ ucp::EndpointOptions RailConnection::endpoint_options() {
 }
 
 void RailConnection::report(std::error_code code) {
-  if (closing_) return;
-  fail(make_error(errc::peer_lost, "the {} connection on {} ended ({})", rail_->info_.transport,
-                  rail_->info_.device, code.message()));
+  if (!closing_) fail(ended(code));
+}
+
+Error RailConnection::ended(std::error_code code) const {
+  return make_error(errc::peer_lost, "the {} connection on {} ended ({})", rail_->info_.transport,
+                    rail_->info_.device, code.message());
 }
 
 std::byte* RailConnection::reserve(std::size_t capacity) {
@@ -240,7 +295,7 @@ void RailConnection::release(std::uint64_t lane) {
     static_cast<Closer&>(closer).connection->finished();
   };
   if (endpoint_.close(ucp::CloseMode::force, closer_).pending()) ++unfinished_;
-  if (rail_->domain_.does_rma) return;
+  if (!may_emulate_puts(rail_->info_.transport)) return;
   // UCX applies emulated puts that have arrived even after the endpoint is closed. Drain the
   // worker, so that they land before their segment is released.
   ++unfinished_;

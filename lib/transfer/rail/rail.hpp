@@ -7,12 +7,19 @@
 #include "farpoint/ucp/listener.hpp"
 #include "transfer/channel/channel.hpp"
 #include "transfer/memory/region.hpp"
-#include "transfer/progress/reactor.hpp"
+#include "transfer/progress/progress_thread.hpp"
 #include "transfer/rail/rail_plan.hpp"
 
 namespace farpoint::detail {
 
 class RailConnection;
+
+/// A UCP endpoint, and the connection that the node uses for it. They are one object unless the
+/// rail has a progress thread.
+struct RailEndpoint {
+  std::shared_ptr<Connection> connection;
+  RailConnection* ucx = nullptr;
+};
 
 /// How many descriptors must be free, with a margin, before UCX is asked to open a rail.
 inline constexpr unsigned descriptors_per_rail = 16;
@@ -21,9 +28,11 @@ inline constexpr unsigned descriptors_per_rail = 16;
 std::string listening_address(const std::string& interface);
 
 /// One UCP context and worker, on one device and one transport family. It is built without the
-/// node's lock, and used and destroyed under it once attached.
+/// node's lock, and called under it once attached. If it has a progress thread, that thread's lock
+/// guards its worker and its RailConnections.
 class Rail final : public std::enable_shared_from_this<Rail>, private EventSource {
  public:
+  /// These are called under the node's lock.
   struct Events {
     /// Someone has dialled its listener.
     std::function<void(Rail&, ucp::ConnectionRequest)> requested;
@@ -39,7 +48,14 @@ class Rail final : public std::enable_shared_from_this<Rail>, private EventSourc
   Rail& operator=(const Rail&) = delete;
   ~Rail();
 
-  void attach(Reactor& reactor, Events events);
+  /// `thread` serves it or, if that is null, the node's own reactor.
+  void attach(Reactor& node, ProgressThread* thread, Events events);
+  ProgressThread* thread() const { return thread_; }
+
+  /// Connects to the other rail's listener or worker.
+  RailEndpoint connect(const RailInfo& remote);
+  /// Accepts a client of its listener.
+  RailEndpoint accept(ucp::ConnectionRequest request);
 
   const RailPlan& plan() const { return plan_; }
   const RailInfo& info() const { return info_; }
@@ -68,6 +84,9 @@ class Rail final : public std::enable_shared_from_this<Rail>, private EventSourc
   };
 
   void open(WireUp wire_up, std::optional<int> gid_index);
+  void requested(ucp::ConnectionRequest request);
+  void joined(const Frame& frame, const ucp_ep* sender);
+  RailEndpoint for_node(std::shared_ptr<RailConnection> connection);
   std::unique_ptr<SendBuffer> take_buffer(std::size_t capacity);
   void give_back(std::unique_ptr<SendBuffer> buffer);
 
@@ -80,6 +99,7 @@ class Rail final : public std::enable_shared_from_this<Rail>, private EventSourc
   std::uint64_t ticket_;
   RailInfo info_;
   Reactor* reactor_ = nullptr;
+  ProgressThread* thread_ = nullptr;
   Events events_;
   std::set<RailConnection*> connections_;
   std::unordered_map<std::uint64_t, RailConnection*> lanes_;
@@ -88,8 +108,9 @@ class Rail final : public std::enable_shared_from_this<Rail>, private EventSourc
   unsigned failed_accepts_;
   std::vector<std::unique_ptr<SendBuffer>> spare_frames_;
   Deadline next_idle_poll_;
-  bool down_ = false;
-  bool proven_ = false;
+  std::shared_ptr<Actor> poll_timer_;  // Ends the service thread's sleep, if the NIC cannot.
+  std::atomic<bool> down_ = false;
+  std::atomic<bool> proven_ = false;
   Domain domain_;
   ucp::Worker worker_;
   ucp::Listener listener_;
@@ -98,9 +119,8 @@ class Rail final : public std::enable_shared_from_this<Rail>, private EventSourc
 /// A UCP endpoint, which carries one lane. A frame is one eager active message.
 class RailConnection final : public Connection {
  public:
-  /// Connects to the other rail's listener or worker.
+  // These are for `Rail::connect` and `Rail::accept`.
   RailConnection(std::shared_ptr<Rail> rail, const RailInfo& remote);
-  /// Accepts a client of the rail's listener.
   RailConnection(std::shared_ptr<Rail> rail, ucp::ConnectionRequest request);
   ~RailConnection() override { rail_->connections_.erase(this); }
 
@@ -108,6 +128,8 @@ class RailConnection final : public Connection {
   const ucp::Endpoint& endpoint() const { return endpoint_; }
   /// Fails the connection because UCX has reported an error on its endpoint.
   void report(std::error_code code);
+  /// Returns that failure. It needs no lock.
+  Error ended(std::error_code code) const;
 
  private:
   friend Rail;

@@ -4,6 +4,9 @@
 #include <linux/rtnetlink.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include "topology/gid_subnets.hpp"
 
 namespace farpoint::detail {
 namespace {
@@ -41,7 +44,10 @@ std::optional<Gid> best_gid(const RailPlan& plan) {
       plan.port == 0 ? std::vector<Gid>() : rank_gids(read_gids(plan.device, plan.port));
   // InfiniBand's GIDs have no interface, and UCX's choice among them is right.
   if (ranked.empty() || ranked.front().interface.empty()) return std::nullopt;
-  return ranked.front();
+  const std::vector<Gid> allowed = topology::GidSubnets::from_environment().filter(ranked);
+  if (allowed.empty())
+    throw Error(errc::not_found, "UCX_IB_ROCE_SUBNETS allows none of its addresses");
+  return allowed.front();
 }
 
 bool RailWatch::needed(const Rails& rails) {
@@ -136,7 +142,10 @@ ReprobePlan RailWatch::reprobe(const Watched& rail, const std::vector<Gid>& trie
   const Gid current = rail.gid.value_or(Gid{});
   return plan_reprobe(
       {.current = current, .expected = current, .tried = tried, .pinned = !rail.gid || pinned_gid_},
-      [&] { return read_gids(rail.plan.device, rail.plan.port); });
+      [&] {
+        return topology::GidSubnets::from_environment().filter(
+            read_gids(rail.plan.device, rail.plan.port));
+      });
 }
 
 void RailWatch::check(Watched& rail, bool changed) {
@@ -180,12 +189,8 @@ void RailWatch::rebuild(Watched& rail, const std::optional<Gid>& gid, std::strin
   const std::string address = listening_address(rail.plan.interface);
   require_descriptors(descriptors_per_rail, "cannot open a rail");
   ucp::refresh_resources();
-  auto fresh = std::make_shared<Rail>(rail.plan, rail.id, rail.generation + 1, gid, pinned_gid_,
-                                      rail.ticket);
-  {
-    const Reactor::Change change(reactor_, Reactor::Then::leave);
-    events_.replace(std::move(fresh));
-  }
+  events_.replace(std::make_shared<Rail>(rail.plan, rail.id, rail.generation + 1, gid, pinned_gid_,
+                                         rail.ticket));
   ++rail.generation;
   rail.gid = gid;
   rail.address = address;

@@ -9,6 +9,7 @@
 namespace farpoint::detail {
 
 /// Returns the GID that a new rail should use, or nothing where the choice is left to UCX.
+/// Throws if UCX_IB_ROCE_SUBNETS rules out all of the port's GIDs.
 std::optional<Gid> best_gid(const RailPlan& plan);
 
 /// A thread that watches the host's network. It shuts an RDMA rail down when its port dies, and
@@ -18,7 +19,7 @@ class RailWatch {
  public:
   using Rails = std::vector<std::shared_ptr<Rail>>;
   struct Events {
-    /// Puts a rebuilt rail in the place of the one with its id. Called with the node's lock held.
+    /// Puts a rebuilt rail in the place of the one with its id. Called without the node's lock.
     std::function<void(std::shared_ptr<Rail>)> replace;
     /// An interface or an address may have changed. Called without the lock, and again later if it
     /// throws.

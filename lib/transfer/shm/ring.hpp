@@ -62,6 +62,18 @@ class RingWriter {
     // Sequentially consistent, so that the reader sees this entry or the writer sees it asleep.
     word_at<std::uint64_t>(at(position_)).store(length);
     position_ += footprint;
+    // The next two short frames then find their end marks in this CPU's cache.
+    prefetch_for_write(at(position_ + Ring::line));
+    prefetch_for_write(at(position_ + 2 * Ring::line));
+  }
+
+  static void prefetch_for_write(const std::byte* address) {
+#if defined(__x86_64__)
+    // The built-in gives this instruction only if the build names a CPU.
+    asm volatile("prefetchw %0" : : "m"(*address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
   }
 
   Ring& ring_;

@@ -6,14 +6,18 @@
 
 #include <array>
 
+#include "transfer/memory/streaming_copy.hpp"
+
 namespace farpoint::detail {
 namespace {
 
 using namespace std::chrono_literals;
 
-// Frames are small enough to be read while still in a CPU cache, and the window fits in the ring.
+// The window fits in the ring. The reader's cache holds the ring's lines from the last lap, and
+// taking each back can be several times slower than the copy, so long blocks go through memory.
 constexpr Connection::Limits ring_limits{.frame = (std::size_t{64} << 10U) + 1024,
-                                         .window = std::size_t{256} << 10U};
+                                         .window = std::size_t{256} << 10U,
+                                         .stream_from = shortest_streamed_block};
 
 using RingPair = std::array<Ring, 2>;
 
@@ -90,7 +94,7 @@ void RingConnection::shut_down() {
   if (!socket_) return;
   reactor_.unwatch(socket_.get());
   reactor_.remove(*this);
-  // A forked child may hold the socket open too.
+  // A child that has not called `exec` yet may hold the socket too.
   shutdown(socket_.get(), SHUT_RDWR);
   socket_ = {};
   passed_ = {};
@@ -110,13 +114,20 @@ std::byte* RingConnection::reserve(std::size_t capacity) {
 void RingConnection::transmit(const FrameHeader& header, std::size_t size,
                               const Pieces& /*payload*/) {
   std::memcpy(reserved_ != nullptr ? reserved_ : unqueued_.bytes.get(), &header, sizeof header);
+  if (size >= ring_limits.stream_from) finish_streaming();
   if (reserved_ != nullptr) {
     writer_->publish(sizeof header + size);
   } else {
     unqueued_.size = sizeof header + size;
     backlog_.push_back(std::move(unqueued_));
   }
+  if (is_work(header.type) && reactor_.now() - delivered_at_ < prompt_answer) answered_ = true;
   wake_peer();
+}
+
+void RingConnection::expect_answer() {
+  answer_likely_ = std::exchange(answered_, false);
+  delivered_at_ = reactor_.now();
 }
 
 void RingConnection::wake_peer() {
@@ -151,6 +162,11 @@ bool RingConnection::read_frames(unsigned most) {
     }
     deliver(*frame);
     reader_->pop(*entry);
+    // Even a look at the next entry would keep an answer waiting for a cache miss. A long frame is
+    // acknowledged before the next is read, or else the two sides would take turns to copy.
+    const bool pause =
+        std::exchange(answer_likely_, false) || entry->size() > ring_limits.frame / 2;
+    if (pause && !socket_failure_) return true;
   }
   return count != 0;
 }

@@ -19,6 +19,8 @@ class RingConnection final : public Connection, private EventSource {
   RingConnection(Reactor& reactor, Fd socket, Rings rings, const Arena& arena, Labels labels);
   ~RingConnection() override { shut_down(); }
 
+  void expect_answer() override;
+  bool answer_goes_first() const override { return answer_likely_; }
   void share_memory() override;
   Fd take_shared_memory() override;
 
@@ -51,6 +53,9 @@ class RingConnection final : public Connection, private EventSource {
   Mapping rings_;
   std::optional<RingWriter> writer_;
   std::optional<RingReader> reader_;
+  Deadline delivered_at_;       // When the program was last given something that it may answer.
+  bool answered_ = false;       // It has done so promptly.
+  bool answer_likely_ = false;  // The frame that is being delivered is such, and so was the last.
   std::byte* reserved_ = nullptr;  // Null while the frame is being built in `unqueued_`.
   Queued unqueued_;
   std::deque<Queued> backlog_;

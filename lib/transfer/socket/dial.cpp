@@ -85,7 +85,20 @@ void Dial::give_up(const Error& why) {
 void Dial::add_addresses() {
   networked_ = true;
   const auto own = target_.same_network ? std::vector<InterfaceAddress>() : interface_addresses();
-  for (const NodeAddress& address : target_.addresses) add_address(address, own);
+  // A peer may listen on more networks than this node was told to use, so those come last.
+  const auto is_elsewhere = [&](const NodeAddress& address) {
+    const auto parsed = parse_ip_address(address.host, address.port);
+    const auto reaches = [&](const InterfaceAddress& each) { return each.on_link(*parsed); };
+    const auto used = [&](const InterfaceAddress& each) {
+      return reaches(each) && std::ranges::count(identity_.self.addresses, each.interface,
+                                                 &NodeAddress::device) != 0;
+    };
+    return parsed && !address.device.empty() && std::ranges::any_of(own, reaches) &&
+           std::ranges::none_of(own, used);
+  };
+  std::vector<NodeAddress> addresses = target_.addresses;
+  std::ranges::stable_partition(addresses, std::not_fn(is_elsewhere));
+  for (const NodeAddress& address : addresses) add_address(address, own);
   give_up_at_ = identity_.reactor.now() + silence_time + attempts_.size() * head_start;
 }
 

@@ -40,7 +40,7 @@ void Listener::add(int socket) {
 
 void Listener::remove(int socket) {
   identity_.reactor.unwatch(socket);
-  // A forked child may hold the socket open too, and would keep the port.
+  // A child that has not called `exec` yet may hold the socket too, and would keep the port.
   shutdown(socket, SHUT_RDWR);
   std::erase(sockets_, socket);
 }

@@ -16,6 +16,7 @@ void BufferPool::give_back(std::unique_ptr<FrameBuffer> buffer) {
   if (spare_.size() == max_spare || !buffer->copy.empty()) return;
   buffer->size = buffer->next = 0;
   buffer->pieces.clear();
+  buffer->kept.clear();
   spare_.push_back(std::move(buffer));
 }
 

@@ -42,10 +42,11 @@ struct FrameBuffer {
   Pieces pieces;
   std::size_t next = 0;
   std::string copy;
+  std::vector<std::shared_ptr<void>> kept;  // Owners of pieces.
 };
 
-/// The buffers that a node's sockets share, so that an idle socket holds none and a busy one finds
-/// them in the CPU's cache. Guarded by the node's lock.
+/// The buffers that the sockets under one lock share, so that an idle socket holds none and a busy
+/// one finds them in the CPU's cache.
 class BufferPool {
  public:
   std::unique_ptr<FrameBuffer> take();
@@ -69,6 +70,8 @@ class OutputQueue {
   /// Returns room for a body of up to `capacity` bytes, which `commit` queues.
   std::byte* reserve(std::size_t capacity);
   void commit(const FrameHeader& header, std::size_t size, const Pieces& payload);
+  /// Keeps this alive until the frame that has been reserved is sent.
+  void keep(std::shared_ptr<void> owner) { buffers_.back()->kept.push_back(std::move(owner)); }
   /// Sends as much as the stream takes, and returns whether that was all.
   bool send(Stream& stream);
   /// Copies the payloads that wait, so that their owners may have the memory back.

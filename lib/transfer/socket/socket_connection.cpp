@@ -18,8 +18,6 @@ using namespace std::chrono_literals;
 constexpr std::size_t send_at_once = 512 << 10;
 // A busy socket gives the others a turn after this much.
 constexpr std::size_t turn_bytes = 1 << 20;
-// A program that answers within this time is worth holding an acknowledgement for.
-constexpr Duration prompt_answer = 50us;
 
 }  // namespace
 
@@ -69,7 +67,7 @@ bool SocketConnection::all_received() const {
 }
 
 void SocketConnection::run() {
-  if (stream_ && !failure() && stream_->buffered()) receive();
+  if (stream_ && !failure() && (stream_->buffered() || location_ == Location::given)) receive();
   if (output_.size() != 0 && !blocked_) holds_acknowledgement() ? reactor_.postpone(*this) : send();
   Connection::run();
 }
@@ -90,11 +88,12 @@ void SocketConnection::send() {
   only_acknowledgements_ = true;
   reactor_.socket_active(stream_->fd(), *this);
   if (std::exchange(blocked_, !drained) == !drained) return;
-  reactor_.watch_output(stream_->fd(), *this, blocked_);
+  update_watch();
   if (drained) wake_owners();
 }
 
 bool SocketConnection::poll() {
+  if (locating() && !blocked_) return false;
   // Between frames one read both asks and answers. Within one, each try would build a long list.
   pollfd state{stream_->fd(), static_cast<short>(blocked_ ? POLLIN | POLLOUT : POLLIN), 0};
   if ((blocked_ || input_) && ::poll(&state, 1, 0) != 1) return false;
@@ -109,15 +108,17 @@ void SocketConnection::readable() {
 }
 
 void SocketConnection::receive() {
+  if (locating()) return;
   if (!input_) input_ = pool_.take();
   try {
-    for (std::size_t total = 0; total < turn_bytes && !failure();) {
+    if (location_ == Location::given) parse();
+    for (std::size_t total = 0; total < turn_bytes && !failure() && !locating();) {
       const auto [size, more] = read();
       if (size != 0) reactor_.socket_active(stream_->fd(), *this);
       total += size;
       if (!more && !stream_->buffered()) break;
     }
-    if (stream_->buffered()) reactor_.postpone(*this);
+    if (stream_->buffered() && !locating()) reactor_.postpone(*this);
   } catch (const Error& error) {
     fail(error);
   }
@@ -179,7 +180,12 @@ void SocketConnection::parse() {
     std::size_t end = start + header_at(start).extent();
     if (end > filled) break;
     if (frame.payload != 0) {
-      locate_payload(frame, targets_);
+      if (std::exchange(location_, Location::not_asked) != Location::given &&
+          !locate_payload(frame, targets_)) {
+        location_ = Location::asked;
+        update_watch();
+        break;
+      }
       next_target_ = 0;
       // The start of the payload has been read ahead.
       std::size_t taken = end;
@@ -203,6 +209,15 @@ void SocketConnection::parse() {
   if (start != 0) std::memmove(input_->bytes.get(), &input_->bytes[start], filled);
 }
 
+void SocketConnection::payload_located(Pieces pieces) {
+  if (!stream_ || failure()) return;
+  targets_ = std::move(pieces);
+  next_target_ = 0;
+  location_ = Location::given;
+  update_watch();
+  reactor_.schedule(*this);
+}
+
 void SocketConnection::stop_receiving_into(Bytes bytes) {
   for (iovec& target : targets_) {
     const auto offset = reinterpret_cast<std::uintptr_t>(target.iov_base) -
@@ -224,7 +239,7 @@ void SocketConnection::shut_down() {
     // A reset keeps the kernel from delivering the rest at some much later time.
     set_socket_option(stream_->fd(), SOL_SOCKET, SO_LINGER, linger{.l_onoff = 1, .l_linger = 0});
   }
-  // A forked child may hold the socket open too.
+  // A child that has not called `exec` yet may hold the socket too.
   shutdown(stream_->fd(), SHUT_RDWR);
   stream_.reset();
   output_.discard();

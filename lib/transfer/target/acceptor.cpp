@@ -32,8 +32,7 @@ void Acceptor::requested(Rail& rail, ucp::ConnectionRequest request) {
   if (std::ranges::none_of(by_id_, expects)) return;
   try {
     const Deadline expiry = target_.node.loop.now() + unclaimed_time;
-    unclaimed_.push_back(
-        {std::make_shared<RailConnection>(rail.shared_from_this(), std::move(request)), expiry});
+    unclaimed_.push_back({rail.accept(std::move(request)), expiry});
     target_.node.loop.set_timer(*this, target_.node.loop.now() + roll_call_time);
   } catch (const Error& error) {
     log_failure(error);
@@ -133,6 +132,11 @@ bool Acceptor::answer(NewLane& lane) {
         lane.silent->contains(old->id()))
       old->end_now("a newer link has replaced it");
   }
+  const auto still_lands = [](const auto& old) { return old->ending() && old->copying(); };
+  if (std::ranges::any_of(links(peer.name), still_lands)) {
+    target_.node.loop.set_timer(*this, target_.node.loop.now() + std::chrono::microseconds(100));
+    return false;
+  }
   const auto link = std::make_shared<IncomingLink>(target_, channel, lane.control);
   link->when_gone([this, &link = *link] { forget(link); });
   link->welcome(std::move(lane.channel), lane.text);
@@ -147,16 +151,18 @@ void Acceptor::answer(const RailJoin& join) {
   const RailInfo remote = decode_rail(join.text);
   if (remote.transport != join.rail->info().transport)
     throw make_error(errc::incompatible_peer, "{} has another transport", quote(link->peer().name));
-  std::shared_ptr<RailConnection> connection;
+  std::shared_ptr<Connection> connection;
   if (join.rail->listens()) {
+    const ProgressThread::Lock lock(join.rail->thread());
     const auto accepted = std::ranges::find_if(unclaimed_, [&](const Unclaimed& each) {
-      return each.connection->endpoint().native() == join.sender;
+      return &each.ucx->rail() == join.rail.get() && each.ucx->endpoint().native() == join.sender;
     });
     if (accepted == unclaimed_.end()) return;
     connection = std::move(accepted->connection);
     unclaimed_.erase(accepted);
   } else {
-    connection = std::make_shared<RailConnection>(join.rail, remote);
+    connection = join.rail->connect(remote).connection;
+    link->note_one_sided_lane();
   }
   link->join(std::make_unique<Channel>(std::move(connection), join.lane, *link), remote.device);
 }

@@ -43,8 +43,7 @@ class Acceptor final : public Actor {
     const ucp_ep* sender;
   };
   /// An endpoint that a listener has accepted, and whose `join` has not come yet.
-  struct Unclaimed {
-    std::shared_ptr<RailConnection> connection;
+  struct Unclaimed : RailEndpoint {
     Deadline expiry;
   };
 

@@ -3,7 +3,9 @@
 #include <array>
 #include <map>
 
+#include "farpoint/transfer/stats.hpp"
 #include "transfer/progress/event_loop.hpp"
+#include "transfer/progress/ready_fd.hpp"
 #include "transfer/target/match_queue.hpp"
 #include "transfer/wire/frames.hpp"
 
@@ -17,7 +19,7 @@ class MessageSource {
  public:
   /// Asks the sender for the message. Returns false if the link has ended.
   virtual bool pull(std::shared_ptr<Receive> receive) = 0;
-  virtual void forget_pull(const Receive& receive) = 0;
+  virtual void forget_pull(std::uint64_t message_id) = 0;
 
  protected:
   ~MessageSource() = default;
@@ -41,6 +43,7 @@ struct InboxEntry {
   std::uint64_t size = 0;
   std::uint64_t id = 0;
   std::weak_ptr<MessageSource> link;
+  std::uint64_t link_id = 0;
 };
 
 /// A tagged receive. For a long message, the link fills the buffer and then reports the outcome.
@@ -64,14 +67,12 @@ class Receive final : public Result<Message>,
 
   void cancel() override;
   void abandon() override;
+  void rescue() override;
 
  private:
-  bool wants(const InboxEntry& entry) const override { return ((entry.tag ^ tag_) & mask_) == 0; }
   bool take(InboxEntry& entry) override;
 
   Inbox& inbox_;
-  std::uint64_t tag_;
-  std::uint64_t mask_;
   std::span<std::byte> into_;
   std::optional<InboxEntry> entry_;
 };
@@ -82,16 +83,23 @@ class Inbox {
   explicit Inbox(EventLoop& loop) : loop_(loop) {}
 
   std::shared_ptr<SenderUsage> usage(const std::string& name);
-  void deliver(MessageClass kind, InboxEntry entry);
-  void retract(const MessageSource& link, std::uint64_t id);
+  void deliver(MessageClass kind, InboxEntry&& entry);
+  void retract(std::uint64_t link_id, std::uint64_t id);
   void deliver(PeerEvent event);
 
   std::shared_ptr<Result<Notification>> next_notification();
+  /// Appends up to `most` unread notifications, and returns how many are left.
+  std::size_t take_notifications(std::vector<Notification>& into, std::size_t most);
+  /// Set while notifications are unread, and once the node is closed.
+  ReadyFd& notifications_ready() { return notifications_ready_; }
   std::shared_ptr<Result<PeerEvent>> next_peer_event();
   std::shared_ptr<Result<Message>> receive(std::uint64_t tag, std::uint64_t mask,
                                            std::span<std::byte> into);
-  std::optional<Message> probe(std::uint64_t tag, std::uint64_t mask) const;
+  std::optional<Message> probe(std::uint64_t tag, std::uint64_t mask);
   void cancel_all();
+  Stats::Inbox depth() const {
+    return {queues_[notifications].size(), queues_[messages].size(), events_.size(), bytes_};
+  }
 
  private:
   friend Receive;
@@ -100,16 +108,23 @@ class Inbox {
   struct Event {
     std::uint64_t number = 0;
     PeerEvent event;
+    std::uint64_t tag = 0;  // The peer's incarnation.
   };
 
-  void hold(MessageClass kind, InboxEntry entry);
+  void hold(MessageClass kind, InboxEntry&& entry);
   void release(MessageClass kind, const InboxEntry& entry);
+  void update_readiness();
 
   EventLoop& loop_;
+  ReadyFd notifications_ready_;
   std::array<MatchQueue<InboxEntry>, message_classes> queues_;
   MatchQueue<Event> events_;
+  // The number of each announcement that is queued, by its link and its id.
+  std::map<std::pair<std::uint64_t, std::uint64_t>, std::uint64_t> announcements_;
   std::map<std::string, std::weak_ptr<SenderUsage>> senders_;
   std::size_t sweep_at_ = 0;
+  std::uint64_t bytes_ = 0;
+  bool delivering_ = false;
 };
 
 }  // namespace farpoint::detail

@@ -39,8 +39,9 @@ IncomingLink::Lane& IncomingLink::add_lane(std::unique_ptr<Channel> channel,
   lane.channel->on_frame = [this, &lane](const Frame& frame) { receive(lane, frame); };
   lane.channel->on_payload = [this, &lane](const Frame& frame, Pieces& pieces) {
     if (!ending_ && !lane.leaving && is_work(frame.header.type) &&
-        frame.header.sequence == lane.sequence + 1)
-      locate_payload(frame, pieces);
+        frame.header.sequence ==
+            static_cast<std::uint32_t>(lane.sequence + lane.deferred.size() + 1))
+      locate_payload(lane, frame, pieces);
   };
   loop_.schedule(*this);
   return lane;
@@ -87,20 +88,32 @@ void IncomingLink::receive(Lane& lane, const Frame& frame) {
     dismissed_ = true;
     end("it hung up", {});
   }
-  if (ending_ || lane.leaving) return;
+  if (ending_ || lane.leaving) {
+    lane.arriving.grant.reset();
+    return;
+  }
   try {
     Bytes body = frame.body;
     if (is_work(type)) {
-      work(lane, frame);
+      if (const std::uint64_t grant = grant_of(frame); grant != 0 && frame.payload == 0)
+        look_up_grant(grant, lane.arriving);
+      if (!defer(lane, frame)) work(lane, frame, lane.arriving);
     } else if (const auto fields = take<Control>(body)) {
       control(lane, type, *fields, text_of(body));
     } else {
       throw Error(errc::incompatible_peer, "a frame is malformed");
     }
   } catch (const Error& error) {
-    log::warn("ending the link from {}: {}", quote(peer_.name), error.what());
-    end(error.what(), short_linger);
+    end_for(error);
   }
+  lane.arriving.file_blocks.clear();
+  lane.arriving.grant.reset();
+  lane.arriving.grant_refusal = {};
+}
+
+void IncomingLink::end_for(const Error& error) {
+  log::warn("ending the link from {}: {}", quote(peer_.name), error.what());
+  end(error.what(), short_linger);
 }
 
 void IncomingLink::control(Lane& lane, FrameType type, Control control, std::string_view text) {
@@ -113,71 +126,114 @@ void IncomingLink::control(Lane& lane, FrameType type, Control control, std::str
     loop_.schedule(*this);
   } else if (type == FrameType::open) {
     open(control.id, control.value, text);
+  } else if (type == FrameType::forget_open) {
+    target_.exports.forget(text, *this, control.id);
   } else if (type == FrameType::retract) {
     retract(control.id);
   } else if (type == FrameType::ask_stats) {
-    tell_stats();
+    tell(FrameType::stats, {}, to_json(target_.stats()));
   } else if (type == FrameType::revoked) {
-    recent_handle_ = 0;
-    if (const auto held = segments_.extract(static_cast<std::uint32_t>(control.id)))
-      target_.exports.remove_importer(*held.mapped(), *this);
+    release_segment(static_cast<std::uint32_t>(control.id), control.value);
+  } else if (type == FrameType::ask_service) {
+    if (!text.empty()) service_lane_ = lane.channel->id();
+    if (const auto found = target_.node.services.find(control.id);
+        found != target_.node.services.end()) {
+      found->second->requested(*this, control.value, bytes_of_text(text));
+    } else {
+      lane.channel->control(FrameType::answer_service, {control.value, control.id});
+    }
+  } else if (type == FrameType::claim) {
+    claim(control.id, control.value);
+  } else if (type == FrameType::release_grant) {
+    release_grant(control.id, static_cast<std::uint32_t>(control.value));
+  } else if (type == FrameType::landed) {
+    target_.exports.grants().count_landing(control.id);
   }
 }
 
-void IncomingLink::tell_stats() {
-  const std::string text = to_json(target_.stats());
-  for (std::string_view rest = text; !rest.empty();) {
-    const std::string_view part = rest.substr(0, control_->limits().frame - sizeof(Control));
-    rest.remove_prefix(part.size());
-    control_->control(FrameType::stats, {.value = rest.size()}, part);
+void IncomingLink::answer_service(Control services, Bytes body) {
+  for (const Lane& lane : lanes_) {
+    if (lane.channel->id() == service_lane_ && !ending_)
+      lane.channel->control(FrameType::answer_service, services, text_of(body));
   }
 }
 
-std::uint32_t IncomingLink::new_handle() {
-  do {
+void IncomingLink::release_segment(std::uint32_t handle, std::uint64_t opens) {
+  const auto found = segments_.find(handle);
+  if (found == segments_.end()) return;
+  if (opens != 0 && opens < found->second.opens) {
+    found->second.opens -= opens;
+    return;
+  }
+  recent_handle_ = 0;
+  const auto held = segments_.extract(found);
+  target_.exports.remove_importer(*held.mapped().segment, *this);
+}
+
+void IncomingLink::tell(FrameType type, Control control, std::string_view text) {
+  const std::size_t most = control_->limits().frame - sizeof(Control);
+  for (; text.size() > most; text.remove_prefix(most))
+    control_->control(FrameType::text_part, {}, text.substr(0, most));
+  control_->control(type, control, text);
+}
+
+std::uint32_t IncomingLink::new_handles(std::uint32_t count) {
+  for (std::uint32_t free = 0; free < count;) {
     ++last_handle_;
-  } while (last_handle_ == 0 || segments_.contains(last_handle_) || pulls_.contains(last_handle_));
-  return last_handle_;
+    const bool taken =
+        last_handle_ == 0 || region_of(last_handle_) != nullptr || pulls_.contains(last_handle_);
+    free = taken ? 0 : free + 1;
+  }
+  return last_handle_ - (count - 1);
 }
 
 void IncomingLink::open(std::uint64_t id, std::uint64_t generation, std::string_view name) {
-  const std::shared_ptr<Export> segment = target_.exports.find(name, *this);
+  const std::shared_ptr<Export> segment = target_.exports.find(name, *this, id);
   if (!segment) {
     control_->control(FrameType::opened, {id, 0});
     return;
   }
   std::uint32_t& handle = segment->importers[this];
   if (handle == 0) {
-    handle = new_handle();
-    segments_[handle] = segment;
+    handle = new_handles(segment->regions->all.size());
+    segments_[handle].segment = segment;
+    for (const auto& region : segment->regions->all) has_gpu_segments_ |= region->gpu() >= 0;
   }
-  control_->control(FrameType::opened, {id, handle},
-                    generation == segment->info.generation ? "" : encode(segment->info));
+  ++segments_[handle].opens;
+  tell(FrameType::opened, {id, handle},
+       generation == segment->info.generation ? "" : encode(segment->info));
 }
 
 void IncomingLink::revoke(std::uint32_t handle) {
   if (!ending_) control_->control(FrameType::revoke, {.id = handle});
 }
 
-void IncomingLink::tell_published() {
-  if (!ending_) control_->control(FrameType::published);
+void IncomingLink::tell_published(std::uint64_t id) {
+  if (!ending_) control_->control(FrameType::published, {.id = id});
 }
 
 void IncomingLink::tell_rail(const RailInfo& rail) {
   if (ending_) return;
   control_->control(FrameType::rail, {}, encode(rail));
-  for (const auto& [handle, segment] : segments_) {
-    if (!segment->withdrawn)
-      control_->control(FrameType::keys, {.id = handle}, encode(segment->info));
+  for (const auto& [handle, opened] : segments_) {
+    if (!opened.segment->withdrawn)
+      tell(FrameType::keys, {.id = handle}, encode(opened.segment->info));
   }
 }
 
 bool IncomingLink::pull(std::shared_ptr<Receive> receive) {
   if (ending_) return false;
-  const std::uint32_t handle = new_handle();
-  control_->control(FrameType::pull, {receive->message_id(), handle});
+  if (pull_handles_.contains(receive->message_id())) {
+    end("it has announced a message twice", {});
+    return false;
+  }
+  const std::uint32_t handle = new_handles(1);
+  const std::uint64_t id = receive->message_id();
+  control_->control(FrameType::pull, {id, handle});
   const std::span<std::byte> room = receive->room();
-  pulls_[handle] = {.receive = std::move(receive), .room = room, .progressed = loop_.now()};
+  pulls_[handle] = {
+      .receive = std::move(receive), .room = room, .message_id = id, .began = loop_.now()};
+  pull_handles_[id] = handle;
   loop_.set_timer(*this, deadline_after(target_.node.timeout, loop_.now()));
   return true;
 }
@@ -185,23 +241,34 @@ bool IncomingLink::pull(std::shared_ptr<Receive> receive) {
 /// Ends a pull, after which nothing more is written to its buffer.
 std::shared_ptr<Receive> IncomingLink::take_pull(std::uint32_t handle) {
   const Pull pull = std::move(pulls_.extract(handle).mapped());
+  pull_handles_.erase(pull.message_id);
   for (const Lane& lane : lanes_) lane.channel->connection().stop_receiving_into(pull.room);
   return pull.receive;
 }
 
-void IncomingLink::forget_pull(const Receive& receive) {
-  const auto pull = std::ranges::find_if(
-      pulls_, [&](const auto& entry) { return entry.second.receive.get() == &receive; });
-  if (pull != pulls_.end()) take_pull(pull->first);
+void IncomingLink::forget_pull(std::uint64_t message_id) {
+  if (const auto pull = pull_handles_.find(message_id); pull != pull_handles_.end())
+    take_pull(pull->second);
 }
 
 void IncomingLink::retract(std::uint64_t id) {
-  const auto pull = std::ranges::find_if(
-      pulls_, [&](const auto& entry) { return entry.second.receive->message_id() == id; });
-  if (pull == pulls_.end()) {
-    target_.inbox.retract(*this, id);
+  if (const auto pull = pull_handles_.find(id); pull != pull_handles_.end()) {
+    take_pull(pull->second)->retracted();
   } else {
-    take_pull(pull->first)->retracted();
+    target_.inbox.retract(id_, id);
+  }
+}
+
+void IncomingLink::expire_pulls() {
+  const Duration timeout = target_.node.timeout;
+  while (!pulls_.empty()) {
+    const Pull& oldest = pulls_.begin()->second;
+    const Deadline deadline = deadline_after(timeout, std::max(oldest.began, pulled_));
+    if (deadline > loop_.now()) return loop_.set_timer(*this, deadline);
+    if (!budget_.spend()) return;
+    oldest.receive->give_up(make_error(
+        errc::timed_out, "{} sent no more of its message for {}; it may be stopped or cut off",
+        quote(peer_.name), format_duration(timeout)));
   }
 }
 
@@ -243,12 +310,14 @@ void IncomingLink::check_lanes() {
 }
 
 void IncomingLink::run() {
+  for (Lane& lane : lanes_) apply_deferred(lane);
   acknowledge();
   if (!ending_) check_lanes();
   if (ending_) {
     tear_down();
     return;
   }
+  expire_pulls();
   for (const MessageClass kind : {notifications, messages}) {
     const Credit& credit = credit_[kind];
     const std::int64_t gain = credit_limit(kind) - credit.granted;
@@ -258,24 +327,7 @@ void IncomingLink::run() {
   }
 }
 
-void IncomingLink::on_timer(Deadline now) {
-  loop_.schedule(*this);
-  const Duration timeout = target_.node.timeout;
-  std::vector<std::shared_ptr<Receive>> stalled;
-  for (const auto& [handle, pull] : pulls_) {
-    const Deadline deadline = deadline_after(timeout, pull.progressed);
-    if (deadline <= now) {
-      stalled.push_back(pull.receive);
-    } else {
-      loop_.set_timer(*this, deadline);
-    }
-  }
-  for (const auto& receive : stalled) {
-    receive->give_up(make_error(
-        errc::timed_out, "{} sent no more of its message for {}; it may be stopped or cut off",
-        quote(peer_.name), format_duration(timeout)));
-  }
-}
+void IncomingLink::on_timer(Deadline /*now*/) { loop_.schedule(*this); }
 
 void IncomingLink::end(std::string why, Duration linger) {
   if (!std::exchange(ending_, true)) {
@@ -296,12 +348,18 @@ void IncomingLink::abandon() {
   end("its node has ended", {});
 }
 
+bool IncomingLink::may_have_mapped() const {
+  return control_ != nullptr && control_->connection().local() &&
+         std::ranges::any_of(segments_,
+                             [](const auto& entry) { return entry.second.segment->mappable(); });
+}
+
 void IncomingLink::tear_down() {
   const auto self = shared_from_this();
   if (!std::exchange(dismissed_, true)) {
     for (const Lane& lane : lanes_) lane.channel->control(FrameType::dismiss, {}, why_);
   }
-  while (!pulls_.empty()) take_pull(pulls_.begin()->first)->lost();
+  while (!pulls_.empty() && budget_.spend()) take_pull(pulls_.begin()->first)->lost();
   const auto works = [](const Lane& lane) {
     return !lane.leaving && !lane.channel->failure() && !lane.channel->closed();
   };
@@ -310,28 +368,31 @@ void IncomingLink::tear_down() {
     return;
   }
 
-  // The initiator may still use its mappings until it has closed the first lane.
-  const auto mappable = [](const auto& entry) { return entry.second->info.arena_offset != 0; };
+  // The initiator may still use its mappings and its grants until it has closed the first lane.
   bool mapped = false;
   bool closed = true;
   for (const Lane& lane : lanes_) {
-    if (lane.channel.get() == control_ && control_->connection().local() && !abandoned_ &&
-        works(lane) && std::ranges::any_of(segments_, mappable)) {
+    if (lane.channel.get() == control_ && !abandoned_ && works(lane) &&
+        (may_have_mapped() ||
+         (!claims_.empty() && (control_->connection().local() || has_one_sided_lane_)))) {
       mapped = true;
     } else {
       lane.channel->close();
       closed &= lane.channel->closed();
     }
   }
-  if (!closed) return;
+  if (!closed || !pulls_.empty() || copying()) return;
   for (auto& entry : std::exchange(segments_, {})) {
-    if (mapped && mappable(entry)) {
+    if (mapped && entry.second.segment->mappable()) {
       segments_.insert(std::move(entry));
     } else {
-      target_.exports.remove_importer(*entry.second, *this);
+      target_.exports.remove_importer(*entry.second.segment, *this);
     }
   }
+  recent_handle_ = 0;
   if (mapped) return;
+  while (!claims_.empty())
+    release_grant(claims_.begin()->first.first, claims_.begin()->first.second);
   control_ = nullptr;
   lanes_.clear();
   target_.exports.forget(*this);

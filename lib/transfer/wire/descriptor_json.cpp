@@ -162,33 +162,66 @@ void from_json(const Json& json, RailKey& key) {
   key.packed = get_field<Base64>(json, "rkey", max_packed_size).bytes;
 }
 
+static void to_json(Json& json, const RegionInfo& region) {
+  json = {{"address", Hex{region.address}},
+          {"length", region.length},
+          {"location", region.location},
+          {"arena_offset", region.arena_offset},
+          {"keys", region.keys}};
+  if (const auto& key = region.cuda_ipc) {
+    json["cuda_ipc"] = {
+        {"handle", Base64{key->handle}}, {"offset", key->offset}, {"bus_id", key->bus_id}};
+  }
+  if (!region.bus_id.empty()) json["bus_id"] = region.bus_id;
+}
+
+static void from_json(const Json& json, RegionInfo& region) {
+  region.address = get_field<Hex>(json, "address").value;
+  region.length = get_field<std::uint64_t>(json, "length", UINT64_MAX - region.address);
+  region.location = get_field<std::string>(json, "location");
+  region.arena_offset = get_field<std::uint64_t>(json, "arena_offset", UINT64_MAX - region.length);
+  region.keys = get_field<std::vector<RailKey>>(json, "keys", max_recorded_rails);
+  if (json.contains("cuda_ipc")) {
+    const Json& key = json.at("cuda_ipc");
+    region.cuda_ipc = {get_field<Base64>(key, "handle").bytes,
+                       get_field<std::uint64_t>(key, "offset"),
+                       get_field<std::string>(key, "bus_id")};
+  }
+  if (json.contains("bus_id")) region.bus_id = get_field<std::string>(json, "bus_id");
+}
+
 void to_json(Json& json, const SegmentInfo& segment) {
-  json = {{"name", segment.name},
-          {"incarnation", Hex{segment.incarnation}},
-          {"generation", segment.generation},
-          {"address", Hex{segment.address}},
-          {"length", segment.length},
-          {"location", segment.location},
-          {"access", segment.access},
-          {"atomics", segment.atomics},
-          {"atomic_rail", segment.atomic_rail},
-          {"arena_offset", segment.arena_offset},
-          {"keys", segment.keys}};
+  to_json(json, static_cast<const RegionInfo&>(segment));
+  json.update({{"name", segment.name},
+               {"incarnation", Hex{segment.incarnation}},
+               {"generation", segment.generation},
+               {"access", segment.access},
+               {"atomics", segment.atomics},
+               {"atomic_rail", segment.atomic_rail}});
+  if (segment.file) json["file"] = true;
+  if (!segment.metadata.empty()) json["metadata"] = Base64{segment.metadata};
+  if (!segment.several.empty()) json["regions"] = segment.several;
 }
 
 void from_json(const Json& json, SegmentInfo& segment) {
   segment.name = get_name(json, "name");
   segment.incarnation = get_field<Hex>(json, "incarnation").value;
   segment.generation = get_field<std::uint64_t>(json, "generation");
-  segment.address = get_field<Hex>(json, "address").value;
-  segment.length = get_field<std::uint64_t>(json, "length", UINT64_MAX - segment.address);
-  segment.location = get_field<std::string>(json, "location");
+  from_json(json, static_cast<RegionInfo&>(segment));
   segment.access = get_field<Access>(json, "access");
   segment.atomics = get_field<AtomicAgent>(json, "atomics");
   segment.atomic_rail = get_field<std::uint32_t>(json, "atomic_rail");
-  segment.arena_offset =
-      get_field<std::uint64_t>(json, "arena_offset", UINT64_MAX - segment.length);
-  segment.keys = get_field<std::vector<RailKey>>(json, "keys", max_recorded_rails);
+  segment.file = json.contains("file") && get_field<bool>(json, "file");
+  if (json.contains("metadata"))
+    segment.metadata = get_field<Base64>(json, "metadata", limits::metadata_size).bytes;
+  if (!json.contains("regions")) return;
+  segment.several = get_field<std::vector<RegionInfo>>(json, "regions", limits::regions);
+  std::uint64_t total = 0;
+  bool overflows = false;
+  for (const RegionInfo& region : segment.several)
+    overflows |= __builtin_add_overflow(total, region.length, &total);
+  if (overflows || total != segment.length)
+    throw Error(errc::bad_record, "its regions do not add up to its length");
 }
 
 }  // namespace detail

@@ -4,9 +4,11 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "device/sharing.hpp"
 #include "farpoint/transfer/types.hpp"
 
 namespace farpoint::detail {
@@ -64,6 +66,7 @@ struct NodeInfo {
   std::vector<NodeAddress> addresses;  // The best comes first.
   bool tcp = false;                    // Whether it lets data travel on a TCP socket.
   std::string key;                     // The secret that a peer must prove. No link carries it.
+  std::uint32_t threads = 1;           // `NodeOptions::threads`. Only a link carries it.
 };
 
 struct RailKey {
@@ -72,18 +75,34 @@ struct RailKey {
   std::string packed;
 };
 
-struct SegmentInfo {
-  std::string name;
-  std::uint64_t incarnation = 0;  // The incarnation of the node that owns it.
-  std::uint64_t generation = 0;   // Unique in that incarnation; rises when the keys change.
+/// One contiguous range of a segment.
+struct RegionInfo {
   std::uint64_t address = 0;
   std::uint64_t length = 0;
   std::string location;
-  Access access = Access::read_write;
-  AtomicAgent atomics = AtomicAgent::cpu;
-  std::uint32_t atomic_rail = 0;   // The rail whose NIC does the atomics, for AtomicAgent::nic.
   std::uint64_t arena_offset = 0;  // In the owner's shared memory; zero when it cannot be mapped.
   std::vector<RailKey> keys;
+  std::optional<device::IpcKey> cuda_ipc;  // Set for CUDA memory that its host's processes can map.
+  std::string bus_id{};                    // The PCI address of its GPU, if it is at `cuda:N`.
+};
+
+/// A segment of one region is that region. For one of several, the base has only their total length
+/// and the first one's location.
+struct SegmentInfo : RegionInfo {
+  std::span<RegionInfo> regions() {
+    return several.empty() ? std::span<RegionInfo>(static_cast<RegionInfo*>(this), 1) : several;
+  }
+  std::span<const RegionInfo> regions() const { return const_cast<SegmentInfo&>(*this).regions(); }
+
+  std::string name;
+  std::uint64_t incarnation = 0;  // The incarnation of the node that owns it.
+  std::uint64_t generation = 0;   // Unique in that incarnation; rises when the keys change.
+  Access access = Access::read_write;
+  AtomicAgent atomics = AtomicAgent::cpu;
+  std::uint32_t atomic_rail = 0;  // The rail whose NIC does the atomics, for AtomicAgent::nic.
+  bool file = false;  // It is a mapped file, which only its owner may touch. It has no keys.
+  std::string metadata;
+  std::vector<RegionInfo> several;
 };
 
 }  // namespace farpoint::detail

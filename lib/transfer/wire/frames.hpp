@@ -32,31 +32,45 @@ enum class FrameType : std::uint8_t {
   join,       // Adds a lane. id: the link's first lane; text: the sender's RailInfo, on a rail
   work,
   open,     // id: the request; value: the generation of the stored record, or 0; text: the name
-  revoked,  // id: the handle of a segment that the initiator no longer touches
+  revoked,  // id: the handle of a segment that the initiator no longer touches; value: how many
+            // `opened` frames it gives back, or 0 for all
   retract,  // id: a long message that the sender has given up
   hang_up,
   ask_stats,
-  more_work,  // As `work`, but another follows at once, so an empty reply can wait for that one.
+  more_work,    // As `work`, but another follows at once, so an empty reply can wait for that one.
+  forget_open,  // id, text: those of an `open` that no longer waits for its segment
+  claim,        // id: a grant, for the mapped or direct path; value: its segment's handle if
+  // any, perhaps plus `claim_only_asks`
+  release_grant,  // id, value: those of a `revoke_grant` that has taken effect
+  landed,         // id: a grant under which one more transfer has moved all its bytes
+  ask_service,    // id: the owner's Service; value: the sender's; text: for them to know
   // These come from the owner:
   refuse = 64,  // text: the reason
   welcome,    // id and value: as in `credit`; text: why the rail that `hello` asked for is missing
   reply,      // Its `sequence` acknowledges every work frame up to that one.
   opened,     // id: the request; value: the handle, or 0 if there is no such segment; text: its
-              // SegmentInfo, unless the stored record is current
-  published,  // A segment has been published since an `opened` said that there was none.
+              // SegmentInfo, unless the stored record is current. Region n has that handle plus n.
+  published,  // id: an `open` that found no segment, and would find it now
   revoke,     // id: the handle of a segment that is being withdrawn
   credit,     // id, value: the total cost of notifications, and of messages, that may be sent
   pull,       // id: a long message; value: the handle of the buffer to put it into
   rail,     // text: a RailInfo. One for each rail comes before `welcome`, and one after a rebuild.
   dismiss,  // text: why the owner ends the link
   keys,     // id: a handle; text: its SegmentInfo, with the keys of a rebuilt rail
-  stats,    // value: how many bytes are still to come; text: a part of the node's Stats
+  stats,    // text: the node's Stats
+  text_part,       // text: the start of the next frame's text, which is too long for one frame
+  claimed,         // id: that of a `claim`; value: its value, plus `claim_refusal` times an errc
+  revoke_grant,    // id, value: those of a `claim` that was accepted
+  answer_service,  // As `ask_service`. No text says that the owner has no such Service.
   // These come from either side:
   ping = 128,
   pong,
   lane_ended,  // id: another lane of the link, which the sender has given up
   closed,      // The last frame of a lane. Its sender no longer touches the receiver's memory.
 };
+
+inline constexpr std::uint64_t claim_only_asks = std::uint64_t{1} << 32U;
+inline constexpr std::uint64_t claim_refusal = std::uint64_t{1} << 40U;
 
 constexpr bool is_work(FrameType type) {
   return type == FrameType::work || type == FrameType::more_work;
@@ -92,6 +106,12 @@ enum class RecordKind : std::uint8_t {
   // In replies, where `offset` is the index of the work frame's record.
   data,
   refusal,  // `handle` is the errc.
+
+  // FrameReader takes these in by itself, and they have no index.
+  grant,    // The first of a frame whose puts and gets are all under the grant `offset`.
+  repeat,   // The next record stands for `handle` records, whose offsets are `offset` apart. Their
+            // data follows without gaps.
+  padding,  // `length` bytes follow, which align the data of the next record.
 };
 
 struct Record {
@@ -170,19 +190,34 @@ inline std::optional<Frame> parse_frame(Bytes head, Bytes body) {
   return Frame{*header, body};
 }
 
+/// Returns the grant that a work frame is under, or 0.
+inline std::uint64_t grant_of(const Frame& frame) {
+  Bytes body = frame.body;
+  const auto first = take<Record>(body);
+  return first && first->kind() == RecordKind::grant ? first->offset : 0;
+}
+
 /// Walks a frame's records. It never reads past the frame, whatever the frame says.
 class FrameReader {
  public:
-  explicit FrameReader(const Frame& frame) : rest_(frame.body), payload_(frame.payload) {}
+  explicit FrameReader(const Frame& frame)
+      : rest_(frame.body.subspan(grant_of(frame) != 0 ? sizeof(Record) : 0)),
+        payload_(frame.payload) {}
 
   /// Moves to the next record. Returns false at the end, or at a record that does not fit.
   bool next() {
-    const auto found = take<Record>(rest_);
-    if (!found) {
+    if (repeats_ != 0) {
+      --repeats_;
+      record_.offset += pitch_;
+    } else if (const auto found = take<Record>(rest_); !found) {
       damaged_ = !rest_.empty() || payload_ != 0;
       return false;
+    } else if (found->kind() != RecordKind::repeat && found->kind() != RecordKind::padding) {
+      record_ = *found;
+    } else if (found->kind() == RecordKind::repeat ? !begin_repeat(*found) : !skip(*found)) {
+      damaged_ = true;
+      return false;
     }
-    record_ = *found;
     std::size_t size = record_.kind() == RecordKind::get ? 0 : record_.length();
     damaged_ = size > (record_.detached() ? payload_ : rest_.size());
     if (damaged_) return false;
@@ -202,13 +237,36 @@ class FrameReader {
   /// This is empty for a detached record.
   Bytes data() const { return data_; }
   bool damaged() const { return damaged_; }
+  /// How many more records are the same as this one, each `pitch()` further on.
+  std::uint32_t repeats() const { return repeats_; }
+  std::uint64_t pitch() const { return pitch_; }
 
  private:
+  bool skip(const Record& padding) {
+    rest_ = rest_.subspan(std::min(padding.length(), rest_.size()));
+    const auto padded = take<Record>(rest_);
+    if (padded) record_ = *padded;
+    return padded.has_value();
+  }
+
+  bool begin_repeat(const Record& repeat) {
+    const auto repeated = take<Record>(rest_);
+    if (!repeated || repeat.handle == 0 || repeat.handle > repeats_allowed_) return false;
+    record_ = *repeated;
+    repeats_allowed_ -= repeat.handle;
+    repeats_ = repeat.handle - 1;
+    pitch_ = repeat.offset;
+    return true;
+  }
+
   Bytes rest_;
   std::size_t payload_;
   Record record_;
   Bytes data_;
   bool damaged_ = false;
+  std::uint32_t repeats_ = 0;
+  std::uint64_t pitch_ = 0;
+  std::uint32_t repeats_allowed_ = 1U << 16U;  // A reply could not refuse more records than this.
 };
 
 /// Notifications and messages have separate credit, so that neither holds up the other.

@@ -16,12 +16,15 @@ std::string encode(const Introduction& introduction) {
                {"device", introduction.device},
                {"extra_lane", introduction.extra_lane},
                {"crossed", introduction.crossed}});
+  if (introduction.node.threads != 1) json["threads"] = introduction.node.threads;
   return dump_record(std::move(json), "introduction");
 }
 
 Introduction decode_introduction(std::string_view text) try {
   const Json json = parse_record(text, "introduction");
-  return {.node = json.get<NodeInfo>(),
+  auto node = json.get<NodeInfo>();
+  if (json.contains("threads")) node.threads = get_field<std::uint32_t>(json, "threads");
+  return {.node = std::move(node),
           .device = get_field<std::string>(json, "device"),
           .extra_lane = get_field<bool>(json, "extra_lane"),
           .crossed = get_field<bool>(json, "crossed")};

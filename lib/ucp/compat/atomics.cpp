@@ -44,13 +44,7 @@ Word fetch_bitwise(void* target, AtomicOp op, Word operand) {
 
 }  // namespace
 
-bool has_atomics_with_error_handling(const ucp_config_t& config) {
-  if (older_than(22) || !older_than(23)) return true;
-  const auto print = [&](FILE* out) {
-    ucp_config_print(&config, out, "", UCS_CONFIG_PRINT_CONFIG);
-  };
-  return detail::printed(print).find("UCX_PROTO_ENABLE=n") != std::string::npos;
-}
+bool new_atomics_handle_errors() { return older_than(15) || !older_than(23); }
 
 std::optional<std::uint64_t> fetch_bitwise_on_cpu(detail::EndpointState& endpoint, ucp_rkey_h key,
                                                   const Atomic& atomic, std::uint64_t address) {

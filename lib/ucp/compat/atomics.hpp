@@ -39,10 +39,10 @@ struct AtomicSlot {
   std::vector<std::byte> request;
 };
 
-/// Whether an endpoint with ErrorHandling::peer can do atomics. None of the new protocols of UCX
-/// 1.22 can, and posting one fails the endpoint. PROTO_ENABLE=n selects the old protocols, which
-/// in 1.22 have atomics but no put or get.
-bool has_atomics_with_error_handling(const ucp_config_t& config);
+/// Whether UCX's new protocols can do atomics on an endpoint with ErrorHandling::peer. From 1.15 to
+/// 1.22 they cannot, and posting one fails the endpoint. PROTO_ENABLE=n selects the old protocols,
+/// which in 1.22 have atomics but no put or get.
+bool new_atomics_handle_errors();
 
 enum class AtomicLane { self, shared_memory, other };
 

@@ -10,9 +10,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdlib>
+#include <mutex>
 #include <vector>
 
+#include "base/log.hpp"
 #include "ucp/compat/version.hpp"
+#include "ucp/printed.hpp"
 
 namespace farpoint::ucp::compat {
 namespace {
@@ -89,6 +92,19 @@ bool modify_setting(ucp_config_t& config, const std::string& name, const std::st
   if (older_than(17) && name == prefixes[0] + field->name)
     key = (prefixes.size() > 1 ? prefixes[1] : "") + field->name;
   return ucp_config_modify(&config, key.c_str(), value.c_str()) == UCS_OK;
+}
+
+void turn_off_unfinished_protocols(ucp_config_t& config) {
+  if (!older_than(14)) return;
+  const auto print = [&](FILE* out) {
+    ucp_config_print(&config, out, "", UCS_CONFIG_PRINT_CONFIG);
+  };
+  if (detail::printed(print).find("UCX_PROTO_ENABLE=y") == std::string::npos) return;
+  modify_setting(config, "PROTO_ENABLE", "n");
+  static std::once_flag warned;
+  std::call_once(warned, [] {
+    log::warn("ignoring UCX_PROTO_ENABLE=y, with which UCX 1.13 aborts; it needs a later UCX");
+  });
 }
 
 }  // namespace farpoint::ucp::compat

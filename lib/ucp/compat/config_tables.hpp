@@ -12,5 +12,8 @@ bool setting_exists(const std::string& name);
 bool set_in_environment(const std::string& name);
 /// Changes a setting that exists. Returns false if UCX does not accept the value.
 bool modify_setting(ucp_config_t& config, const std::string& name, const std::string& value);
+/// Turns PROTO_ENABLE off where it is fatal, with one warning. UCX 1.13 has only a draft of the new
+/// protocols, which aborts on a put over tcp.
+void turn_off_unfinished_protocols(ucp_config_t& config);
 
 }  // namespace farpoint::ucp::compat

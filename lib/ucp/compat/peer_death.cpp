@@ -1,6 +1,5 @@
 #include "ucp/compat/peer_death.hpp"
 
-#include <dlfcn.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <uct/api/uct.h>
@@ -11,6 +10,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/format.hpp"
 #include "base/log.hpp"
 #include "ucp/compat/imports.hpp"
 #include "ucp/compat/version.hpp"
@@ -24,7 +24,8 @@ extern "C" {
 namespace farpoint::ucp::compat {
 namespace {
 
-thread_local bool in_progress = false;
+thread_local PartialMessages* in_progress = nullptr;
+thread_local bool progress_again = false;
 std::atomic<std::size_t> request_header_size = 0;
 
 // When UCX drops a queued reply to a get, a put or an atomic, it reads the request's datatype,
@@ -38,7 +39,7 @@ void clear_request(void* request) {
 // or an atomic aborts, and a wire-up goes on to use the endpoint that the failure has freed. So a
 // dead socket seems full instead. UCX then finds the failure when it next reads from that socket.
 ucs_status_t postpone_failure(int fd, ucs_status_t status) {
-  if (status == UCS_OK || status == UCS_ERR_NO_PROGRESS || !in_progress) return status;
+  if (status == UCS_OK || status == UCS_ERR_NO_PROGRESS || in_progress == nullptr) return status;
   pollfd socket{.fd = fd, .events = 0, .revents = 0};
   const bool dead = poll(&socket, 1, 0) == 1 && (socket.revents & POLLHUP) != 0;
   return dead ? UCS_ERR_NO_PROGRESS : status;
@@ -81,40 +82,70 @@ bool is_established(int fd) {
 // Before 1.22, it aborts if one says that an accepted socket is writable, and it has just shut that
 // socket down. If such an event still holds, UCX's thread gets it again.
 void handle_event(int fd, ucs_event_set_types_t events, void* argument) {
-  if (in_progress && events == UCS_EVENT_SET_EVWRITE && !is_established(fd)) return;
+  if (in_progress != nullptr && events == UCS_EVENT_SET_EVWRITE && !is_established(fd)) return;
   ucx_handle_event(fd, events, argument);
-}
-
-template <class Function>
-bool find_function(const char* name, Function*& function) {
-  function = reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
-  return function != nullptr;
 }
 
 bool redirect_libuct() {
   const char* const handler = "uct_tcp_sa_data_handler";
   return redirect_import("libuct.so", "ucs_socket_send_nb", send_bytes_or_postpone) &&
          redirect_import("libuct.so", "ucs_socket_sendv_nb", send_list_or_postpone) &&
-         (!older_than(22) || (find_function(handler, ucx_handle_event) &&
+         (!older_than(22) || (find_symbol(handler, ucx_handle_event) &&
                               redirect_import("libuct.so", handler, handle_event)));
 }
 
 bool redirect_libucp() {
   if (!older_than(14)) return true;
   const char* const name = "ucp_ep_err_pending_purge";
-  return find_function(name, ucx_purge) &&
-         find_function("ucp_wireup_msg_progress", ucx_send_wireup) &&
+  return find_symbol(name, ucx_purge) && find_symbol("ucp_wireup_msg_progress", ucx_send_wireup) &&
          redirect_import("libucp.so", name, purge);
+}
+
+std::string cannot_redirect(const char* when, const char* library) {
+  return fmt::format(
+      "UCX may crash this process {}, because Farpoint cannot redirect the calls of {}; use UCX's "
+      "shared libraries under their own names, linked without -Bsymbolic",
+      when, library);
+}
+
+void (*ucx_invalidate)(void* cache, void* region, void (*done)(void*), void* request) = nullptr;
+
+// From 1.16 to 1.21, a failed rendezvous takes its buffer out of the registration cache even if the
+// context has none. Without a cache nothing shares the registration, so there is nothing to wait
+// for. `done` only schedules the request's completion.
+void invalidate(void* cache, void* region, void (*done)(void*), void* request) {
+  cache == nullptr ? done(request) : ucx_invalidate(cache, region, done, request);
+}
+
+uct_pending_callback_t ucx_resume_flush = nullptr;
+
+// From 1.16, a flush that waited for the wire-up then waits for the next progress, in a queue that
+// a forced close does not clear. That progress would use the freed endpoint, so it is made at once.
+ucs_status_t resume_flush(uct_pending_req_t* request) {
+  const ucs_status_t status = ucx_resume_flush(request);
+  if (status == UCS_OK) progress_again = true;
+  return status;
+}
+
+void redirect_for_all_transports() {
+  const char* const cache = "ucs_rcache_region_invalidate";
+  const char* const flush = "ucp_ep_flush_progress_pending";
+  bool done = true;
+  if (!older_than(16) && older_than(22))
+    done &= find_symbol(cache, ucx_invalidate) && redirect_import("libucp.so", cache, invalidate);
+  if (!older_than(16))
+    done &=
+        find_symbol(flush, ucx_resume_flush) && redirect_import("libucp.so", flush, resume_flush);
+  if (!done) log::warn("{}", cannot_redirect("when an endpoint fails or is closed", "libucp.so"));
 }
 
 void redirect_calls() {
   const bool uct = redirect_libuct();
   const bool ucp = redirect_libucp();
+  if (!redirect_socket_calls())
+    log::info("cannot redirect the calls of libucs.so, so children inherit UCX's sockets");
   if (uct && ucp) return;
-  log::warn(
-      "UCX may crash this process when a peer dies over tcp, because Farpoint cannot redirect the "
-      "calls of {}; use UCX's shared libraries under their own names, linked without -Bsymbolic",
-      uct ? "libucp.so" : "libuct.so");
+  log::warn("{}", cannot_redirect("when a peer dies over tcp", uct ? "libucp.so" : "libuct.so"));
 }
 
 }  // namespace
@@ -138,15 +169,28 @@ void guard_against_peer_deaths(ucp_context_h context) {
   attributes.field_mask = UCP_ATTR_FIELD_REQUEST_SIZE;
   ucp_context_query(context, &attributes);
   request_header_size = attributes.request_size;
+  static std::once_flag on_any_transport;
+  std::call_once(on_any_transport, redirect_for_all_transports);
   static std::once_flag once;
   if (transports_of(context).contains("tcp")) std::call_once(once, redirect_calls);
 }
 
-unsigned guarded_progress(ucp_worker_h worker) {
-  const bool outer = std::exchange(in_progress, true);
-  const unsigned events = ucp_worker_progress(worker);
-  in_progress = outer;
-  return events;
+ProgressGuard::ProgressGuard(PartialMessages& messages)
+    : outer_(std::exchange(in_progress, &messages)) {}
+
+ProgressGuard::~ProgressGuard() { in_progress = outer_; }
+
+PartialMessages* ProgressGuard::current() { return in_progress; }
+
+unsigned guarded_progress(PartialMessages& messages) {
+  const ProgressGuard guard(messages);
+  constexpr int most_repeats = 16;
+  unsigned events = ucp_worker_progress(messages.worker());
+  for (int repeat = 0; progress_again && repeat < most_repeats; ++repeat) {
+    progress_again = false;
+    events += ucp_worker_progress(messages.worker());
+  }
+  return messages.empty() ? events : events + messages.end_lost_receives(events);
 }
 
 }  // namespace farpoint::ucp::compat

@@ -6,6 +6,7 @@
 #include <ucp/api/ucp.h>
 
 #include "farpoint/ucp/context.hpp"
+#include "ucp/compat/partial_messages.hpp"
 
 namespace farpoint::ucp::compat {
 
@@ -17,11 +18,27 @@ void prepare_for_peer_deaths(ucp_params_t& params, Config& defaults);
 /// then. Contexts whose transports pin memory keep the cache, because they are slow without it.
 bool better_without_registration_cache(ucp_context_h context);
 
-/// Must be called before the context has a worker. If the context has tcp, this redirects some of
+/// Must be called before the context has a worker. This redirects some of
 /// UCX's calls for the rest of the process, or logs a warning if it cannot.
 void guard_against_peer_deaths(ucp_context_h context);
 
-/// Replaces ucp_worker_progress. A send that finds its peer dead fails only in a later call.
-unsigned guarded_progress(ucp_worker_h worker);
+/// Surrounds a call in which UCX handles what has arrived for the worker of `messages`. Meanwhile,
+/// a send that finds its peer dead does not fail: a later progress finds that failure.
+class ProgressGuard {
+ public:
+  explicit ProgressGuard(PartialMessages& messages);
+  ProgressGuard(const ProgressGuard&) = delete;
+  ProgressGuard& operator=(const ProgressGuard&) = delete;
+  ~ProgressGuard();
+
+  /// Returns what this thread's innermost guard was given, or null.
+  static PartialMessages* current();
+
+ private:
+  PartialMessages* outer_;
+};
+
+/// Replaces ucp_worker_progress for the worker of `messages`.
+unsigned guarded_progress(PartialMessages& messages);
 
 }  // namespace farpoint::ucp::compat

@@ -10,6 +10,14 @@ namespace farpoint::ucp::compat {
 /// Adds the settings that avoid UCX's bugs on a rail. `family` is `rc`, `ud`, `tcp` and so on.
 void add_workaround_settings(Config& defaults, std::string_view family, std::string_view device);
 
+/// Lets a context's GID index be set although UCX_IB_ROCE_SUBNETS is. From 1.18 on, UCX refuses the
+/// two together, so the caller must have applied that variable to its choice.
+void allow_gid_index(Config& overrides);
+
+/// Removes the transports that this UCX lists but that cannot carry a rail. In 1.19, srd can
+/// neither flush nor put.
+void drop_unfinished_transports(std::vector<Resource>& resources);
+
 /// Whether two results of `ucp::version()` agree on UCX's internal formats. Versions differ in the
 /// layout of shared memory, in how they recognise their own host's loopback, and in packed keys.
 inline bool same_internal_formats(std::string_view a, std::string_view b) { return a == b; }

@@ -23,12 +23,20 @@ inline Status status_after_forced_close(Status reported) {
 }
 
 /// Replaces ucp_cleanup if a worker was destroyed with requests pending. UCX never deregisters
-/// their memory, and 1.13 aborts when it closes a NIC that still has registrations.
+/// their memory, and 1.13 aborts when it closes a NIC that still has registrations. It also
+/// serves for a context that was inherited across a fork.
 void keep_context_until_exit(ucp_context_h context);
 
 /// Loading libucs installs a handler for SIGHUP, and on 1.13 also for SIGILL, SIGSEGV, SIGBUS and
 /// SIGFPE, which a JVM needs. This removes them, unless a `UCX_` variable asks for them.
 void restore_signal_handlers();
+
+/// Whether PROTO_ENABLE is on, as it is by default from 1.16.
+bool uses_new_protocols(const ucp_config_t& config);
+
+/// UCX 1.20 takes the id in a loopback peer's address for an IP address, and finds no route to it.
+/// This skips that check for `lo`, as later versions do.
+void allow_tcp_on_loopback();
 
 /// Returns the names of the context's transports, which no query of UCP tells.
 std::set<std::string> transports_of(ucp_context_h context);
@@ -41,7 +49,12 @@ int safe_address_family(ucp_context_h context, std::string_view tcp_af_prio);
 /// then drop the connection without reporting an error.
 bool can_connect_from(const IpAddress& local);
 
-/// Must see every line of UCX's log, which is the only source for `failed_tcp_accepts`.
+/// Widens a range to the huge pages in which it starts and ends, if any. After `ibv_fork_init`,
+/// which UCX 1.13 always calls, libibverbs cannot register part of such a page. This is slow.
+std::span<std::byte> whole_huge_pages(std::span<std::byte> bytes);
+
+/// Must see every error that Farpoint causes in UCX's log, which is the only source for
+/// `failed_tcp_accepts`.
 void inspect_log_line(std::string_view line);
 
 }  // namespace farpoint::ucp::compat

@@ -59,7 +59,7 @@ public final class Endpoint implements AutoCloseable {
     return copy(false, from, to, offset, TransferOptions.NONE);
   }
 
-  /** Completes when the source may be reused. A flush makes the data visible to everyone. */
+  /** Completes when the data is visible at the owner, and the source may be reused. */
   public CompletableFuture<Void> put(
       ByteBuffer from, RemoteSegment to, long offset, TransferOptions options) {
     return copy(false, from, to, offset, options);
@@ -79,15 +79,51 @@ public final class Endpoint implements AutoCloseable {
     int position = buffer.position();
     int size = Checks.length(buffer, position, get);
     long timeout = nanos(options.timeout);
-    byte[] note = options.notification;
+    TransferOptions.GpuWork after = options.after;
     long segment = remote.handle.acquire();
     try {
       return work(buffer,
-          self -> Jni.copy(self, get, buffer, position, size, segment, offset, note, timeout));
+          self
+          -> Jni.copy(self, get, buffer, position, size, segment, offset, options.notification,
+              timeout, options.grant, after.kind(), after.handle()));
     } finally {
       remote.handle.release();
       Reference.reachabilityFence(remote);
     }
+  }
+
+  public CompletableFuture<Void> put(
+      Memory from, long offset, long size, RemoteSegment to, long remoteOffset) {
+    return copy(false, from, offset, size, to, remoteOffset, TransferOptions.NONE);
+  }
+
+  /** Puts {@code size} bytes from one region of registered memory, which may be a device's. */
+  public CompletableFuture<Void> put(Memory from, long offset, long size, RemoteSegment to,
+      long remoteOffset, TransferOptions options) {
+    return copy(false, from, offset, size, to, remoteOffset, options);
+  }
+
+  public CompletableFuture<Void> get(
+      Memory into, long offset, long size, RemoteSegment from, long remoteOffset) {
+    return copy(true, into, offset, size, from, remoteOffset, TransferOptions.NONE);
+  }
+
+  public CompletableFuture<Void> get(Memory into, long offset, long size, RemoteSegment from,
+      long remoteOffset, TransferOptions options) {
+    return copy(true, into, offset, size, from, remoteOffset, options);
+  }
+
+  private CompletableFuture<Void> copy(boolean get, Memory local, long offset, long size,
+      RemoteSegment remote, long remoteOffset, TransferOptions options) {
+    Checks.size(size);
+    long timeout = nanos(options.timeout);
+    TransferOptions.GpuWork after = options.after;
+    return local.handle.call(local, memory -> remote.handle.call(remote, segment -> {
+      LongUnaryOperator start = self
+          -> Jni.copyMemory(self, get, memory, offset, size, segment, remoteOffset,
+              options.notification, timeout, options.grant, after.kind(), after.handle());
+      return work(local, start);
+    }));
   }
 
   public CompletableFuture<Void> put(Batch batch) {
@@ -184,7 +220,7 @@ public final class Endpoint implements AutoCloseable {
       return node.post(handle, this, Kind.FLUSH, self -> Jni.close(self, limit), null, null);
     } catch (FarpointException e) {
       if (e.code() != ErrorCode.CLOSED) throw e;
-      return CompletableFuture.completedFuture(null);
+      return new Succeeded<>(0);
     } finally {
       handle.close();
     }

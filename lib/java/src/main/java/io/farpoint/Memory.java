@@ -5,36 +5,58 @@ import io.farpoint.internal.Handle;
 import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 
-/** Local memory that is registered for transfers and not published. It keeps its buffer alive. */
+/**
+ * Local memory of one or more regions that is registered for transfers, and is not published. It
+ * keeps its buffers alive.
+ */
 public final class Memory implements AutoCloseable {
   final Handle handle;
+  final Regions regions;
   private final Node node;
-  private final ByteBuffer buffer;
-  private final long size;
+  private final Segment segment;
   private final String location;
 
-  Memory(Node node, byte[] fields, ByteBuffer buffer, long size) {
+  /** {@code segment} is null unless this is the memory of one. */
+  Memory(Node node, byte[] fields, Regions regions, Segment segment) {
     Fields.Reader in = new Fields.Reader(fields);
     this.node = node;
-    this.buffer = buffer;
-    this.size = size;
-    handle = node.adopt(this, in.number(), "Memory", () -> Reference.reachabilityFence(buffer));
+    this.regions = regions;
+    this.segment = segment;
+    handle = segment != null
+        ? segment.adopt(this, in.number(), "Memory")
+        : node.adopt(this, in.number(), "Memory", () -> Reference.reachabilityFence(regions));
     location = in.text();
   }
 
-  /** Returns the registered bytes, or null if they were registered by address. */
+  /** Returns the only region, as {@link #region} does. */
   public ByteBuffer buffer() {
-    return node.call(handle, memory -> buffer == null ? null : buffer.duplicate());
+    return region(regions.only());
   }
 
+  /** Returns the bytes of one region, or null if they were registered by address. */
+  public ByteBuffer region(int index) {
+    regions.size(index);
+    return node.call(handle, memory -> {
+      if (segment != null) return segment.region(index);
+      return regions.buffers == null ? null : regions.buffers[index].duplicate();
+    });
+  }
+
+  public long[] regionSizes() {
+    return regions.sizes();
+  }
+
+  /** The size of all regions together. */
   public long size() {
-    return size;
+    return regions.size();
   }
 
+  /** The location of its first region. */
   public String location() {
     return location;
   }
 
+  /** Closing does not stop the transfers that were already posted. */
   @Override
   public void close() {
     handle.close();

@@ -8,14 +8,13 @@ import io.farpoint.internal.Checks;
 import io.farpoint.internal.Fields;
 import io.farpoint.internal.Handle;
 import io.farpoint.internal.Library;
+import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Function;
@@ -28,8 +27,9 @@ public final class Node implements AutoCloseable {
   final Executor executor;
   private final Handle handle;
   private final Peer self;
-  private final Map<Object, Handle> children = new ConcurrentHashMap<>();
+  private final Children children = new Children();
   private final AtomicBoolean closing = new AtomicBoolean();
+  private final CompletableFuture<Void> closed = new CompletableFuture<>();
 
   private Node(Fields.Reader in, Executor executor) {
     this.executor = executor;
@@ -42,10 +42,10 @@ public final class Node implements AutoCloseable {
     Library.load();
     Node node = new Node(new Fields.Reader(Jni.openNode(options.fields())), options.executor);
     Handle handle = node.handle;
-    Map<Object, Handle> children = node.children;
+    Children children = node.children;
     // A pending operation keeps its node reachable, so none is left when this runs.
     Library.CLEANER.register(node, () -> {
-      children.values().forEach(Handle::close);
+      children.close();
       handle.close();
     });
     return node;
@@ -62,9 +62,18 @@ public final class Node implements AutoCloseable {
 
   /** Allocates a zeroed, page-aligned segment, which peers on this host can map. */
   public Segment allocate(String name, long size, SegmentOptions options) {
-    Checks.size(size);
+    return allocate(name, new long[] {size}, options);
+  }
+
+  public Segment allocate(String name, long[] sizes) {
+    return allocate(name, sizes, new SegmentOptions());
+  }
+
+  /** Allocates a segment with one region for each size. Each region is page-aligned. */
+  public Segment allocate(String name, long[] sizes, SegmentOptions options) {
+    byte[] regions = new Regions(null, sizes).fields();
     return segment(
-        name, null, true, node -> Jni.allocate(node, utf8(name), size, options.fields()));
+        name, null, true, node -> Jni.allocate(node, utf8(name), regions, options.fields()));
   }
 
   public Segment expose(String name, ByteBuffer buffer) {
@@ -76,19 +85,31 @@ public final class Node implements AutoCloseable {
    * {@link Access#READ_ONLY}.
    */
   public Segment expose(String name, ByteBuffer buffer, SegmentOptions options) {
+    return expose(name, List.of(buffer), options);
+  }
+
+  public Segment expose(String name, List<ByteBuffer> buffers) {
+    return expose(name, buffers, new SegmentOptions());
+  }
+
+  /** Exposes many buffers as the regions of one segment. */
+  public Segment expose(String name, List<ByteBuffer> buffers, SegmentOptions options) {
     SegmentOptions fixed = options.copy();
-    ByteBuffer bytes = buffer.slice();
-    int size = Checks.length(bytes, 0, fixed.writable());
-    byte[] fields = fixed.fields();
-    return segment(name, bytes, true, node -> Jni.expose(node, utf8(name), bytes, 0, size, fields));
+    Regions regions = Regions.of(buffers, fixed.writable());
+    return segment(name, regions.buffers, true,
+        node -> Jni.expose(node, utf8(name), regions.buffers, regions.fields(), fixed.fields()));
   }
 
   /** <b>Unsafe:</b> the memory must stay valid until the segment has been withdrawn. */
   public Segment unsafeExpose(String name, long address, long size, SegmentOptions options) {
-    Checks.size(size);
-    byte[] fields = options.fields();
+    return unsafeExpose(name, new long[] {address}, new long[] {size}, options);
+  }
+
+  /** <b>Unsafe:</b> the regions must stay valid until the segment has been withdrawn. */
+  public Segment unsafeExpose(String name, long[] addresses, long[] sizes, SegmentOptions options) {
+    byte[] regions = new Regions(null, sizes).fields(addresses);
     return segment(
-        name, null, true, node -> Jni.expose(node, utf8(name), null, address, size, fields));
+        name, null, true, node -> Jni.expose(node, utf8(name), null, regions, options.fields()));
   }
 
   public Segment exposeFile(String name, java.nio.file.Path file) {
@@ -104,25 +125,36 @@ public final class Node implements AutoCloseable {
   }
 
   private Segment segment(
-      String name, ByteBuffer exposed, boolean writable, LongFunction<byte[]> make) {
+      String name, ByteBuffer[] exposed, boolean writable, LongFunction<byte[]> make) {
     return call(handle, node -> new Segment(this, name, make.apply(node), exposed, writable));
   }
 
   /** Registers local memory for transfers, without publishing it. */
   public Memory registerMemory(ByteBuffer buffer) {
-    ByteBuffer bytes = buffer.slice();
-    return register(bytes, 0, Checks.length(bytes, 0, true), "");
+    return registerMemory(List.of(buffer));
+  }
+
+  /** Registers many buffers as the regions of one Memory. */
+  public Memory registerMemory(List<ByteBuffer> buffers) {
+    Regions regions = Regions.of(buffers, true);
+    return register(regions, regions.fields(), "");
   }
 
   /** <b>Unsafe:</b> the memory, which may be a device's, must outlive every use of it. */
   public Memory unsafeRegisterMemory(long address, long size, String location) {
-    return register(null, address, Checks.size(size), location);
+    return unsafeRegisterMemory(new long[] {address}, new long[] {size}, location);
   }
 
-  private Memory register(ByteBuffer buffer, long offset, long size, String location) {
+  /** <b>Unsafe:</b> the regions, which may be a device's, must outlive every use of them. */
+  public Memory unsafeRegisterMemory(long[] addresses, long[] sizes, String location) {
+    Regions regions = new Regions(null, sizes);
+    return register(regions, regions.fields(addresses), location);
+  }
+
+  private Memory register(Regions regions, byte[] fields, String location) {
     return call(handle, node -> {
-      byte[] made = Jni.register(node, buffer, offset, size, utf8(location));
-      return new Memory(this, made, buffer, size);
+      byte[] made = Jni.register(node, regions.buffers, fields, utf8(location));
+      return new Memory(this, made, regions, null);
     });
   }
 
@@ -184,9 +216,35 @@ public final class Node implements AutoCloseable {
     return post(Kind.FLUSH, node -> Jni.flushNode(node, nanos(timeout)), null, null);
   }
 
+  /** Makes an empty completion queue. */
+  public Queue queue() {
+    return call(handle, node -> new Queue(this, Jni.queue(node)));
+  }
+
+  public List<Notification> notifications() {
+    return notifications(Integer.MAX_VALUE);
+  }
+
+  /**
+   * Takes up to {@code most} of the unread notifications, oldest first, and never blocks. A pending
+   * {@link #nextNotification} gets a notification first.
+   */
+  public List<Notification> notifications(int most) {
+    Checks.size(most);
+    return new Fields.Reader(call(handle, node -> Jni.notifications(node, most)))
+        .list(Notification::read);
+  }
+
+  /**
+   * Returns a descriptor for epoll that is readable exactly while notifications are unread. It
+   * lasts until the node is closed. Neither read nor close it.
+   */
+  public int notificationFd() {
+    return call(handle, Jni::notificationFd);
+  }
+
   public CompletableFuture<Notification> nextNotification() {
-    return post(
-        Kind.WAIT, Jni::nextNotification, null, in -> new Notification(in.text(), in.bytes()));
+    return post(Kind.WAIT, Jni::nextNotification, null, Notification::read);
   }
 
   public CompletableFuture<Message> recv(long tag, ByteBuffer into) {
@@ -238,26 +296,45 @@ public final class Node implements AutoCloseable {
     return new Stats(new Fields.Reader(call(handle, Jni::stats)));
   }
 
-  /**
-   * Cancels receives, connects and barriers, lets posted transfers finish, closes the objects that
-   * were made from this node, and leaves the store.
-   */
   @Override
   public void close() {
-    if (closing.getAndSet(true)) return;
+    close(null);
+  }
+
+  /**
+   * Ends the node. It cancels the operations that only wait, lets posted transfers finish, and
+   * closes the objects that were made from this node, but for its queues. When it returns, the
+   * name and the ports are free, and no peer touches the node's memory.
+   *
+   * <p>It throws {@code TIMED_OUT} if a peer that has mapped a segment does not answer within the
+   * timeout, but the node has ended all the same. A later call only waits for that end.
+   */
+  public void close(Duration timeout) {
+    long limit = nanos(timeout);
+    if (closing.getAndSet(true)) {
+      closed.join();
+      return;
+    }
     List<Operation<?>> ended = new ArrayList<>();
-    // Calls that began before this may still add operations and children, until they return.
-    do {
-      endOperations(ended);
-      for (Handle child : children.values()) {
-        child.close();
-        child.awaitFreed();
-      }
-      handle.awaitIdle();
-    } while (!children.isEmpty() || !operations.pendingBefore(Long.MAX_VALUE).isEmpty());
-    // Freeing the node waits for its callback thread, which may be waiting for these futures.
-    for (Operation<?> operation : ended) operation.deliver();
-    handle.closeAndFree();
+    try {
+      // Calls that began before this may still add operations and children, until they return.
+      do {
+        endOperations(ended);
+        for (Handle child : children.all()) {
+          child.close();
+          child.awaitFreed();
+        }
+        handle.awaitIdle();
+      } while (!children.all().isEmpty() || !operations.pendingBefore(Long.MAX_VALUE).isEmpty());
+      Jni.closeNode(handle.pointer(), limit);
+    } finally {
+      // This comes before any of the user's stages, since those may close the node too.
+      closed.complete(null);
+      // Freeing the node waits for its callback thread, which may be waiting for these futures.
+      for (Operation<?> operation : ended) operation.deliver();
+      handle.closeAndFree();
+      Reference.reachabilityFence(this);
+    }
   }
 
   private void endOperations(List<Operation<?>> ended) {
@@ -274,13 +351,10 @@ public final class Node implements AutoCloseable {
 
   /** Frees a native object when this node closes, or when {@code owner}, if any, is collected. */
   Handle adopt(Object owner, long pointer, String kind, Runnable afterwards) {
-    Map<Object, Handle> registry = children;
-    Object key = new Object();
-    Handle child = new Handle(pointer, kind, () -> {
-      registry.remove(key);
+    Handle child = children.add(remove -> new Handle(pointer, kind, () -> {
+      remove.run();
       if (afterwards != null) afterwards.run();
-    });
-    registry.put(key, child);
+    }));
     if (owner != null) Library.CLEANER.register(owner, child::close);
     return child;
   }
@@ -303,7 +377,7 @@ public final class Node implements AutoCloseable {
     try {
       if (closing.get()) throw Handle.closed("Node");
       long request = start.applyAsLong(pointer);
-      if (request == 0 && kind != Kind.FLUSH) return CompletableFuture.completedFuture(null);
+      if (request < 0 || request == 0 && kind != Kind.FLUSH) return new Succeeded<>(request);
       Operation<T> operation = new Operation<>(this, endpoint, kind, request, borrowed, decoder);
       operation.start();
       return operation;

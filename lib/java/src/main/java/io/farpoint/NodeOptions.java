@@ -13,6 +13,7 @@ public final class NodeOptions {
   private String listen = "";
   private String advertise = "";
   private Boolean encrypt;
+  private int threads = -1;
   private String transports = "";
   private String devices = "";
   private Path path;
@@ -60,6 +61,12 @@ public final class NodeOptions {
   /** What peers dial: a list of {@code HOST}, {@code HOST:PORT} or {@code :PORT}. */
   public NodeOptions advertise(String value) {
     advertise = Objects.requireNonNull(value);
+    return this;
+  }
+
+  /** How many threads move the node's bytes over the network, from 1 to 64. The default is 1. */
+  public NodeOptions threads(int count) {
+    threads = Math.max(count, 0);
     return this;
   }
 
@@ -148,6 +155,6 @@ public final class NodeOptions {
     out.number(Checks.nanos(timeout)).number(Checks.nanos(lease));
     out.text(token).bytes(metadata).flag(serve).flag(insecure);
     out.number(encrypt == null ? -1 : encrypt ? 1 : 0);
-    return out.number(path == null ? -1 : path.ordinal()).number(gidIndex).finish();
+    return out.number(path == null ? -1 : path.ordinal()).number(gidIndex).number(threads).finish();
   }
 }

@@ -27,7 +27,8 @@ final class Operation<T> extends CompletableFuture<T> {
     FLUSH
   }
 
-  private static final long SLICE = TimeUnit.MILLISECONDS.toNanos(20);
+  /** A blocked thread checks for interrupts this often. */
+  static final long SLICE = TimeUnit.MILLISECONDS.toNanos(20);
   private static final AtomicLong IDS = new AtomicLong();
   /** Keeps each operation, and so its buffers and its node, reachable until it has ended. */
   private static final Map<Long, Operation<?>> RUNNING = new ConcurrentHashMap<>();
@@ -42,6 +43,7 @@ final class Operation<T> extends CompletableFuture<T> {
   private final Object lock = new Object();
   private Object borrowed;
   private T value;
+  private Report report = Report.EMPTY;
   private FarpointException failure;
   private volatile boolean resolved;
   private volatile boolean seen;
@@ -111,11 +113,33 @@ final class Operation<T> extends CompletableFuture<T> {
     }
   }
 
+  /** Has a native queue yield {@code serial} once this has ended. */
+  void addTo(long queue, long serial) {
+    if (resolved || !request.tryAcquire()) {
+      Jni.enqueue(queue, 0, serial);
+      return;
+    }
+    try {
+      Jni.enqueue(queue, request.pointer(), serial);
+    } finally {
+      request.release();
+    }
+  }
+
+  /** Call this only after the request has completed. It runs none of the user's code. */
+  Completion completion(long givenId) {
+    seen = true;
+    resolve();
+    return new Completion(givenId, report, value, failure);
+  }
+
   /** Call this only after the request has completed. */
   void resolve() {
     synchronized (lock) {
       if (resolved) return;
       try {
+        if (request.pointer() != 0)
+          report = Report.read(new Fields.Reader(Jni.report(request.pointer())));
         byte[] result = request.pointer() == 0 ? null : Jni.result(request.pointer());
         if (decoder != null) value = decoder.apply(new Fields.Reader(result));
       } catch (FarpointException e) {

@@ -3,6 +3,7 @@ package io.farpoint;
 import io.farpoint.internal.Fields;
 import io.farpoint.internal.Handle;
 import java.lang.ref.Reference;
+import java.nio.ByteBuffer;
 import java.util.List;
 
 /** A peer's segment, for use with any endpoint on the link that opened it. */
@@ -13,6 +14,8 @@ public final class RemoteSegment implements AutoCloseable {
   private final long size;
   private final Access access;
   private final Path path;
+  private final ByteBuffer metadata;
+  private final long[] regionSizes;
 
   RemoteSegment(Node node, Fields.Reader in) {
     this.node = node;
@@ -21,14 +24,26 @@ public final class RemoteSegment implements AutoCloseable {
     size = in.number();
     access = in.oneOf(Access.values());
     path = in.oneOf(Path.values());
+    metadata = ByteBuffer.wrap(in.bytes());
+    regionSizes = in.numbers();
   }
 
   public String name() {
     return name;
   }
 
+  /** The bytes of the owner's {@link SegmentOptions#metadata}, which are read-only. */
+  public ByteBuffer metadata() {
+    return metadata.asReadOnlyBuffer();
+  }
+
+  /** The size of all regions together. */
   public long size() {
     return size;
+  }
+
+  public long[] regionSizes() {
+    return regionSizes.clone();
   }
 
   public Access access() {

@@ -8,24 +8,32 @@ import io.farpoint.internal.Fields;
 import io.farpoint.internal.Handle;
 import java.nio.ByteBuffer;
 import java.time.Duration;
+import java.util.HashMap;
+import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 
-/** Memory that peers may open. It is served until it or its node is closed. */
+/**
+ * Memory of one or more regions that peers may open. It is served until it or its node is closed.
+ */
 public final class Segment implements AutoCloseable {
-  /** A second mapping of the segment for its buffers, which may outlive it. */
-  private static final class Alias {
-    private Handle handle;
+  /** Second mappings of the regions for their buffers, which may outlive the segment. */
+  private static final class Aliases {
+    private final Map<Integer, Handle> byRegion = new HashMap<>();
     private boolean detached;
 
-    synchronized ByteBuffer view(long address, long size, long offset, int length) {
+    synchronized ByteBuffer view(int region, long address, long size, long offset, int length) {
       if (detached) throw Handle.closed("Segment");
-      if (handle == null) handle = new Handle(Jni.alias(address, size), "Segment", null);
-      return handle.view(Jni.aliasAddress(handle.pointer()) + offset, length);
+      Handle alias = byRegion.computeIfAbsent(
+          region, key -> new Handle(Jni.alias(address, size), "Segment", null));
+      return alias.view(Jni.aliasAddress(alias.pointer()) + offset, length);
     }
 
     /** Releases the segment's pages, and maps zeroed private pages under the old buffers. */
     synchronized void detach() {
-      if (!detached && handle != null && Jni.detachAlias(handle.pointer())) handle.close();
+      for (Handle alias : byRegion.values()) {
+        if (Jni.detachAlias(alias.pointer())) alias.close();
+      }
+      byRegion.clear();
       detached = true;
     }
   }
@@ -33,50 +41,105 @@ public final class Segment implements AutoCloseable {
   private final Node node;
   private final String name;
   private final Handle handle;
-  private final long address;
-  private final long size;
-  private final ByteBuffer exposed;
+  private final ByteBuffer metadata;
+  private final Regions regions;
+  private final long[] addresses;
   private final boolean writable;
-  private final Alias alias = new Alias();
+  private final Aliases aliases = new Aliases();
+  /** Its grants and Memory objects, which would otherwise keep its pages after a close. */
+  private final Children children = new Children();
 
-  Segment(Node node, String name, byte[] fields, ByteBuffer exposed, boolean writable) {
+  /** {@code exposed} is null unless the regions are the program's buffers. */
+  Segment(Node node, String name, byte[] fields, ByteBuffer[] exposed, boolean writable) {
     Fields.Reader in = new Fields.Reader(fields);
     this.node = node;
     this.name = name;
-    this.exposed = exposed;
     this.writable = writable;
-    handle = node.adopt(null, in.number(), "Segment", alias::detach);
-    address = in.number();
-    size = in.number();
+    // The task must not refer to this object, or the node could never be collected.
+    Aliases ownAliases = aliases;
+    Children ownChildren = children;
+    handle = node.adopt(null, in.number(), "Segment", () -> {
+      ownAliases.detach();
+      ownChildren.close();
+    });
+    metadata = ByteBuffer.wrap(in.bytes());
+    regions = new Regions(exposed, in.numbers());
+    addresses = in.numbers();
   }
 
   public String name() {
     return name;
   }
 
+  /** The bytes of {@link SegmentOptions#metadata}, which are read-only. */
+  public ByteBuffer metadata() {
+    return metadata.asReadOnlyBuffer();
+  }
+
+  /** The size of all regions together. */
   public long size() {
-    return size;
+    return regions.size();
   }
 
-  /** Returns the whole segment, which must be smaller than 2 GiB. */
+  public long[] regionSizes() {
+    return regions.sizes();
+  }
+
+  /** Returns the whole segment, which must be one region of less than 2 GiB. */
   public ByteBuffer buffer() {
-    return buffer(0, Checks.bufferSize(size));
+    return region(regions.only());
   }
 
-  /** Returns part of the segment. After a close it is safe to touch, but may not show the data. */
+  /** Returns one region, which must be smaller than 2 GiB. */
+  public ByteBuffer region(int index) {
+    return view(index, 0, Checks.bufferSize(regions.size(index)));
+  }
+
+  /**
+   * Returns part of the segment, which must lie in one region. After a close it is safe to touch,
+   * but may not show the data.
+   */
   public ByteBuffer buffer(long offset, int length) {
-    Checks.range(offset, length, size);
+    return regions.view(offset, length, this::view);
+  }
+
+  private ByteBuffer view(int region, long offset, int length) {
     return node.call(handle, segment -> {
-      if (exposed != null) return exposed.slice((int) offset, length);
-      ByteBuffer view =
-          size == 0 ? ByteBuffer.allocateDirect(0) : alias.view(address, size, offset, length);
+      if (regions.buffers != null) return regions.buffers[region].slice((int) offset, length);
+      long size = regions.size(region);
+      ByteBuffer view = size == 0 ? ByteBuffer.allocateDirect(0)
+                                  : aliases.view(region, addresses[region], size, offset, length);
       return writable ? view : view.asReadOnlyBuffer();
     });
   }
 
-  /** <b>Unsafe:</b> the address is valid only until the segment is closed. */
+  /** <b>Unsafe:</b> the address of the only region is valid only until the segment is closed. */
   public long unsafeAddress() {
-    return node.call(handle, segment -> address);
+    return unsafeAddress(regions.only());
+  }
+
+  /** <b>Unsafe:</b> the address is valid only until the segment is closed. */
+  public long unsafeAddress(int region) {
+    regions.size(region);
+    return node.call(handle, segment -> addresses[region]);
+  }
+
+  /**
+   * Makes a Memory with which this segment is the local side of transfers. It closes with the
+   * segment. A get into a read-only segment is refused.
+   */
+  public Memory memory() {
+    return node.call(handle, segment -> new Memory(node, Jni.memoryOf(segment), regions, this));
+  }
+
+  /** Makes a grant, which closes with the segment. Throws {@code WITHDRAWN} after a withdrawal. */
+  public Grant grant() {
+    return node.call(handle, segment -> new Grant(node, this, Jni.grant(segment)));
+  }
+
+  /** Frees a native object when this segment closes, or when {@code owner} is collected. */
+  Handle adopt(Object owner, long pointer, String kind) {
+    return children.add(remove -> node.adopt(owner, pointer, kind, remove));
   }
 
   public CompletableFuture<Void> publish() {
@@ -99,10 +162,11 @@ public final class Segment implements AutoCloseable {
         handle, null, Kind.WORK, segment -> Jni.withdraw(segment, nanos(timeout)), this, null);
   }
 
-  /** Starts to withdraw the segment, and releases its memory. */
+  /** Starts to withdraw the segment, and releases its memory once no transfer uses that. */
   @Override
   public void close() {
-    alias.detach();
-    handle.close();
+    aliases.detach();
+    // A pending request may keep the native segment alive, so freeing it is not enough.
+    handle.closeAfter(Jni::startWithdrawing);
   }
 }

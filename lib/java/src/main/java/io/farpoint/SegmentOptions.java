@@ -10,6 +10,7 @@ public final class SegmentOptions {
   private AtomicAgent atomics = AtomicAgent.CPU;
   private boolean hidden;
   private boolean unlisted;
+  private byte[] metadata = {};
 
   public SegmentOptions() {}
 
@@ -41,10 +42,16 @@ public final class SegmentOptions {
     return this;
   }
 
+  /** Opaque bytes that peers read as {@link RemoteSegment#metadata}, such as a tensor's shape. */
+  public SegmentOptions metadata(byte[] value) {
+    metadata = value.clone();
+    return this;
+  }
+
   /** A copy that no other thread can change between a check and its use. */
   SegmentOptions copy() {
     SegmentOptions copy = new SegmentOptions().access(access).location(location);
-    return copy.atomics(atomics).hidden(hidden).unlisted(unlisted);
+    return copy.atomics(atomics).hidden(hidden).unlisted(unlisted).metadata(metadata);
   }
 
   boolean writable() {
@@ -53,6 +60,6 @@ public final class SegmentOptions {
 
   byte[] fields() {
     Fields.Writer out = new Fields.Writer().number(access.ordinal()).text(location);
-    return out.number(atomics.ordinal()).flag(hidden).flag(unlisted).finish();
+    return out.number(atomics.ordinal()).flag(hidden).flag(unlisted).bytes(metadata).finish();
   }
 }

@@ -24,6 +24,12 @@ public final class Fields {
       return this;
     }
 
+    public Writer numbers(long[] values) {
+      number(values.length);
+      for (long value : values) number(value);
+      return this;
+    }
+
     public Writer flag(boolean value) {
       return number(value ? 1 : 0);
     }
@@ -51,6 +57,12 @@ public final class Fields {
 
     public long number() {
       return in.getLong();
+    }
+
+    public long[] numbers() {
+      long[] values = new long[(int) number()];
+      for (int i = 0; i < values.length; i++) values[i] = number();
+      return values;
     }
 
     public boolean flag() {

@@ -6,6 +6,7 @@ import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.LongConsumer;
 import java.util.function.LongFunction;
 
 /** A native object that is freed once it is closed and its last user has released it. */
@@ -40,6 +41,10 @@ public final class Handle {
     return (state.get() & OPEN) != 0;
   }
 
+  public boolean isFreed() {
+    return freed;
+  }
+
   public boolean tryAcquire() {
     for (long seen = state.get(); (seen & OPEN) != 0; seen = state.get()) {
       if (state.weakCompareAndSetVolatile(seen, seen + USER)) return true;
@@ -69,6 +74,17 @@ public final class Handle {
 
   public void close() {
     if (state.getAndUpdate(seen -> seen & ~OPEN) == OPEN) free();
+  }
+
+  /** Closes it, and calls {@code last} with the pointer unless it was closed already. */
+  public void closeAfter(LongConsumer last) {
+    if (!tryAcquire()) return;
+    try {
+      close();
+      last.accept(pointer);
+    } finally {
+      release();
+    }
   }
 
   /** Closes it, waits for the calls that use it, and frees it on this thread. */

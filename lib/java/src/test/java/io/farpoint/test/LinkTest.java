@@ -73,6 +73,8 @@ class LinkTest {
     NodeOptions advertise = storeless("a").advertise("host:port");
     assertTrue(
         fails(INVALID_ARGUMENT, () -> Node.open(advertise)).getMessage().contains("advertise"));
+    NodeOptions threads = storeless("a").threads(65);
+    assertTrue(fails(INVALID_ARGUMENT, () -> Node.open(threads)).getMessage().contains("threads"));
     NodeOptions encrypt = storeless("a").encrypt(true).transports("rc");
     assertTrue(fails(INVALID_ARGUMENT, () -> Node.open(encrypt)).getMessage().contains("encrypt"));
   }

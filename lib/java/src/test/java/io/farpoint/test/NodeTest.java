@@ -24,6 +24,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import io.farpoint.Access;
 import io.farpoint.Atomic;
 import io.farpoint.Batch;
+import io.farpoint.Latency;
 import io.farpoint.Memory;
 import io.farpoint.Message;
 import io.farpoint.Node;
@@ -61,6 +62,26 @@ class NodeTest {
               traffic.bytesReceived(), traffic.operations()));
       assertTrue(stats.toJson().contains("\"bytes_sent\":1000"));
       assertTrue(stats.toPrometheus().contains("farpoint_sent_bytes_total{peer=\"owner\""));
+    }
+  }
+
+  @Test
+  void statsShowLatenciesAndWhatIsUnread() {
+    try (Nodes n = new Nodes(Row.TCP)) {
+      long start = System.nanoTime();
+      n.endpoint.notify("abc").join();
+      n.endpoint.notify("de").join();
+      n.endpoint.send(1, zeros(100)).join();
+      Duration elapsed = Duration.ofNanos(System.nanoTime() - start);
+      Stats atOwner = n.owner.stats();
+      assertEquals(new Stats.Inbox(2, 1, 0, 105), atOwner.inbox());
+      assertEquals(Optional.empty(), atOwner.traffic().get(0).latency().quantile(0.5));
+
+      Latency latency = n.client.stats().traffic().get(0).latency();
+      assertEquals(3, latency.count());
+      assertTrue(latency.sum().toNanos() > 0 && latency.sum().compareTo(elapsed) <= 0);
+      assertTrue(latency.quantile(1).orElseThrow().multipliedBy(3).compareTo(latency.sum()) >= 0);
+      assertTrue(latency.quantile(0).orElseThrow().compareTo(latency.sum()) < 0);
     }
   }
 

@@ -1,15 +1,23 @@
 package io.farpoint.test;
 
 import static io.farpoint.test.Support.PATIENCE;
+import static io.farpoint.test.Support.outcome;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import io.farpoint.Endpoint;
+import io.farpoint.FarpointException;
+import io.farpoint.Grant;
 import io.farpoint.Node;
 import io.farpoint.NodeOptions;
+import io.farpoint.RemoteSegment;
+import io.farpoint.TransferOptions;
 import java.io.File;
 import java.io.IOException;
+import java.lang.ref.Reference;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -53,6 +61,55 @@ class ProcessTest {
     }
   }
 
+  /** Maps a segment under a grant, and then stops itself. */
+  static final class Silent {
+    public static void main(String[] args) throws Exception {
+      Endpoint owner = Node.open(NodeOptions.named("silent")).connect("owner").join();
+      TransferOptions granted = new TransferOptions().grant(Long.parseLong(args[0]));
+      RemoteSegment kv = owner.open("kv").join();
+      owner.put(Support.zeros(8), kv, 0, granted).join();
+      new ProcessBuilder("sh", "-c", "kill -STOP $PPID").start().waitFor();
+      Thread.sleep(2 * PATIENCE.toMillis());
+      Reference.reachabilityFence(kv);
+    }
+  }
+
+  /** Prints how a revocation and a close end, when such a peer does not answer. */
+  static final class Owner {
+    public static void main(String[] args) throws Exception {
+      Node node = Node.open(NodeOptions.named("owner"));
+      Grant grant = node.allocate("kv", 4096).grant();
+      Process peer = new ProcessBuilder(System.getProperty("java.home") + "/bin/java", "-cp",
+          System.getProperty("java.class.path"), Silent.class.getName(), "" + grant.id())
+                         .start();
+      try {
+        grant.landed(1).join();
+        Path state = Path.of("/proc/" + peer.pid() + "/stat");
+        while (!Files.readString(state).contains(") T ")) Thread.sleep(1);
+        System.out.println(outcome(grant.revoke(Duration.ofMillis(10))));
+        node.close(Duration.ofMillis(10));
+      } catch (FarpointException e) {
+        System.out.println(e.code());
+      } finally {
+        peer.destroyForcibly();
+      }
+      node.close();
+      Node.open(NodeOptions.named("owner")).close();
+    }
+  }
+
+  /** Prints how a put ends if it waits for nothing, for a CUDA stream, and for a null event. */
+  static final class AfterGpuWork {
+    public static void main(String[] args) {
+      try (Nodes n = new Nodes(Row.TCP)) {
+        for (TransferOptions options :
+            List.of(new TransferOptions(), new TransferOptions().unsafeAfterStream(0),
+                new TransferOptions().unsafeAfterEvent(0)))
+          System.out.println(outcome(n.endpoint.put(Support.zeros(8), n.remote, 0, options)));
+      }
+    }
+  }
+
   private String run(Map<String, String> environment, int status, String... arguments)
       throws Exception {
     List<String> command = new ArrayList<>(List.of(System.getProperty("java.home") + "/bin/java",
@@ -92,6 +149,17 @@ class ProcessTest {
     Files.createFile(directory.resolve("libucp.so.0"));
     String output = run(Map.of("LD_LIBRARY_PATH", directory.toString()), 1, Busy.class.getName());
     assertTrue(output.contains("libucp.so.0") && output.contains("Install UCX"), output);
+  }
+
+  @Test
+  void aRevocationAndACloseSayThatAPeerMayStillWrite() throws Exception {
+    assertEquals("TIMED_OUT\nTIMED_OUT\n", run(Map.of(), 0, Owner.class.getName()));
+  }
+
+  @Test
+  void aTransferCannotWaitForGpuWorkWithoutAGpu() throws Exception {
+    assertEquals("ok\nUNSUPPORTED\nINVALID_ARGUMENT\n",
+        run(Map.of("CUDA_VISIBLE_DEVICES", ""), 0, AfterGpuWork.class.getName()));
   }
 
   @Test

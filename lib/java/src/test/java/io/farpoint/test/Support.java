@@ -57,6 +57,16 @@ final class Support {
     assertEquals(code, error.code(), error.getMessage());
   }
 
+  /** Waits for a future, and returns "ok" or the code of its failure. */
+  static String outcome(CompletableFuture<?> future) {
+    try {
+      future.join();
+      return "ok";
+    } catch (CompletionException e) {
+      return ((FarpointException) e.getCause()).code().toString();
+    }
+  }
+
   static void eventually(BooleanSupplier condition) {
     long start = System.nanoTime();
     for (int round = 0; !condition.getAsBoolean(); round++) {

@@ -1,0 +1,18 @@
+package io.farpoint;
+
+import io.farpoint.internal.Fields;
+import java.time.Duration;
+
+/**
+ * What an operation was to move, and how long it took from its posting: {@code queued} until its
+ * first byte left, and {@code total} until its end. Both times are zero for a copy of under 64 KiB
+ * that ended inside the call.
+ */
+public record Report(long bytes, long blocks, Path path, Duration queued, Duration total) {
+  static final Report EMPTY = new Report(0, 0, Path.AUTOMATIC, Duration.ZERO, Duration.ZERO);
+
+  static Report read(Fields.Reader in) {
+    return new Report(in.number(), in.number(), in.oneOf(Path.values()),
+        Duration.ofNanos(in.number()), Duration.ofNanos(in.number()));
+  }
+}
