@@ -28,10 +28,12 @@ void declare(CLI::App& app, const std::vector<Option>& options) {
       app.add_flag_callback(
           option.names, [set] { set(""); }, option.help);
     } else {
-      app.add_option_function<std::string>(option.names, set, option.help)
-          ->type_name(option.value)
-          ->required(positional)
-          ->trigger_on_parse(option.repeats);
+      CLI::Option* const added =
+          app.add_option_function<std::string>(option.names, set, option.help)
+              ->type_name(option.value)
+              ->required(positional)
+              ->trigger_on_parse(option.repeats);
+      if (option.value.starts_with('[')) added->expected(0, 1);
     }
   }
 }
@@ -143,6 +145,8 @@ int run_program(const Command& program, std::span<const Command> subcommands, in
     title = program.name;
     parse_and_run(program, subcommands, {argv, static_cast<std::size_t>(argc)}, title);
     return 0;
+  } catch (const Exit& exit) {
+    return exit.status;
   } catch (const std::exception& problem) {
     std::fprintf(stderr, "%s: %s\n", title.c_str(), problem.what());
     const auto* const error = dynamic_cast<const Error*>(&problem);

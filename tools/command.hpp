@@ -21,7 +21,8 @@ using Setter = std::function<void(const std::string&)>;
 struct Option {
   /// `-s,--size`. A name without dashes, such as `FILE`, is a required positional argument.
   std::string names;
-  /// The name of the value in the help text. A named option without one is a flag.
+  /// The name of the value in the help text. A named option without one is a flag. A value
+  /// in brackets may be left out, and is then "".
   std::string value{};
   std::string help;
   Setter set;
@@ -29,6 +30,11 @@ struct Option {
   bool repeats = false;
   /// The values that shell completion offers.
   std::vector<std::string> choices{};
+};
+
+/// Thrown to end a command with this status, when it has already said all there is to say.
+struct Exit {
+  int status;
 };
 
 struct Command {

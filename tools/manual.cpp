@@ -66,6 +66,7 @@ FARPOINT_LOG sets the log level: trace, debug, info, warn, error or off.
 0 on success, 1 on a failure, 2 on a usage error.
 For check, a failure is a row that moved wrong bytes, failed or ran out of time, or a table in which no row passed.
 Absent hardware is no failure.
+perf gives 3 if it has left out runs that are not possible here, and the others have succeeded.
 .SH SEE ALSO
 .BR ucx_info (1),
 .BR ucx_perftest (1)

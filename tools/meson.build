@@ -27,6 +27,7 @@ perf_library = static_library(
   'perf', 'perf/control.cpp', 'perf/node_runner.cpp', 'perf/output.cpp', 'perf/perf.cpp',
   'perf/plan.cpp', 'perf/report.cpp', 'perf/session.cpp', 'perf/spec.cpp', 'perf/thin_runner.cpp',
   'perf/thin_worker.cpp',
+  'perf/uct_runner.cpp',
   include_directories: tool_includes,
   dependencies: [spdlog_dep, json_dep],
 )

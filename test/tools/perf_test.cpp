@@ -40,7 +40,7 @@ std::vector<Json> results(const Job& job, const std::string& arguments) {
 std::size_t write_batch(const Job& job, bool only_messages = false) {
   std::string batch;
   for (const auto& test : tools::perf::tests()) {
-    if (test.shape == tools::perf::Test::Shape::node || (only_messages && !test.is_message()))
+    if (test.api != tools::perf::Api::ucp || (only_messages && !test.is_message()))
       continue;
     batch += fmt::format("{0} -t {0}{1}\n", test.name, test.is_atomic() ? " -s 8" : "");
   }

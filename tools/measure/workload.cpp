@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <random>
 
 #include "base/format.hpp"
@@ -23,10 +24,11 @@ int background(Side side) { return side == Side::local ? 0xff : 0; }
 template <class Visit>
 void for_each_piece(const Workload& workload, Side side, Visit visit) {
   std::span<const std::byte> rest;
-  for (const std::uint64_t offset : workload.offsets(side)) {
-    for (std::uint64_t done = 0; done < workload.block_size;) {
+  for (std::size_t block = 0; const std::uint64_t offset : workload.offsets(side)) {
+    const std::uint64_t block_size = workload.size_of(block++);
+    for (std::uint64_t done = 0; done < block_size;) {
       if (rest.empty()) rest = workload.payload;
-      const std::size_t size = std::min<std::uint64_t>(rest.size(), workload.block_size - done);
+      const std::size_t size = std::min<std::uint64_t>(rest.size(), block_size - done);
       visit(offset + done, rest.first(size));
       rest = rest.subspan(size);
       done += size;
@@ -55,6 +57,10 @@ void fill_through_host(std::span<std::byte> memory, Fill fill) {
 
 }  // namespace
 
+std::uint64_t host_memory() {
+  return static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES) * getpagesize());
+}
+
 std::vector<std::byte> Workload::payload_of(std::uint32_t seed, std::uint64_t size) {
   // The length is prime, so that a misplaced block holds the wrong bytes.
   std::vector<std::byte> bytes(std::min<std::uint64_t>(size, 65521));
@@ -69,7 +75,7 @@ Workload Workload::strided(std::uint64_t blocks, std::uint64_t block_size, unsig
     throw make_error(errc::too_large, "{} blocks are too many; a batch holds {}", blocks,
                      limits::batch_blocks);
   }
-  const auto memory = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES) * getpagesize());
+  const std::uint64_t memory = host_memory();
   const std::uint64_t with_gaps = 2 * blocks - 1;
   if (block_size > memory / 2 / copies / with_gaps) {
     throw make_error(errc::too_large,
@@ -79,6 +85,23 @@ Workload Workload::strided(std::uint64_t blocks, std::uint64_t block_size, unsig
   std::vector<std::uint64_t> offsets(blocks);
   for (std::uint64_t i = 0; i < blocks; ++i) offsets[i] = 2 * i * block_size;
   return {block_size, with_gaps * block_size, offsets, offsets};
+}
+
+Workload Workload::of_pieces(const std::vector<std::uint64_t>& sizes, std::uint64_t local_stride,
+                             std::uint64_t remote_stride) {
+  const auto place = [&](std::uint64_t stride) {
+    std::vector<std::uint64_t> offsets;
+    for (std::uint64_t at = 0; const std::uint64_t size : sizes)
+      offsets.push_back(std::exchange(at, at + std::max(size, stride)));
+    return offsets;
+  };
+  const std::vector<std::uint64_t> local = place(local_stride);
+  const std::vector<std::uint64_t> remote = place(remote_stride);
+  return {0, std::max(local.back(), remote.back()) + sizes.back(), local, remote, sizes};
+}
+
+std::uint64_t Workload::bytes() const {
+  return sizes.empty() ? block_size * local.size() : std::reduce(sizes.begin(), sizes.end());
 }
 
 void Workload::clear(Side side, std::span<std::byte> memory) {
@@ -112,11 +135,12 @@ void Workload::check(Side side, std::span<const std::byte> memory) const {
   gap_ends.push_back(memory.size());
   std::ranges::sort(gap_ends);
   std::uint64_t at = 0;
-  for (const std::uint64_t end : gap_ends) {
+  // Only blocks of one size can be out of order, so sorting has not changed the order of the sizes.
+  for (std::size_t block = 0; const std::uint64_t end : gap_ends) {
     for (; at < end; at += gap.size()) {
       expect(side, memory, at, std::span(gap).first(std::min<std::uint64_t>(gap.size(), end - at)));
     }
-    at = end + block_size;
+    if (block < local.size()) at = end + size_of(block++);
   }
 }
 

@@ -7,6 +7,9 @@
 
 namespace farpoint::tools {
 
+/// Returns the size of this host's physical memory.
+std::uint64_t host_memory();
+
 enum class Side { local, remote };
 
 /// The blocks that one iteration moves: where they lie on each side, and what they hold.
@@ -16,11 +19,18 @@ struct Workload {
   static Workload strided(std::uint64_t blocks, std::uint64_t block_size, unsigned copies = 1);
   /// Makes a workload of one block, which may be empty.
   static Workload whole(std::uint64_t size) { return {size, size, {0}, {0}}; }
+  /// Makes a workload of blocks with these sizes. A side's stride is the distance from the start of
+  /// one block to the next, or 0 if its blocks are adjacent.
+  static Workload of_pieces(const std::vector<std::uint64_t>& sizes, std::uint64_t local_stride,
+                            std::uint64_t remote_stride);
 
   /// Generates a new payload. The same seed gives the same payload in every process.
   void reseed(std::uint32_t seed) { payload = payload_of(seed, bytes()); }
 
-  std::uint64_t bytes() const { return block_size * local.size(); }
+  std::uint64_t bytes() const;
+  std::uint64_t size_of(std::size_t block) const {
+    return sizes.empty() ? block_size : sizes[block];
+  }
   const std::vector<std::uint64_t>& offsets(Side side) const {
     return side == Side::local ? local : remote;
   }
@@ -39,6 +49,8 @@ struct Workload {
   std::uint64_t extent = 0;
   std::vector<std::uint64_t> local;
   std::vector<std::uint64_t> remote;
+  /// If this is not empty, it gives each block's size in place of `block_size`.
+  std::vector<std::uint64_t> sizes{};
   /// The payload fills the blocks in order, and is repeated as often as needed.
   std::vector<std::byte> payload = payload_of(1, bytes());
 

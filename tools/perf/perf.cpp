@@ -170,7 +170,7 @@ void perf(Arguments arguments) {
     throw Error(errc::invalid_argument,
                 "--name and --peer need a store; without one, give the client the server's HOST");
   }
-  const ExtraArguments rest(arguments.extra, arguments.flags);
+  const ExtraArguments rest(arguments.extra);
   if (rest.hosts.size() == 1) arguments.server.host = rest.hosts[0];
   const int ways = static_cast<int>(!rest.hosts.empty()) +
                    static_cast<int>(!arguments.peer.empty()) + static_cast<int>(arguments.pair) +
@@ -220,7 +220,7 @@ Command perf_command() {
       .example =
           "farpoint perf --pair -t put -s 4k --blocks 256 --transports tcp\n"
           "  farpoint perf & farpoint perf localhost -t tag_bw --sweep 8:1M --report bw.html",
-      .options = perf::run_options(arguments->flags),
+      .options = perf::run_options(arguments->flags, arguments->extra),
       .run = [arguments] { perf::perf(*arguments); },
       .rest = {"[HOST]", "", "The server's host",
                [arguments](const std::string& word) { arguments->extra.push_back(word); }},

@@ -8,9 +8,6 @@ namespace farpoint::tools::perf {
 namespace {
 
 constexpr std::size_t most_runs = 10'000;
-// These are the flags of ucx_perftest that farpoint perf lacks.
-constexpr std::string_view lacking_with_value = "adxiAHWrKPgGLFY";
-constexpr std::string_view lacking_alone = "oBCUINXqyzV";
 
 struct Line {
   std::vector<std::string> names;
@@ -37,8 +34,11 @@ std::vector<Line> read_batch(const std::string& path) {
         lines.emplace_back(Line{{words[0]}, {}, fmt::format("{} line {}", quote(path), number)});
     try {
       if (words[0].starts_with('-')) throw Error(errc::invalid_argument, "begin it with a name");
-      const ExtraArguments rest(parse_options(run_options(line.flags), std::span(words).subspan(1)),
-                                line.flags);
+      std::vector<std::string> extra;
+      for (std::string& word :
+           parse_options(run_options(line.flags, extra), std::span(words).subspan(1)))
+        extra.push_back(std::move(word));
+      const ExtraArguments rest(extra);
       if (!rest.error_text.empty()) throw Error(errc::invalid_argument, rest.error_text);
       if (!rest.hosts.empty())
         throw make_error(errc::invalid_argument, "{} is no option", quote(rest.hosts[0]));
@@ -63,51 +63,77 @@ void add_runs(std::vector<Run>& runs, Line line) {
 
 }  // namespace
 
-std::vector<Option> run_options(Flags& flags) {
+std::vector<Option> run_options(Flags& flags, std::vector<std::string>& extra) {
   std::vector<Option> options;
-  const auto add = [&](std::string names, std::string value, std::string help) {
+  const auto add = [&](std::string names, std::string value, std::string help,
+                       std::vector<std::string> choices = {}) {
     const Setter set = [&flags, key = names.substr(0, names.find(','))](const std::string& text) {
       flags[key] = text;
     };
-    options.push_back({std::move(names), std::move(value), std::move(help), set, true});
+    options.push_back(
+        {std::move(names), std::move(value), std::move(help), set, true, std::move(choices)});
   };
-  add("-t,--test", "TEST", "One of " + test_names());
-  options.back().choices = split_list(test_names());
+  add("-t,--test", "TEST", "One of " + test_names(), split_list(test_names()));
   add("-s,--size", "SIZE",
       "Bytes in a message or block; 16,48 or 1024:16 gives iov pieces (default: 8)");
+  add("-i", "SIZE", "From the start of one iov piece to the next (default: they are adjacent)");
   add("-n,--iterations", "N",
       "Iterations to time (default: 1000000; put, get and fadd run for 1 s)");
   add("-w", "N", "Warm-up iterations (default: 10000, for at most 0.1 s)");
   add("-O", "N", "Operations outstanding (default: 32 for bandwidth tests, else 1)");
   add("-T", "N", "Threads, each with its own endpoint (default: 1)");
-  add("-M", "MODE", "The workers' thread mode: single (default), serialized or multi");
   add("-m", "TYPE[,TYPE]", "The sender's and receiver's memory: host (default), cuda or rocm");
-  add("-D", "LAYOUT[,LAYOUT]", "The sender's and receiver's layout: contig (default) or iov");
-  add("-e", "", "Make the endpoints handle a peer's failure, as a node always does");
-  add("-E", "MODE", "How to wait: poll (default) or sleep");
+  add("-D", "LAYOUT[,LAYOUT]",
+      "UCP: contig (default) or iov, for each side. UCT: short (default), shortiov, bcopy or "
+      "zcopy");
+  add("-H", "SIZE",
+      "An active message's header (default: 0 on UCP; 8 on UCT, where -s includes it)");
+  add("-o", "", "Do not progress the responder in a one-sided test");
+  add("-B", "", "Register memory without populating it");
+  add("--verify,-V", "", "Check the data after every iteration, and not only four times a second");
+  add("-q", "", "Do not say why a run is left out, or which of its flags have no effect");
+
+  add("-M", "MODE", "UCP: the workers' thread mode, single (default), serialized or multi");
+  add("-e", "[MODE]", "UCP: error handling, none (default), peer (as -e alone) or failover");
+  options.back().set = [&flags, &extra](const std::string& text) {
+    const bool mode = text == "none" || text == "peer" || text == "failover";
+    flags["-e"] = mode ? text : "peer";
+    if (!mode && !text.empty()) extra.push_back(text);  // As in `-e HOST`.
+  };
+  add("-E", "MODE", "UCP: how to wait, poll (default) or sleep", {"poll", "sleep"});
+  add("-I", "", "UCP: enable the wakeup feature, even when polling");
+  add("-z", "", "UCP: pass each operation the handle of its registered buffer");
+  add("-C", "", "UCP: receive with a mask that matches any tag");
+  add("-U", "", "UCP: post each tag receive only after a probe has found its message");
+  add("-r", "MODE", "UCP: read a stream into a buffer, recv (default), or in place, recv_data",
+      {"recv", "recv_data"});
+  add("-y", "", "UCP: copy each eager active message in its handler");
+
+  add("-x", "TRANSPORT", "UCT: the transport, such as posix or rc_verbs");
+  add("-d", "DEVICE", "UCT: the device, such as memory or mlx5_0:1");
+  add("-W", "N", "UCT: active messages that may be unacknowledged (default: 127)");
+  add("-A", "MODE", "UCT: asynchronous progress, thread_spinlock (default), thread_mutex or signal",
+      {"thread_spinlock", "thread_mutex", "signal"});
+
   add("--blocks", "N", "For put, get and fadd: non-adjacent blocks in each iteration (default: 1)");
   add("--memory", "KIND", "For put, get and fadd: the peer's segment, allocate (default) or heap");
-  add("--path", "PATH", "For put, get and fadd: auto (default), mapped, direct or carried");
-  options.back().choices = {"auto", "mapped", "direct", "carried"};
-  add("--verify", "", "Check the data after every iteration, and not only four times a second");
+  add("--path", "PATH", "For put, get and fadd: auto (default), mapped, direct or carried",
+      {"auto", "mapped", "direct", "carried"});
+  for (const LackingFlag& lacking : lacking_flags()) {
+    add(std::string(lacking.names), "VALUE",
+        fmt::format("Not supported: it is for ucx_perftest's {}", lacking.purpose));
+  }
   return options;
 }
 
-ExtraArguments::ExtraArguments(std::span<const std::string> words, Flags& flags) {
+ExtraArguments::ExtraArguments(std::span<const std::string> words) {
   const auto refuse = [this](std::string why) {
     if (error_text.empty()) error_text = std::move(why);
   };
   for (std::size_t i = 0; i < words.size(); ++i) {
     const std::string& word = words[i];
-    if (flags.contains("-e") && (word == "peer" || word == "none" || word == "failover")) {
-      flags["-e"] = word;
-      if (word == "failover") refuse("-e failover is ucx_perftest's, and farpoint perf lacks it");
-    } else if (word.size() < 2 || word[0] != '-') {
+    if (word.size() < 2 || word[0] != '-') {
       hosts.push_back(word);
-    } else if (lacking_alone.find(word[1]) != std::string_view::npos ||
-               lacking_with_value.find(word[1]) != std::string_view::npos) {
-      refuse(fmt::format("{} is ucx_perftest's, and farpoint perf lacks it", word.substr(0, 2)));
-      if (word.size() == 2 && lacking_with_value.find(word[1]) != std::string_view::npos) ++i;
     } else {
       refuse(fmt::format("{} is no option here", quote(word)));
       // The next word may be this option's value, so do not take it for a host.

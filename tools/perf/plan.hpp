@@ -7,13 +7,13 @@
 
 namespace farpoint::tools::perf {
 
-/// The options that describe a run, on the command line and in a batch file alike.
-std::vector<Option> run_options(Flags& flags);
+/// The options that describe a run, on the command line and in a batch file alike. A word
+/// after `-e` that is no mode goes into `extra`.
+std::vector<Option> run_options(Flags& flags, std::vector<std::string>& extra);
 
 /// The arguments that are not known options.
 struct ExtraArguments {
-  /// This also stores the mode that may follow `-e` in `flags`.
-  ExtraArguments(std::span<const std::string> words, Flags& flags);
+  explicit ExtraArguments(std::span<const std::string> words);
 
   std::vector<std::string> hosts;
   std::string error_text;  // The error for the first wrong argument, or empty.

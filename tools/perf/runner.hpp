@@ -29,7 +29,7 @@ struct Participant {
 /// The transport, path and devices that a run actually used.
 struct UsedRoute {
   std::string transport;
-  std::string path;
+  std::string path;  // A node's path, `ucp` or `uct`.
   std::vector<std::string> devices;
 };
 
@@ -60,6 +60,7 @@ class Runner {
 };
 
 std::unique_ptr<Runner> make_thin_runner(const Spec& spec, const Participant& self);
+std::unique_ptr<Runner> make_uct_runner(const Spec& spec, const Participant& self);
 std::unique_ptr<Runner> make_node_runner(const Spec& spec, const Participant& self);
 
 /// Returns true if both sides are on this host, and no device or NIC transport was asked for.

@@ -4,7 +4,9 @@
 
 #include <future>
 
+#include "base/text.hpp"
 #include "measure/peer_process.hpp"
+#include "measure/workload.hpp"
 
 namespace farpoint::tools::perf {
 namespace {
@@ -18,13 +20,21 @@ constexpr double burst_seconds = 0.25;
 constexpr double shortest_sample = 3e-6;
 
 std::unique_ptr<Runner> make_runner(const Spec& spec, const Participant& self) {
+  spec.check();
   if (spec.on_node()) return make_node_runner(spec, self);
   if (self.options.encrypt.value_or(false)) {
     throw make_error(errc::invalid_argument,
                      "{} runs on UCX, which cannot encrypt; --encrypt is for put, get and fadd",
                      spec.test->name);
   }
-  return make_thin_runner(spec, self);
+  // Each side has a source and a target for each thread.
+  const std::uint64_t buffer = std::max(spec.size, spec.stride * spec.pieces.size());
+  const unsigned buffers = 2 * spec.threads * (self.one_host && self.role != Role::both ? 2 : 1);
+  if (buffer > host_memory() / buffers) {
+    throw make_error(errc::too_large, "{} buffers of {} are more than this host's {} of memory",
+                     buffers, format_size(buffer), format_size(host_memory()));
+  }
+  return spec.test->api == Api::uct ? make_uct_runner(spec, self) : make_thin_runner(spec, self);
 }
 
 void on_each_thread(const Spec& spec, const Participant& self,

@@ -99,9 +99,8 @@ Json ThinWorker::connection_info() const {
 }
 
 void ThinWorker::connect(const Json& peer) {
-  const auto handling = spec_.error_handling ? ucp::ErrorHandling::peer : ucp::ErrorHandling::none;
   endpoint_ = ucp::Endpoint(worker_, peer.at("worker").get<std::vector<std::byte>>(),
-                            {.error_handling = handling});
+                            {.error_handling = spec_.error_handling});
   if (spec_.test->is_message()) return;
   remote_ = peer.at("address");
   key_ = endpoint_.unpack(peer.at("key").get<std::vector<std::byte>>(), {remote_, spec_.size});
