@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "ucp/compat/async_thread.hpp"
 #include "ucp/compat/config_tables.hpp"
+#include "ucp/compat/exported_memory.hpp"
 #include "ucp/compat/peer_death.hpp"
 #include "ucp/compat/workarounds.hpp"
 #include "ucp/state.hpp"
@@ -16,7 +17,8 @@ std::uint64_t feature_bits(const Features& features) {
   return bit(features.tag, UCP_FEATURE_TAG) | bit(features.rma, UCP_FEATURE_RMA) |
          bit(features.atomic32, UCP_FEATURE_AMO32) | bit(features.atomic64, UCP_FEATURE_AMO64) |
          bit(features.stream, UCP_FEATURE_STREAM) | bit(features.active_messages, UCP_FEATURE_AM) |
-         bit(features.wakeup, UCP_FEATURE_WAKEUP);
+         bit(features.wakeup, UCP_FEATURE_WAKEUP) |
+         bit(features.exported_memory, compat::exported_memory_feature());
 }
 
 ucp_params_t context_params(const ContextOptions& options) {

@@ -3,6 +3,8 @@
 #include "farpoint/ucp/endpoint.hpp"
 
 #include "base/log.hpp"
+#include "ucp/compat/endpoint_ends.hpp"
+#include "ucp/compat/error_modes.hpp"
 #include "ucp/post.hpp"
 
 namespace farpoint::ucp {
@@ -19,6 +21,7 @@ void on_failure(void* argument, ucp_ep_h native, ucs_status_t status) {
   endpoint->status = code == errc::io_error || code == errc::timed_out ? errc::peer_lost : code;
   ++endpoint->users;
   const Status failure = endpoint->status;
+  compat::endpoint_ended(native, failure);
   endpoint->worker->defer([endpoint, error = failure.error()] {
     std::function<void(std::error_code)> handler;
     {
@@ -34,6 +37,7 @@ void on_failure(void* argument, ucp_ep_h native, ucs_status_t status) {
 /// The caller holds a CallbackLock, and is not inside a callback from UCX.
 void* close_native(EndpointState& endpoint, ucp_request_param_t& param) {
   set_flags(param, endpoint.closed_by_force ? UCP_EP_CLOSE_FLAG_FORCE : 0);
+  compat::endpoint_ended(endpoint.native, errc::closed);
   return enter_ucx(*endpoint.worker, [&] {
     void* const request = ucp_ep_close_nbx(std::exchange(endpoint.native, nullptr), &param);
     if (endpoint.closed_by_force) endpoint.worker->end_atomics(endpoint, errc::cancelled);
@@ -74,7 +78,7 @@ Status close_endpoint(EndpointState& endpoint, CloseMode mode, Waiter waiter) {
   const Status before = endpoint.status;
   if (before == errc::closed) return waiter.end_now({});
   if (mode == CloseMode::force && !endpoint.handles_errors) {
-    return waiter.end_now(errc::unsupported, "UCX forces a close only with ErrorHandling::peer");
+    return waiter.end_now(errc::unsupported, "UCX forces a close only with error handling");
   }
   handler.swap(endpoint.on_error);
   endpoint.status = errc::closed;
@@ -122,17 +126,26 @@ Status flush_endpoint(EndpointState& endpoint, Waiter waiter) {
 
 }  // namespace
 
-Endpoint detail::make_endpoint(const std::shared_ptr<WorkerState>& worker, ucp_ep_params_t params,
-                               EndpointOptions options, std::string_view what) {
+void EndpointState::drop() noexcept {
+  WorkerState& parent = *worker;
+  close_endpoint(*this, handles_errors ? CloseMode::force : CloseMode::graceful, {});
+  {
+    const Lock lock(parent);
+    release();
+  }
+  let_go(parent, parent);
+}
+
+Endpoint detail::make_endpoint(WorkerState& worker, ucp_ep_params_t params, EndpointOptions options,
+                               std::string_view what) {
   auto endpoint = std::make_unique<EndpointState>();
-  endpoint->worker = &require(worker, "Worker");
-  endpoint->handles_errors = options.error_handling == ErrorHandling::peer;
+  endpoint->worker = &worker;
+  endpoint->handles_errors = options.error_handling != ErrorHandling::none;
   endpoint->on_error = std::move(options.on_error);
 
   // The handler is set even without error handling, or a failure in UCX's CMA transport aborts.
   params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
-  params.err_mode =
-      endpoint->handles_errors ? UCP_ERR_HANDLING_MODE_PEER : UCP_ERR_HANDLING_MODE_NONE;
+  compat::set_error_handling(params, options.error_handling, what);
   params.err_handler = {.cb = on_failure, .arg = endpoint.get()};
   params.name = options.name.c_str();
   if (!options.allow_loopback) {
@@ -141,18 +154,15 @@ Endpoint detail::make_endpoint(const std::shared_ptr<WorkerState>& worker, ucp_e
   }
   if (!options.name.empty()) params.field_mask |= UCP_EP_PARAM_FIELD_NAME;
   {
-    const Lock lock(*worker);
-    call_or_throw(what, [&] { return ucp_ep_create(worker->native, &params, &endpoint->native); });
-    worker->wake();
+    const Lock lock(worker);
+    call_or_throw(what, [&] { return ucp_ep_create(worker.native, &params, &endpoint->native); });
+    ++worker.holds;
+    worker.wake();
   }
 
   Endpoint handle;
-  Access::state(handle).reset(endpoint.release(), [worker](EndpointState* dropped) {
-    if (worker->inherited()) return;
-    close_endpoint(*dropped, dropped->handles_errors ? CloseMode::force : CloseMode::graceful, {});
-    const Lock lock(*worker);
-    dropped->release();
-  });
+  Access::state(handle).reset(endpoint.release(),
+                              [](EndpointState* dropped) { let_go(*dropped->worker, *dropped); });
   return handle;
 }
 
@@ -162,7 +172,7 @@ Endpoint::Endpoint(const Worker& worker, std::span<const std::byte> address,
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
   params.address = reinterpret_cast<const ucp_address_t*>(address.data());
-  *this = make_endpoint(Access::state(worker), params, std::move(options),
+  *this = make_endpoint(require(Access::state(worker), "Worker"), params, std::move(options),
                         "cannot connect to a worker");
 }
 

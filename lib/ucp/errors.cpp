@@ -68,4 +68,9 @@ Error ucx_error(ucs_status_t status, std::string_view what, std::string_view log
                     logged, advice);
 }
 
+Error endpoint_error(std::string_view what, Status status) {
+  return make_error(status.error(), "{}: the endpoint has ended ({})", what,
+                    status.error().message());
+}
+
 }  // namespace farpoint::ucp::detail

@@ -19,6 +19,9 @@ inline Status to_status(ucs_status_t status) {
 /// Builds the message "`what`: reason", and adds advice if UCX's log shows a known cause.
 Error ucx_error(ucs_status_t status, std::string_view what, std::string_view logged = {});
 
+/// What a call throws on an endpoint whose `status` is not ok.
+Error endpoint_error(std::string_view what, Status status);
+
 /// Makes a set-up call to UCX, and throws if it fails.
 template <class Call>
 void call_or_throw(std::string_view what, Call call) {

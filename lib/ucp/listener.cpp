@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "ucp/compat/async_thread.hpp"
+#include "ucp/compat/error_modes.hpp"
 #include "ucp/compat/workarounds.hpp"
 #include "ucp/state.hpp"
 
@@ -36,6 +37,12 @@ IpAddress usable_address(const Worker& worker, const SocketAddress& address) {
 SocketAddress from_native(const sockaddr_storage& native) {
   const IpAddress address(reinterpret_cast<const sockaddr*>(&native));
   return {address.host(), address.port()};
+}
+
+/// Returns a copy of a request's listener, or throws if the request cannot be answered.
+std::shared_ptr<ListenerState> unanswered(const std::shared_ptr<ListenerState>& listener) {
+  if (!listener) throw Error(errc::closed, "this connection request has been answered");
+  return listener;
 }
 
 }  // namespace
@@ -80,6 +87,24 @@ struct detail::ListenerState : std::enable_shared_from_this<ListenerState> {
     on_request(std::move(offered));
   }
 
+  Endpoint accept(ConnectionRequest& request, WorkerState& target, EndpointOptions options) {
+    // Two threads may each accept on the other's worker, so the locks have a fixed order.
+    const Lock first(*std::min(worker.get(), &target, std::less()));
+    const Lock second(*std::max(worker.get(), &target, std::less()));
+    if (!waiting.contains(request.request_))
+      throw Error(errc::closed, "cannot accept a client of a listener that was closed");
+    const std::string what =
+        fmt::format("cannot accept {} port {}", request.client_.host, request.client_.port);
+    ucp_ep_params_t params{};
+    params.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
+    params.conn_request = request.request_;
+    // This throws for a mode that UCX lacks, while the request can still be answered.
+    compat::set_error_handling(params, options.error_handling, what);
+    waiting.erase(request.request_);
+    request.listener_.reset();
+    return make_endpoint(target, params, std::move(options), what);
+  }
+
   std::shared_ptr<WorkerState> worker;
   ucp_listener_h native = nullptr;
   SocketAddress address;
@@ -105,7 +130,7 @@ Endpoint::Endpoint(const Worker& worker, const SocketAddress& address, EndpointO
     params.local_sockaddr = {.addr = local->get(), .addrlen = local->size()};
   }
   *this =
-      make_endpoint(Access::state(worker), params, std::move(options),
+      make_endpoint(*Access::state(worker), params, std::move(options),
                     fmt::format("cannot connect to {} port {}", quote(address.host), address.port));
 }
 
@@ -170,17 +195,19 @@ ConnectionRequest& ConnectionRequest::operator=(ConnectionRequest&& other) noexc
 }
 
 Endpoint ConnectionRequest::accept(EndpointOptions options) {
-  const auto listener = std::move(listener_);
-  if (!listener) throw Error(errc::closed, "this connection request has been answered");
-  const Lock lock(require(listener->worker, "Listener"));
-  if (listener->waiting.erase(request_) == 0) {
-    throw Error(errc::closed, "cannot accept a client of a listener that was closed");
+  const auto listener = unanswered(listener_);
+  return listener->accept(*this, require(listener->worker, "Listener"), std::move(options));
+}
+
+Endpoint ConnectionRequest::accept_on(const Worker& worker, EndpointOptions options) {
+  const auto listener = unanswered(listener_);
+  WorkerState& target = require(Access::state(worker), "Worker");
+  // A request names its connection manager and its device as the listener's context numbers them.
+  if (require(listener->worker, "Listener").context != target.context) {
+    throw Error(errc::invalid_argument,
+                "cannot accept a client on a worker of another context than the listener's");
   }
-  ucp_ep_params_t params{};
-  params.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
-  params.conn_request = request_;
-  return make_endpoint(listener->worker, params, std::move(options),
-                       fmt::format("cannot accept {} port {}", client_.host, client_.port));
+  return listener->accept(*this, target, std::move(options));
 }
 
 void ConnectionRequest::reject() noexcept {

@@ -3,9 +3,9 @@
 #include <array>
 
 #include "base/text.hpp"
+#include "ucp/compat/exported_memory.hpp"
 #include "ucp/compat/workarounds.hpp"
-#include "ucp/device_checks.hpp"
-#include "ucp/state.hpp"
+#include "ucp/post.hpp"
 
 namespace farpoint::ucp {
 using namespace detail;
@@ -115,10 +115,41 @@ std::shared_ptr<MemoryState> map(const Context& context, std::byte* data, std::s
   } else if (size != 0) {
     state->type = from_native(attributes.mem_type);
   }
+  if (state->type == MemoryType::host) state->plain_for = &owner;
   return state;
 }
 
+void require_exported_memory(const ContextState& context, const char* what) {
+  if (!context.features.exported_memory)
+    throw make_error(errc::unsupported, "{}: the context lacks Features::exported_memory", what);
+}
+
 }  // namespace
+
+Inspection detail::inspect_registered(const WorkerState& worker, const Memory& memory,
+                                      const void* data, std::size_t count, bool iov,
+                                      Imported imported) {
+  const MemoryState* const state = Access::state(memory).get();
+  if (state == nullptr || state->context != worker.context) {
+    return {.status = errc::invalid_argument,
+            .why = state != nullptr && state->inherited()
+                       ? made_before_fork
+                       : "the Memory is empty, or of another context"};
+  }
+  const iovec whole{const_cast<void*>(data), count};
+  for (const iovec& piece :
+       std::span(iov ? static_cast<const iovec*>(data) : &whole, iov ? count : 1)) {
+    if (piece.iov_len != 0 && !contains(*state, piece.iov_base, piece.iov_len))
+      return {.status = errc::out_of_bounds, .why = "the buffer leaves its Memory"};
+  }
+  if (state->imported && (imported == Imported::refused || iov || !worker.context->new_protocols)) {
+    return {.status = errc::unsupported,
+            .why =
+                "imported Memory can only be the contiguous buffer of an active message with "
+                "Protocol::rendezvous, on UCX 1.16 or later with PROTO_ENABLE left at y"};
+  }
+  return {.type = state->type};
+}
 
 std::string_view to_string(MemoryType type) {
   return type_names.at(static_cast<std::size_t>(type));
@@ -148,6 +179,26 @@ Memory Memory::allocate(const Context& context, std::size_t size, const MemoryOp
   return memory;
 }
 
+Memory Memory::import_handle(const Context& context, std::span<const std::byte> handle) {
+  constexpr const char* what = "cannot import a memory handle";
+  require_exported_memory(require(Access::state(context), "Context"), what);
+  if (handle.empty()) throw make_error(errc::invalid_argument, "{}: it is empty", what);
+  Memory memory;
+  memory.state_ = std::make_shared<MemoryState>();
+  MemoryState& state = *memory.state_;
+  state.context = Access::state(context);
+  state.imported = true;
+  state.native = compat::import_handle(context.native(), handle, what);
+
+  ucp_mem_attr_t attributes{};
+  attributes.field_mask =
+      UCP_MEM_ATTR_FIELD_ADDRESS | UCP_MEM_ATTR_FIELD_LENGTH | UCP_MEM_ATTR_FIELD_MEM_TYPE;
+  ucp_mem_query(state.native, &attributes);
+  state.bytes = {static_cast<std::byte*>(attributes.address), attributes.length};
+  if (attributes.length != 0) state.type = from_native(attributes.mem_type);
+  return memory;
+}
+
 std::span<std::byte> Memory::bytes() const {
   return state_ ? state_->bytes : std::span<std::byte>();
 }
@@ -168,6 +219,14 @@ std::vector<std::byte> Memory::pack() const {
   return {first, first + size};
 }
 
+std::vector<std::byte> Memory::export_handle() const {
+  constexpr const char* what = "cannot export a memory handle";
+  const MemoryState& state = require(state_, "Memory");
+  require_exported_memory(*state.context, what);
+  const auto use = use_gpu_of(state);
+  return compat::export_handle(state.native, what);
+}
+
 ucp_mem* Memory::native() const { return state_ ? state_->native : nullptr; }
 
 RemoteKey Endpoint::unpack(std::span<const std::byte> packed, RemoteRange range) const {
@@ -175,10 +234,7 @@ RemoteKey Endpoint::unpack(std::span<const std::byte> packed, RemoteRange range)
   EndpointState& endpoint = require(state_, "Endpoint");
   if (packed.empty()) throw make_error(errc::invalid_argument, "{}: it is empty", what);
   const Lock lock(*endpoint.worker);
-  if (!endpoint.status.ok()) {
-    throw make_error(endpoint.status.error(), "{}: the endpoint has ended ({})", what,
-                     endpoint.status.error().message());
-  }
+  if (!endpoint.status.ok()) throw endpoint_error(what, endpoint.status);
   auto key = std::make_unique<KeyState>();
   key->endpoint = &endpoint;
   key->range = {range.address, std::min(range.size, ~range.address)};

@@ -16,7 +16,7 @@ Request<T> transfer(const char* what, const std::shared_ptr<EndpointState>& stat
     const Lock lock(*endpoint.worker);
     if (!check_usable(endpoint, feature, waiter).ok()) return;
     if (!check_memory(*endpoint.worker, buffer, waiter).ok()) return;
-    post(*endpoint.worker, {.endpoint = &endpoint}, waiter,
+    post(*endpoint.worker, {.endpoint = &endpoint, .memory = memory_of(buffer)}, waiter,
          [&](ucp_request_param_t& param, Operation& operation) {
            describe(param, buffer);
            return call(endpoint.native, Access::data(buffer), Access::count(buffer), param,
@@ -35,12 +35,13 @@ Request<TagInfo> receive_tag(const std::shared_ptr<WorkerState>& state, Buffer b
         if (!check_memory(worker, buffer, waiter).ok()) return;
         std::optional<compat::ProgressGuard> guard;  // The receive may match a partial message.
         if (!worker.partial_messages.empty()) guard.emplace(worker.partial_messages);
-        post(worker, {}, waiter, [&](ucp_request_param_t& param, Operation&) {
-          describe(param, buffer);
-          compat::always_report_tag(param);
-          param.cb.recv = on_tag;
-          return call(worker.native, Access::data(buffer), Access::count(buffer), param);
-        });
+        post(worker, {.memory = memory_of(buffer)}, waiter,
+             [&](ucp_request_param_t& param, Operation&) {
+               describe(param, buffer);
+               compat::always_report_tag(param);
+               param.cb.recv = on_tag;
+               return call(worker.native, Access::data(buffer), Access::count(buffer), param);
+             });
       });
 }
 
@@ -134,6 +135,33 @@ Request<std::size_t> Endpoint::recv_stream(const Buffer& buffer, Fill fill) cons
         set_flags(param, fill == Fill::all ? UCP_STREAM_RECV_FLAG_WAITALL : 0);
         return ucp_stream_recv_nbx(endpoint, data, count, &operation.outcome.value, &param);
       });
+}
+
+std::optional<StreamData> Endpoint::recv_stream_data() const {
+  constexpr const char* what = "cannot receive stream data";
+  const EndpointState& endpoint = require(state_, "Endpoint");
+  WorkerState& worker = *endpoint.worker;
+  if (!worker.features.stream) throw make_error(errc::unsupported, "{}: {}", what, feature_off);
+  const Lock lock(worker);
+  if (!endpoint.status.ok()) throw endpoint_error(what, endpoint.status);
+  std::size_t size = 0;
+  void* const first = ucp_stream_recv_data_nb(endpoint.native, &size);
+  if (first == nullptr) return std::nullopt;
+  if (UCS_PTR_IS_ERR(first)) throw detail::ucx_error(UCS_PTR_RAW_STATUS(first), what);
+  StreamData data;
+  data.worker_ = &worker;
+  data.bytes_ = {static_cast<const std::byte*>(first), size};
+  ++worker.holds;
+  return data;
+}
+
+StreamData::~StreamData() {
+  if (worker_ == nullptr || worker_->inherited()) return;
+  {
+    const Lock lock(*worker_);
+    compat::release_stream_data(worker_->native, bytes_.data());
+  }
+  let_go(*worker_, *worker_);
 }
 
 }  // namespace farpoint::ucp

@@ -48,15 +48,27 @@ inline void describe(ucp_request_param_t& param, MemoryType type) {
   param.memory_type = to_native(type);
 }
 
+/// Returns the Memory that a buffer names, as a dependency of its operation.
+const std::shared_ptr<MemoryState>* memory_of(const auto& buffer) {
+  const Memory* const memory = Access::memory(buffer);
+  return memory != nullptr ? &Access::state(*memory) : nullptr;
+}
+
 template <class Byte>
 void describe(ucp_request_param_t& param, const BasicBuffer<Byte>& buffer) {
   static_assert(sizeof(iovec) == sizeof(ucp_dt_iov_t) &&
                 offsetof(iovec, iov_len) == offsetof(ucp_dt_iov_t, length));
   describe(param, Access::type(buffer));
   // UCX reads the first entry even of an empty list, so that is passed as zero contiguous bytes.
-  if (!Access::is_iov(buffer) || Access::count(buffer) == 0) return;
-  param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
-  param.datatype = ucp_dt_make_iov();
+  if (Access::count(buffer) == 0) return;
+  if (Access::is_iov(buffer)) {
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+    param.datatype = ucp_dt_make_iov();
+  } else if (const auto* memory = memory_of(buffer); memory && (*memory)->context->new_protocols) {
+    // The old protocols ignore the handle in most calls, and find it in the registration cache.
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+    param.memh = (*memory)->native;
+  }
 }
 
 inline Status check_not_inherited(const WorkerState& worker, const Waiter& waiter) {
@@ -82,10 +94,38 @@ inline Status check_usable(const EndpointState& endpoint, bool Features::*featur
   return check_usable(*endpoint.worker, feature, waiter);
 }
 
-/// Checks that UCX supports the buffer's memory, and gives a CUDA buffer its type if it has none.
+constexpr bool within(std::uint64_t first, std::uint64_t size, RemoteRange range) {
+  const std::uint64_t offset = first - range.address;
+  return offset <= range.size && size <= range.size - offset;
+}
+
+inline bool contains(const MemoryState& memory, const void* data, std::size_t size) {
+  return within(reinterpret_cast<std::uintptr_t>(data), size,
+                {reinterpret_cast<std::uintptr_t>(memory.bytes.data()), memory.bytes.size()});
+}
+
+/// Whether an operation may use imported Memory. Any but a rendezvous copies with the CPU, in
+/// whose address space those bytes are not.
+enum class Imported { refused, allowed };
+
+/// Checks that `memory` is of the worker's context and contains the buffer, and returns its type.
+/// `count` is that of the bytes, or of the entries if `iov` is set.
+Inspection inspect_registered(const WorkerState& worker, const Memory& memory, const void* data,
+                              std::size_t count, bool iov, Imported imported);
+
+/// Checks that UCX supports the buffer's memory, and gives the buffer the type of its Memory, or
+/// of a CUDA allocation if it has none.
 template <class Byte>
 [[gnu::always_inline]] inline Status check_memory(WorkerState& worker, BasicBuffer<Byte>& buffer,
-                                                  const Waiter& waiter) {
+                                                  const Waiter& waiter,
+                                                  Imported imported = Imported::refused) {
+  if (const Memory* const memory = Access::memory(buffer)) [[unlikely]] {
+    const Inspection found =
+        inspect_registered(worker, *memory, Access::data(buffer), Access::count(buffer),
+                           Access::is_iov(buffer), imported);
+    if (!found.status.ok()) return waiter.end_now(found.status, found.why);
+    Access::set_type(buffer, found.type);
+  }
   if (!may_be_on_device(Access::type(buffer))) [[likely]]
     return {};
   const Inspection found = inspect(worker, Access::data(buffer), Access::count(buffer),
@@ -108,7 +148,10 @@ inline void track(Operation& operation, Dependencies needs, const Waiter& waiter
   operation.completion = waiter.completion;
   operation.previous = waiter.previous;
   operation.has_handle = waiter.request != nullptr;
-  if (waiter.request != nullptr) Access::set_pending(*waiter.request, operation);
+  if (waiter.request != nullptr) {
+    Access::set_pending(*waiter.request, operation);
+    ++(needs.endpoint != nullptr ? needs.endpoint->holds : operation.worker->holds);
+  }
   operation.worker->wake();
 }
 
@@ -164,16 +207,14 @@ inline Status post_after_copies(WorkerState& worker, EndpointState* endpoint, co
 }
 
 /// Calls `start(*state, waiter)` with a new Request as the waiter, and returns that Request.
-template <class T, class State, class Start>
-[[gnu::always_inline]] inline Request<T> as_request(const char* what,
-                                                    const std::shared_ptr<State>& state,
+template <class T, class Pointer, class Start>
+[[gnu::always_inline]] inline Request<T> as_request(const char* what, const Pointer& state,
                                                     Start start) {
   Request<T> request;
   Access::name(request, what);
   const Waiter waiter{.request = &request};
   if (state) [[likely]] {
     start(*state, waiter);
-    Access::keep_alive(request, state);
   } else {
     waiter.end_now(errc::closed, empty_handle);
   }

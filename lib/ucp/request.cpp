@@ -80,14 +80,18 @@ Status RequestBase::poll() {
 
 void RequestBase::release() noexcept {
   Operation& operation = *std::exchange(operation_, nullptr);
-  if (WorkerState& worker = *operation.worker; !worker.inherited()) {
+  WorkerState& worker = *operation.worker;
+  if (worker.inherited()) return;
+  EndpointState* const endpoint = operation.endpoint;
+  {
     const StateLock lock(worker);
     operation.has_handle = false;
     if (!operation.callback) {
       operation.outcome.status.pending() ? worker.cancel(operation) : worker.recycle(operation);
     }
+    if (--(endpoint != nullptr ? endpoint->holds : worker.holds) != 0) return;
   }
-  owner_.reset();
+  endpoint != nullptr ? endpoint->drop() : worker.drop();
 }
 
 bool RequestBase::wait_until(Deadline deadline) {

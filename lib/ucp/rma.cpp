@@ -12,16 +12,6 @@ namespace {
 
 using compat::AtomicSlot;
 
-constexpr bool within(std::uint64_t first, std::uint64_t size, RemoteRange range) {
-  const std::uint64_t offset = first - range.address;
-  return offset <= range.size && size <= range.size - offset;
-}
-
-bool holds(const MemoryState& memory, std::span<const std::byte> bytes) {
-  return within(reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size(),
-                {reinterpret_cast<std::uintptr_t>(memory.bytes.data()), memory.bytes.size()});
-}
-
 /// Whether an access is valid, and needs neither a lock nor a GPU. On shared memory a call costs
 /// UCX about 100 instructions, so the common case is told apart in as few as possible. Any other
 /// goes through the checks below, which say what is wrong.
@@ -42,19 +32,6 @@ bool holds(const MemoryState& memory, std::span<const std::byte> bytes) {
                                                       : "the key was unpacked on another endpoint");
   if (!within(address, size, key->range)) [[unlikely]]
     return waiter.end_now(errc::out_of_bounds, "the access leaves the key's range");
-  return {};
-}
-
-[[gnu::always_inline]] inline Status check_local(const EndpointState& endpoint,
-                                                 const MemoryState* memory,
-                                                 std::span<const std::byte> bytes, Waiter waiter) {
-  if (memory == nullptr || memory->context != endpoint.worker->context) [[unlikely]]
-    return waiter.end_now(errc::invalid_argument,
-                          memory != nullptr && memory->inherited()
-                              ? made_before_fork
-                              : "the Memory is empty, or of another context");
-  if (!holds(*memory, bytes)) [[unlikely]]
-    return waiter.end_now(errc::out_of_bounds, "the buffer leaves its Memory");
   return {};
 }
 
@@ -87,17 +64,12 @@ template <auto call, class Byte>
   status = check_target(endpoint, needs.key, address, bytes.size(), waiter);
   if (!status.ok()) return status;
   if (bytes.empty()) return waiter.end_now({});
-  if (local.memory != nullptr) {
-    needs.memory = &Access::state(*local.memory);
-    status = check_local(endpoint, needs.memory->get(), bytes, waiter);
-    if (!status.ok()) return status;
-    local.type = (*needs.memory)->type;
-  } else {
-    ConstBuffer buffer(bytes, local.type);
-    status = check_memory(*endpoint.worker, buffer, waiter);
-    if (!status.ok()) return status;
-    local.type = Access::type(buffer);
-  }
+  ConstBuffer buffer =
+      local.memory != nullptr ? ConstBuffer(bytes, *local.memory) : ConstBuffer(bytes, local.type);
+  status = check_memory(*endpoint.worker, buffer, waiter);
+  if (!status.ok()) return status;
+  needs.memory = memory_of(buffer);
+  local.type = Access::type(buffer);
   status = check_protocol(endpoint, *needs.key, local.type, waiter);
   if (!status.ok()) return status;
   return post(*endpoint.worker, needs, waiter, [&](ucp_request_param_t& param, Operation&) {
@@ -140,8 +112,8 @@ template <auto call, class Byte>
   param.memory_type = UCS_MEMORY_TYPE_HOST;
   if (local.memory != nullptr) {
     const MemoryState* const memory = Access::state(*local.memory).get();
-    if (memory == nullptr || memory->context != worker.context ||
-        memory->type != MemoryType::host || !holds(*memory, bytes)) [[unlikely]]
+    if (memory == nullptr || memory->plain_for != worker.context.get() ||
+        !contains(*memory, bytes.data(), bytes.size())) [[unlikely]]
       return in_general();
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
     param.memh = memory->native;

@@ -4,6 +4,10 @@
 // so a pending operation never keeps it alive. An operation keeps its endpoint and its key alive
 // through their `users` counts.
 //
+// A worker and an endpoint also count their `holds`: one for all copies of the handle, and one for
+// each Request or other object of the user's that needs them open. The worker's lock guards that
+// count, because copying a shared_ptr would cost each message two atomic instructions.
+//
 // An object that a child of `fork` has `inherited` shares its connections and memory with the
 // parent, and may be halfway through a change. The child neither uses nor destroys it.
 
@@ -70,6 +74,8 @@ struct MemoryState {
   std::span<std::byte> bytes;
   MemoryType type = MemoryType::host;
   std::optional<int> gpu;  // Where CUDA memory lies.
+  bool imported = false;
+  const ContextState* plain_for = nullptr;  // The context, if this is the process's host memory.
 };
 
 /// An operation that UCX has not completed, or a queued callback. Each worker has a pool of them.
@@ -121,6 +127,8 @@ struct WorkerState {
     if (sleeping) [[unlikely]]
       ucp_worker_signal(native);
   }
+  /// Follows the end of the last hold. It destroys the worker, now or when its callbacks return.
+  void drop() noexcept;
   /// Cancels all pending operations, and deletes this object.
   void destroy() noexcept;
 
@@ -136,7 +144,8 @@ struct WorkerState {
   std::size_t queued = 0;   // The length of the callback queue.
   unsigned inside_ucx = 0;  // How many UCP calls that can run user code are on the stack.
   unsigned callback_locks = 0;
-  bool dropped = false;  // The last handle is gone.
+  unsigned holds = 1;
+  bool dropped = false;  // The last hold is gone.
   bool sleeping = false;
   std::deque<Operation> operations;
   std::deque<compat::AtomicSlot> atomics;
@@ -146,7 +155,6 @@ struct WorkerState {
   GpuCopies gpu_copies;
 
   std::shared_ptr<ContextState> context;
-  std::weak_ptr<WorkerState> self;
   ThreadMode thread_mode = ThreadMode::single;
   void* user_data = nullptr;
   std::size_t max_active_header = 0;
@@ -261,17 +269,28 @@ struct EndpointState {
   void release() {
     if (--users == 0) delete this;
   }
+  /// Follows the end of the last hold. It closes the endpoint, and lets go of the worker.
+  void drop() noexcept;
 
   WorkerState* worker = nullptr;
   ucp_ep_h native = nullptr;
   Status status;
-  unsigned users = 1;          // One for all handles, plus one for each pending operation or task.
+  unsigned holds = 1;
+  unsigned users = 1;          // One for all holds, plus one for each pending operation or task.
   std::size_t gpu_copies = 0;  // How many of the worker's GpuCopies are this endpoint's.
   bool handles_errors = false;
   bool closed_by_force = false;
   std::optional<compat::AtomicLane> atomic_lane;  // Looked up when first needed.
   std::function<void(std::error_code)> on_error;
 };
+
+/// Ends one hold on `held`, which is `worker` or one of its endpoints.
+template <class State>
+void let_go(const WorkerState& worker, State& held) noexcept {
+  if (worker.inherited()) return;
+  if (const StateLock lock(worker); --held.holds != 0) return;
+  held.drop();
+}
 
 struct KeyState {
   bool inherited() const { return endpoint->inherited(); }
@@ -305,6 +324,7 @@ struct Access {
 
   static const ucp_ep* sender(const ActiveMessage& message) { return message.sender_; }
   static MemoryType type(const auto& buffer) { return buffer.type_; }
+  static const Memory* memory(const auto& buffer) { return buffer.memory_; }
   static void set_type(auto& buffer, MemoryType type) { buffer.type_ = type; }
   /// The result is not const, since UCP has one iov type for both directions.
   static void* data(const auto& buffer) { return const_cast<void*>(buffer.data_); }
@@ -320,10 +340,6 @@ struct Access {
   static void set_pending(RequestBase& request, Operation& operation) {
     request.operation_ = &operation;
     request.outcome_.status = Status::in_progress();
-  }
-  template <class Owner>
-  static void keep_alive(RequestBase& request, const std::shared_ptr<Owner>& owner) {
-    if (request.operation_ != nullptr) request.owner_ = owner;
   }
 
   static ucs_status_t deliver(void* slot, const void* header, std::size_t header_size, void* data,
@@ -345,8 +361,8 @@ inline constexpr const char* made_before_fork =
     "the child";
 
 /// Adds `options` to `params`, and creates the endpoint.
-Endpoint make_endpoint(const std::shared_ptr<WorkerState>& worker, ucp_ep_params_t params,
-                       EndpointOptions options, std::string_view what);
+Endpoint make_endpoint(WorkerState& worker, ucp_ep_params_t params, EndpointOptions options,
+                       std::string_view what);
 
 /// Logs the current exception, which user code (`source`) threw where no caller can catch it.
 void report_exception(const char* source) noexcept;

@@ -117,20 +117,6 @@ void start_progress_thread(WorkerState& worker, const std::vector<unsigned>& cpu
   }
 }
 
-void on_last_handle_dropped(WorkerState* worker) {
-  if (worker->inherited()) return;
-  const CallbackLock lock(*worker);
-  worker->dropped = true;
-  if (!worker->thread.joinable()) return;
-  worker->stopping = true;
-  if (worker->features.wakeup) ucp_worker_signal(worker->native);
-  // A callback cannot join the thread. The thread's own CallbackLock then destroys the worker.
-  if (worker->inside_ucx != 0 || worker->thread.get_id() == std::this_thread::get_id()) return;
-  lock.unlock();
-  worker->thread.join();
-  lock.lock();
-}
-
 Status flush_all(WorkerState& worker, Waiter waiter) {
   if (const Status own = check_not_inherited(worker, waiter); !own.ok()) return own;
   const Lock lock(worker);
@@ -147,12 +133,24 @@ Status flush_all(WorkerState& worker, Waiter waiter) {
 
 }  // namespace
 
+void WorkerState::drop() noexcept {
+  const CallbackLock lock(*this);
+  dropped = true;
+  if (!thread.joinable()) return;
+  stopping = true;
+  if (features.wakeup) ucp_worker_signal(native);
+  // A callback cannot join the thread. The thread's own CallbackLock then destroys the worker.
+  if (inside_ucx != 0 || thread.get_id() == std::this_thread::get_id()) return;
+  lock.unlock();
+  thread.join();
+  lock.lock();
+}
+
 Worker::Worker(const Context& context, const WorkerOptions& options)
-    : state_(new WorkerState, on_last_handle_dropped) {
+    : state_(new WorkerState, [](WorkerState* dropped) { let_go(*dropped, *dropped); }) {
   WorkerState& worker = *state_;
   worker.features = require(Access::state(context), "Context").features;
   worker.context = Access::state(context);
-  worker.self = state_;
   worker.user_data = options.user_data;
   worker.thread_mode = options.progress_thread ? ThreadMode::multi : options.thread_mode;
   if (worker.context->supports(MemoryType::cuda) && compat::needs_one_gpu())

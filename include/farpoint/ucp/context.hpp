@@ -33,6 +33,9 @@ struct Features {
   bool stream = false;
   bool active_messages = false;
   bool wakeup = false;
+  /// For `Memory::export_handle` and `import_handle`. `all` leaves it off, because it restricts
+  /// UCX's choice of transports.
+  bool exported_memory = false;
 
   static constexpr Features all() { return {true, true, true, true, true, true, true}; }
 };

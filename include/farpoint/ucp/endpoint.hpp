@@ -12,10 +12,12 @@
 
 namespace farpoint::ucp {
 
+/// Both ends of a connection must choose the same.
 enum class ErrorHandling {
-  none,  ///< Operations may hang if the peer dies, and a forced close is not available.
-  peer,  ///< Operations fail if the peer dies. UCX then uses shared memory only if the setting
-         ///< MM_ERROR_HANDLING is y.
+  none,      ///< Operations may hang if the peer dies, and a forced close is not available.
+  peer,      ///< Operations fail if the peer dies. UCX then uses shared memory only if the setting
+             ///< MM_ERROR_HANDLING is y.
+  failover,  ///< Like `peer`, but UCX first tries to go on over another lane. It needs UCX 1.21.
 };
 
 struct EndpointOptions {
@@ -57,6 +59,29 @@ struct Lane {
 
 /// Whether a stream receive completes as soon as any bytes arrive, or only with a full buffer.
 enum class Fill { some, all };
+
+/// Bytes of a stream in UCX's own buffer, which goes back to UCX when this object is destroyed.
+/// They stay valid after their endpoint has failed or been closed.
+class FARPOINT_API StreamData {
+ public:
+  StreamData(StreamData&& other) noexcept
+      : worker_(std::exchange(other.worker_, nullptr)), bytes_(std::exchange(other.bytes_, {})) {}
+  StreamData& operator=(StreamData&& other) noexcept {
+    std::swap(worker_, other.worker_);
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~StreamData();
+
+  /// They are in host memory, and have no alignment.
+  std::span<const std::byte> bytes() const { return bytes_; }
+
+ private:
+  friend class Endpoint;
+  StreamData() = default;
+  detail::WorkerState* worker_ = nullptr;
+  std::span<const std::byte> bytes_;
+};
 
 /// A connection to one peer. Its RemoteKeys and pending Requests keep it open. Destroying the last
 /// handle never blocks: it closes the endpoint by force, or gracefully in the background if the
@@ -102,6 +127,9 @@ class FARPOINT_API Endpoint {
   Request<> send_stream(const ConstBuffer& buffer) const;
   /// Completes as `fill` says, with the number of bytes received.
   Request<std::size_t> recv_stream(const Buffer& buffer, Fill fill = Fill::some) const;
+  /// Takes the stream's next bytes without copying them, or nothing if none have arrived. It does
+  /// not progress the worker. It throws the endpoint's status once that is not ok.
+  std::optional<StreamData> recv_stream_data() const;
 
   Request<> send_active(unsigned id, std::span<const std::byte> header,
                         const ConstBuffer& payload = {}, ActiveOptions options = {}) const;

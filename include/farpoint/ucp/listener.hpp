@@ -20,6 +20,9 @@ class FARPOINT_API ConnectionRequest {
   std::uint64_t client_id() const { return client_id_; }
   /// Creates the endpoint on the listener's worker. Both sides must choose the same error handling.
   Endpoint accept(EndpointOptions options = {});
+  /// Creates the endpoint on another worker of the listener's context. The call uses both workers,
+  /// so the ThreadMode of each must allow it on this thread.
+  Endpoint accept_on(const Worker& worker, EndpointOptions options = {});
   /// Makes the client's endpoint fail with `unreachable`.
   void reject() noexcept;
 

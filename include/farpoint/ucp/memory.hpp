@@ -10,7 +10,8 @@ namespace farpoint::ucp {
 
 struct MemoryOptions {
   MemoryType type = MemoryType::detect;  ///< When allocating, `detect` means host.
-  bool on_demand = false;                ///< Leave the pages unpopulated until they are used.
+  /// Leave the pages unpopulated until they are used. This is UCP_MEM_MAP_NONBLOCK.
+  bool on_demand = false;
 };
 
 /// Memory that is registered with a context. Its size may be zero.
@@ -27,9 +28,14 @@ class FARPOINT_API Memory {
   /// picks memory that peers on this host can map.
   static Memory allocate(const Context& context, std::size_t size,
                          const MemoryOptions& options = {});
+  /// Maps the result of another process's `export_handle`, so that the NIC which both use moves
+  /// that process's bytes for this one. UCX does not validate the handle. The Memory can serve only
+  /// as the contiguous buffer of a rendezvous active message, and only while the exporter's lives.
+  static Memory import_handle(const Context& context, std::span<const std::byte> handle);
   explicit operator bool() const { return state_ != nullptr; }
 
-  /// The CPU may access these bytes only if `type()` is host or managed memory.
+  /// The CPU may access these bytes only if `type()` is host or managed memory, and they were not
+  /// imported.
   std::span<std::byte> bytes() const;
   /// Returns the address that peers use for the first byte.
   std::uint64_t address() const;
@@ -37,6 +43,9 @@ class FARPOINT_API Memory {
   MemoryType type() const;
   /// Returns the packed remote key, for a peer's `Endpoint::unpack`.
   std::vector<std::byte> pack() const;
+  /// Returns the handle for `import_handle`. Both need `Features::exported_memory`, UCX 1.15 and a
+  /// NIC that can share a memory key between processes, or they throw `unsupported`.
+  std::vector<std::byte> export_handle() const;
   ucp_mem* native() const;
 
  private:

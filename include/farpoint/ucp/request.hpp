@@ -23,7 +23,11 @@ using Callback = std::function<void(const Outcome&)>;
 class FARPOINT_API RequestBase {
  public:
   RequestBase() = default;
-  RequestBase(RequestBase&& other) noexcept { swap(other); }
+  RequestBase(RequestBase&& other) noexcept
+      : operation_(std::exchange(other.operation_, nullptr)),
+        outcome_(std::exchange(other.outcome_, {})),
+        what_(std::exchange(other.what_, empty_name)),
+        why_(std::exchange(other.why_, nullptr)) {}
   RequestBase& operator=(RequestBase&& other) noexcept {
     RequestBase(std::move(other)).swap(*this);
     return *this;
@@ -64,14 +68,14 @@ class FARPOINT_API RequestBase {
     std::swap(outcome_, other.outcome_);
     std::swap(what_, other.what_);
     std::swap(why_, other.why_);
-    owner_.swap(other.owner_);
   }
 
-  Operation* operation_ = nullptr;
+  static constexpr const char* empty_name = "an empty request";
+
+  Operation* operation_ = nullptr;  // While it is set, its endpoint or worker stays alive.
   Outcome outcome_;
-  const char* what_ = "an empty request";
-  const char* why_ = nullptr;    // Set when the call was refused before it reached UCX.
-  std::shared_ptr<void> owner_;  // Keeps the endpoint or worker alive while pending.
+  const char* what_ = empty_name;
+  const char* why_ = nullptr;  // Set when the call was refused before it reached UCX.
 };
 
 }  // namespace detail

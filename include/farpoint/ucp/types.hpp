@@ -35,8 +35,11 @@ struct KeyState;
 struct ListenerState;
 struct MemoryState;
 struct Operation;
+struct ReplyState;
 struct WorkerState;
 }  // namespace detail
+
+class Memory;
 
 /// The state of an operation: succeeded, pending or failed. It is cheap to copy.
 class Status {
@@ -104,10 +107,21 @@ class BasicBuffer {
   }
   // NOLINTEND(bugprone-forwarding-reference-overload)
 
+  /// Also names the Memory that contains the bytes or all the pieces, which saves UCX a look-up. It
+  /// must be of the worker's context. The handle `memory` must be valid whenever the buffer is
+  /// passed to a call, and the operation then keeps the Memory alive.
+  template <class View>
+    requires std::convertible_to<View, std::span<Byte>> ||
+             std::convertible_to<View, std::span<const iovec>>
+  BasicBuffer(View&& view, const Memory& memory) : BasicBuffer(std::forward<View>(view)) {
+    memory_ = &memory;
+  }
+
  private:
   friend detail::Access;
   const void* data_ = nullptr;
   std::size_t count_ = 0;
+  const Memory* memory_ = nullptr;
   MemoryType type_ = MemoryType::detect;
   bool iov_ = false;
 };
@@ -143,7 +157,7 @@ enum class Protocol {
 
 struct ActiveOptions {
   Protocol protocol = Protocol::automatic;
-  bool allow_reply = false;  ///< Lets the handler use `ActiveMessage::reply`.
+  bool allow_reply = false;  ///< Lets the handler use `reply` and `reply_endpoint`.
 };
 
 struct SocketAddress {

@@ -64,6 +64,29 @@ class FARPOINT_API TagMessage {
   TagInfo info_;
 };
 
+/// The way back to the sender of an active message, for answering after the handler has returned.
+/// UCX or an Endpoint owns the connection, so this handle neither closes it nor keeps it open. Once
+/// the connection has ended, every send fails with `status()`.
+class FARPOINT_API ReplyEndpoint {
+ public:
+  ReplyEndpoint() = default;
+  explicit operator bool() const { return state_ != nullptr; }
+
+  /// Returns ok, the error with which the connection failed, or `closed`.
+  Status status() const noexcept;
+  /// These two work as those of Endpoint do.
+  Request<> send(const ConstBuffer& buffer, Tag tag) const;
+  Request<> send_active(unsigned id, std::span<const std::byte> header,
+                        const ConstBuffer& payload = {}, ActiveOptions options = {}) const;
+
+  /// Two are equal if their messages came over the same connection.
+  friend bool operator==(const ReplyEndpoint&, const ReplyEndpoint&) = default;
+
+ private:
+  friend detail::Access;
+  std::shared_ptr<detail::ReplyState> state_;
+};
+
 /// An incoming active message. The object and the bytes of `header()` and `payload()` are valid
 /// only until the handler returns; see `keep`.
 class FARPOINT_API ActiveMessage {
@@ -85,9 +108,12 @@ class FARPOINT_API ActiveMessage {
   /// until the Request completes, so they cannot point into this message.
   Request<> reply(unsigned id, std::span<const std::byte> header, const ConstBuffer& payload = {},
                   ActiveOptions options = {});
-  /// Returns a message that outlives the handler and cannot be replied to. It holds a copy of the
-  /// header and of an eager payload. The sender of a rendezvous message waits until the returned
-  /// message is received or destroyed.
+  /// Returns a handle for answering later. It throws `invalid_argument` if the message was sent
+  /// without `allow_reply`, or is a kept one.
+  ReplyEndpoint reply_endpoint() const;
+  /// Returns a message that outlives the handler. It holds a copy of the header and of an eager
+  /// payload, and only the original has `reply` and `reply_endpoint`. The sender of a rendezvous
+  /// message waits until the returned message is received or destroyed.
   std::unique_ptr<ActiveMessage> keep();
 
  private:
@@ -100,8 +126,8 @@ class FARPOINT_API ActiveMessage {
   bool taken_ = false;
   ucp_ep* sender_ = nullptr;
   detail::WorkerState* worker_ = nullptr;
-  bool kept_ = false;                                  // `keep` gave the descriptor to a copy.
-  std::shared_ptr<detail::WorkerState> worker_owner_;  // Set only in such a copy, as is `bytes_`.
+  bool kept_ = false;     // `keep` gave the descriptor to a copy.
+  bool is_copy_ = false;  // Only such a copy holds its worker, and has `bytes_`.
   std::vector<std::byte> bytes_;
 };
 

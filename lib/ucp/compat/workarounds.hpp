@@ -22,6 +22,12 @@ inline Status status_after_forced_close(Status reported) {
   return reported.ok() ? errc::cancelled : reported;
 }
 
+/// UCX's call wants the endpoint, which may be gone by now, but reads only its worker from it. That
+/// is the first field of an endpoint in all versions.
+inline void release_stream_data(ucp_worker_h worker, const std::byte* data) {
+  ucp_stream_data_release(reinterpret_cast<ucp_ep_h>(&worker), const_cast<std::byte*>(data));
+}
+
 /// Replaces ucp_cleanup if a worker was destroyed with requests pending. UCX never deregisters
 /// their memory, and 1.13 aborts when it closes a NIC that still has registrations. It also
 /// serves for a context that was inherited across a fork.
