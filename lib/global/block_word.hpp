@@ -4,7 +4,7 @@
 // heap can write a block that nobody caches without asking.
 //
 //   bits 0-47   the members that may have it cached
-//   bit  48     the home has writes to it waiting
+//   bit  48     the home is writing it, or has writes to it waiting
 //   bits 49-52  its heat, which rises when it is invalidated before it has been of use
 //   bits 53-63  how many threads are writing it through a mapping
 
@@ -44,10 +44,11 @@ class BlockWord {
   void remove_sharer(Member member) const { word_.fetch_and(~member_bit(member)); }
 
   /// Returns whether a write by that member, which has dropped its own copy, may take effect now.
+  /// Either way, no write passes the home by until `end_waiting`.
   bool admit_write(Member member) const {
-    const std::uint64_t others = (sharers & ~member_bit(member)) | waiting;
-    return (change([&](std::uint64_t word) { return heated(word) & ~member_bit(member); }) &
-            others) == 0;
+    const std::uint64_t before =
+        change([&](std::uint64_t word) { return (heated(word) & ~member_bit(member)) | waiting; });
+    return (before & ((sharers & ~member_bit(member)) | waiting)) == 0;
   }
 
   /// Keeps the block out of all caches until `end_waiting`. Returns the sharers that it had.

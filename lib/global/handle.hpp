@@ -30,6 +30,15 @@ struct HandleCore {
   std::vector<MemberAccess> accesses;
 };
 
+/// Frees a block that a call does not need after all, without waiting for its home. No write to it
+/// may be in flight.
+void discard(HandleCore& core, Address block);
+
+/// Makes `root` the root of that name in one member's table, unless that has one. Returns the root
+/// that it then has.
+Address claim_root(const SpaceCore& space, MemberAccess& access, std::string_view name,
+                   Address root);
+
 inline HandleCore& core_of(const std::shared_ptr<HandleCore>& core) {
   if (!core) throw Error(errc::invalid_argument, "the handle is empty or was moved from");
   core->space->refuse_if_forked();

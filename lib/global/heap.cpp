@@ -1,10 +1,12 @@
-// The allocator. A member claims lines in the owner's bitmap with atomics, so the owner's program
-// takes no part. A member that dies halfway leaks at most one block, and blocks nobody.
+// A handle's side of allocation. It searches a home's bitmap, has an Allocator make the change, and
+// zeroes the new lines. The Session repeats a change until the home has answered.
 
 #include <algorithm>
 
 #include "base/format.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
+#include "global/allocator.hpp"
 #include "global/handle.hpp"
 
 namespace farpoint::global {
@@ -12,20 +14,6 @@ namespace farpoint::global {
 using namespace detail;
 
 namespace {
-
-struct Lines {
-  std::uint64_t first;
-  std::uint64_t count;
-
-  std::uint64_t first_word() const { return first / 64; }
-  std::uint64_t end_word() const { return (first + count + 63) / 64; }
-  /// Returns the bits of these lines in one word of the bitmap.
-  std::uint64_t mask(std::uint64_t word) const {
-    const std::uint64_t low = std::max(first, word * 64) - word * 64;
-    const std::uint64_t high = std::min(first + count, word * 64 + 64) - word * 64;
-    return ~std::uint64_t{0} >> (64 - (high - low)) << low;
-  }
-};
 
 /// Finds `count` adjacent free lines at or after `from` that start on a multiple of `step`.
 std::optional<Lines> find_free(MemberAccess& access, const Layout& layout, std::uint64_t from,
@@ -55,43 +43,45 @@ std::optional<Lines> find_free(MemberAccess& access, const Layout& layout, std::
   return std::nullopt;
 }
 
-/// Applies `op` to each bitmap word of `run` in one round trip, and returns their old values.
-template <class Operand>
-std::vector<std::uint64_t> change_bits(MemberAccess& access, const Layout& layout, Lines run,
-                                       AtomicOp op, Operand operand) {
-  std::vector<std::uint64_t> words;
-  for (std::uint64_t word = run.first_word(); word < run.end_word(); ++word)
-    words.push_back(operand(word));
-  access.apply_to_words(op, layout.used(run.first_word()), words);
-  return words;
+/// Returns nothing if the request has to go through the home.
+std::optional<std::uint64_t> change_in_memory(const MemberAccess& access, const Layout& layout,
+                                              const Message& request) {
+  std::optional<std::uint64_t> lines;
+  access.with_memory(Direction::put, 0, [&](std::byte* memory) {
+    access.checked_state(memory);
+    lines = Allocator(memory, layout).apply(request);
+  });
+  return lines;
 }
 
-/// Marks the lines as used. Returns false, and changes nothing, if another caller got one first.
-bool take_lines(MemberAccess& access, const Layout& layout, Lines run) {
-  const auto before = change_bits(access, layout, run, AtomicOp::bit_or,
-                                  [&](std::uint64_t word) { return run.mask(word); });
-  const auto gained = [&](std::uint64_t word) {
-    return run.mask(word) & ~before[word - run.first_word()];
-  };
-  for (std::uint64_t word = run.first_word(); word < run.end_word(); ++word) {
-    if (gained(word) == run.mask(word)) continue;
-    change_bits(access, layout, run, AtomicOp::bit_and,
-                [&](std::uint64_t each) { return ~gained(each); });
+std::uint64_t change_heap(MemberAccess& access, const Layout& layout, const Message& request) {
+  if (const auto lines = change_in_memory(access, layout, request)) return *lines;
+  return access.wait(*access.submit(request)).value;
+}
+
+/// Makes a zeroed block of the lines. Returns false if one of them is in use.
+bool take_lines(HandleCore& core, MemberAccess& access, Lines run) {
+  const Layout& layout = core.space->layout;
+  if (change_heap(access, layout, heap_request(HeapOp::allocate, run.first, run.count)) == 0)
     return false;
+  try {
+    access.zero(run.first * line_size, run.count * line_size);
+  } catch (const Error&) {
+    discard(core, {access.member(), run.first * line_size});
+    throw;
   }
   return true;
 }
 
 /// Returns null if the member has no room.
-Address allocate_at(MemberAccess& access, const Layout& layout, std::uint64_t from,
-                    std::uint64_t count, std::uint64_t step) {
+Address allocate_at(HandleCore& core, MemberAccess& access, std::uint64_t from, std::uint64_t count,
+                    std::uint64_t step) {
+  const Layout& layout = core.space->layout;
   return poll_until([&]() -> std::optional<Address> {
     std::optional<Lines> run = find_free(access, layout, from, count, step);
     if (!run && from != 0) run = find_free(access, layout, 0, count, step);
     if (!run) return Address();
-    if (!take_lines(access, layout, *run)) return std::nullopt;
-    access.zero(run->first * line_size, count * line_size);
-    access.apply(AtomicOp::swap, layout.length(run->first), static_cast<std::uint32_t>(count));
+    if (!take_lines(core, access, *run)) return std::nullopt;
     access.cursor = run->first + count;
     return Address(access.member(), run->first * line_size);
   });
@@ -124,13 +114,13 @@ MemberAccess& home_of_block(HandleCore& core, Address block) {
   return core.access(block.member());
 }
 
-void free_lines(MemberAccess& access, const Layout& layout, Lines run) {
-  change_bits(access, layout, run, AtomicOp::bit_and,
-              [&](std::uint64_t word) { return ~run.mask(word); });
-  access.cursor = std::min(access.cursor, run.first);
-}
-
 }  // namespace
+
+void detail::discard(HandleCore& core, Address block) {
+  MemberAccess& access = core.access(block.member());
+  const Message request = heap_request(HeapOp::free, block.offset() / line_size);
+  if (!change_in_memory(access, core.space->layout, request)) access.submit(request);
+}
 
 Address Handle::allocate_block(Extent extent, std::size_t alignment, const Placement& placement) {
   HandleCore& core = core_of(core_);
@@ -158,8 +148,7 @@ Address Handle::allocate_block(Extent extent, std::size_t alignment, const Place
     const std::uint64_t from =
         turn == 0 && placement.near ? placement.near.offset() / line_size : access.cursor;
     try {
-      if (const Address block =
-              allocate_at(access, space.layout, from, count, alignment / line_size))
+      if (const Address block = allocate_at(core, access, from, count, alignment / line_size))
         return block;
     } catch (const Error& error) {
       if (turn == 0 || error.code() != errc::peer_lost) throw;
@@ -178,10 +167,15 @@ void Handle::free(Address block) {
   MemberAccess& access = home_of_block(core, block);
   core.mfence();  // A late write would land in the next owner's block.
   const std::uint64_t first = block.offset() / line_size;
-  // If several callers free one block, only one of them reads a length other than zero.
-  const Lines run{first, access.apply(AtomicOp::swap, layout.length(first), std::uint32_t{0})};
-  if (run.count == 0) throw no_block(*core.space, block);
-  free_lines(access, layout, run);
+  access.cursor = std::min(access.cursor, first);
+  try {
+    if (change_heap(access, layout, heap_request(HeapOp::free, first)) == 0)
+      throw no_block(*core.space, block);
+  } catch (const Error& error) {
+    // A caller that is told of a failure could not know whether to free the block again.
+    if (error.code() != errc::timed_out) throw;
+    log::warn("a block will be freed once its home answers: {}", error.what());
+  }
 }
 
 Address Handle::reallocate_block(Address block, Extent extent, std::size_t alignment) {
@@ -192,31 +186,41 @@ Address Handle::reallocate_block(Address block, Extent extent, std::size_t align
   if (extent.count == 0) throw Error(errc::invalid_argument, "cannot allocate zero objects");
   core.mfence();
   const std::uint64_t first = block.offset() / line_size;
-  const std::uint64_t lines =
-      access.apply(AtomicOp::bit_or, layout.length(first), std::uint32_t{0});
+  const std::uint64_t lines = change_heap(access, layout, heap_request(HeapOp::measure, first));
   if (lines == 0) throw no_block(*core.space, block);
   const std::uint64_t size = extent.bytes();
   const std::uint64_t wanted = size / line_size + (size % line_size != 0 ? 1 : 0);
-  const Lines more{first + lines, wanted - lines};
   if (wanted <= lines) {
     // A later growth then finds zeros there.
     access.zero(block.offset() + size, wanted * line_size - size);
-  } else if (wanted <= layout.lines() - first && take_lines(access, layout, more)) {
-    access.zero(more.first * line_size, more.count * line_size);
-  } else {
-    const Address moved = allocate_block(extent, alignment, {.near = block});
+    if (wanted < lines) {
+      change_heap(access, layout, heap_request(HeapOp::shrink, first, wanted));
+      access.cursor = std::min(access.cursor, first + wanted);
+    }
+    return block;
+  }
+  if (wanted <= layout.lines() - first &&
+      take_lines(core, access, {first + lines, wanted - lines})) {
+    if (change_heap(access, layout, heap_request(HeapOp::extend, first, wanted, lines)) == 0)
+      throw no_block(*core.space, block);
+    return block;
+  }
+  const Address moved = allocate_block(extent, alignment, {.near = block});
+  MemberAccess& target = core.access(moved.member());
+  try {
     std::vector<std::byte> piece;
     for (std::uint64_t done = 0; done < lines * line_size; done += piece.size()) {
       piece.resize(std::min(lines * line_size - done, std::uint64_t{1} << 20U));
       access.read(block.offset() + done, piece);
-      core.access(moved.member()).write(moved.offset() + done, piece);
+      target.write(moved.offset() + done, piece);
     }
     free(block);
-    return moved;
+  } catch (const Error&) {
+    std::ignore = target.flush();
+    discard(core, moved);
+    throw;
   }
-  access.apply(AtomicOp::swap, layout.length(first), static_cast<std::uint32_t>(wanted));
-  if (wanted < lines) free_lines(access, layout, {first + wanted, lines - wanted});
-  return block;
+  return moved;
 }
 
 }  // namespace farpoint::global

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "global/allocator.hpp"
+
 namespace farpoint::global::detail {
 namespace {
 
@@ -84,6 +86,9 @@ bool Home::well_formed(const Message& request, Bytes data) const {
     case Verb::unlock_words:
     case Verb::words_freed:
       return request.count <= lock_window && lies_in(layout_.lines());
+    case Verb::heap:
+      return lies_in(layout_.lines()) && request.flag <= static_cast<std::uint8_t>(HeapOp::free) &&
+             request.value < request.count;
     case Verb::expel:
       return request.value - 1 < callers_.size();
     default:
@@ -100,6 +105,8 @@ void Home::serve(Member from, const Message& request, Bytes data) {
     case Verb::atomic:
     case Verb::begin_put:
       return write(from, request, data);
+    case Verb::heap:
+      return change_heap(from, request);
     case Verb::end_put:
       return end_put(from, request.value);
     case Verb::evicted:
@@ -182,6 +189,13 @@ void Home::expel(Member member) {
   locks_.set_lost(lost_, expelled_);
   abandon_writes_of(member, false);
   tell(member, {.verb = Verb::expelled});
+  // A write that has already checked the state word goes on for as long as its mapping is there.
+  if ((gone_ & member_bit(member)) == 0) caller(member).mappings = network_.end_mappings_of(member);
+}
+
+void Home::mapping_ended(Member member) {
+  --caller(member).mappings;
+  writes_changed_ = true;
 }
 
 void Home::leave() {
@@ -199,14 +213,19 @@ void Home::fetch(Member from, const Message& request) {
 }
 
 void Home::write(Member from, const Message& request, Bytes data) {
+  // The tables behind the heap are never cached.
+  if (request.offset >= layout_.heap) {
+    perform(from, request, data);
+    return;
+  }
   Write write{from, request, {}};
   bool at_once = request.verb != Verb::begin_put;
-  // The tables behind the heap are never cached.
-  for (std::uint64_t block = write.first_block();
-       at_once && request.offset < layout_.heap && block < write.end_block(); ++block)
+  for (std::uint64_t block = write.first_block(); at_once && block < write.end_block(); ++block)
     at_once = block_word(block).admit_write(from);
   if (at_once) {
     perform(from, request, data);
+    for (std::uint64_t block = write.first_block(); block < write.end_block(); ++block)
+      block_word(block).end_waiting();
     return;
   }
   std::uint64_t sharers = 0;
@@ -227,6 +246,8 @@ void Home::write(Member from, const Message& request, Bytes data) {
   writes_changed_ = true;
 }
 
+/// This thread may be stopped between the clock and the store, until the write has been reported as
+/// failed. Its blocks are marked as waiting before that, so later writes queue behind it.
 bool Home::perform(Member from, const Message& request, Bytes data) {
   Message answer{.verb = Verb::answer, .id = request.id};
   const bool in_time = network_.now() < request.time;
@@ -242,6 +263,25 @@ bool Home::perform(Member from, const Message& request, Bytes data) {
   }
   tell(from, answer);
   return in_time;
+}
+
+/// A request comes again if its link broke before the answer, and must take effect only once.
+void Home::change_heap(Member from, const Message& request) {
+  std::map<std::uint64_t, Message>& answers = caller(from).heap_answers;
+  answers.erase(answers.begin(), answers.lower_bound(request.expected));
+  const auto [entry, is_new] =
+      answers.try_emplace(request.id, Message{.verb = Verb::answer, .id = request.id});
+  Message& answer = entry->second;
+  if (is_new) {
+    const Allocator allocator(segment_, layout_);
+    const std::optional<std::uint64_t> lines =
+        static_cast<HeapOp>(request.flag) == HeapOp::shrink
+            ? allocator.shrink_if(request, [&] { return network_.now() < request.time; })
+            : allocator.apply(request);
+    answer.value = lines.value_or(0);
+    if (!lines) answer.code = static_cast<std::uint16_t>(errc::timed_out);
+  }
+  tell(from, answer);
 }
 
 void Home::end_put(Member from, std::uint64_t id) {
@@ -323,7 +363,9 @@ void Home::settle_writes() {
     const auto still_puts = [&](const Write& write) {
       return write.from == each.second.value && write.stage >= Write::Stage::putting;
     };
-    if (std::ranges::any_of(writes_, still_puts)) return false;
+    if (caller(static_cast<Member>(each.second.value)).mappings != 0 ||
+        std::ranges::any_of(writes_, still_puts))
+      return false;
     tell(each.first, {.verb = Verb::answer, .id = each.second.id});
     return true;
   });

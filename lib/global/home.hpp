@@ -23,6 +23,7 @@ class Home {
   void member_back(Member member);
   void member_left(Member member);
   void expel(Member member);
+  void mapping_ended(Member member);
   std::uint64_t expelled() const { return expelled_; }
   /// Tells every caller that this member leaves.
   void leave();
@@ -43,7 +44,9 @@ class Home {
     Duration lease_end{};
     std::uint64_t invalidations = 0;  // How many it has been sent, or would have been.
     std::uint64_t invalidated = 0;    // Up to this one, it has dropped their blocks.
+    unsigned mappings = 0;            // Those that it had when it was expelled, and has still.
     std::uint64_t last_unlock_words = 0;
+    std::map<std::uint64_t, Message> heap_answers;  // By id, for the requests that may come again.
   };
 
   /// A copy that a write waits to be dropped.
@@ -78,6 +81,7 @@ class Home {
   void write(Member from, const Message& request, Bytes data);
   /// Returns false if the caller's time for it has run out.
   bool perform(Member from, const Message& request, Bytes data);
+  void change_heap(Member from, const Message& request);
   void end_put(Member from, std::uint64_t id);
   void abandon_writes_of(Member member, bool puts_too);
   void settle_writes();
@@ -91,7 +95,8 @@ class Home {
   LockTable locks_;
   std::list<Write> writes_;  // In the order of their arrival.
   bool writes_changed_ = false;
-  std::vector<std::pair<Member, Message>> expulsions_;  // These wait for a member's puts to end.
+  // These wait until the expelled member's puts and mappings have ended.
+  std::vector<std::pair<Member, Message>> expulsions_;
   std::uint64_t lost_ = 0;
   std::uint64_t gone_ = 0;  // Those of the lost that cannot come back.
   std::uint64_t expelled_ = 0;

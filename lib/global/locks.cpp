@@ -12,8 +12,8 @@ namespace detail {
 
 class RangeLock {
  public:
-  RangeLock(std::shared_ptr<HandleCore> core, LockMode mode)
-      : core_(std::move(core)), space_(*core_->space), mode_(mode) {}
+  RangeLock(std::shared_ptr<HandleCore> core, LockMode mode, Duration timeout)
+      : core_(std::move(core)), space_(*core_->space), mode_(mode), timeout_(timeout) {}
 
   const SpaceCore& space() const { return space_; }
   bool recovered() const { return recovered_; }
@@ -34,9 +34,13 @@ class RangeLock {
     }
   }
 
-  /// Acquires all the spans, or none. Returns false if a try finds one busy.
-  bool acquire(Duration timeout) try {
-    std::optional<Deadline> deadline;
+  /// Runs a fence, and acquires all the spans or none. Returns false if a try finds one busy.
+  bool acquire() try {
+    for (const MemberAccess& access : core_->accesses) {
+      if (access.has_writes() && !access.await_writes(answer_deadline()))
+        throw silence_of(access.member());
+    }
+    core_->mfence();
     for (std::size_t next = 0; next < spans_.size(); ++next) {
       next = is_last(next) && !is_try() ? next : try_from(next);
       if (next == spans_.size()) break;
@@ -44,9 +48,7 @@ class RangeLock {
         release_from(0);
         return false;
       }
-      if (take_words(spans_[next])) continue;
-      if (!deadline) deadline = deadline_after(std::min<Duration>(timeout, std::chrono::years(1)));
-      wait_for(spans_[next], *deadline, timeout);
+      if (!take_words(spans_[next])) wait_for(spans_[next]);
     }
     return true;
   } catch (...) {
@@ -80,6 +82,27 @@ class RangeLock {
     return mode_ == LockMode::lock_shared || mode_ == LockMode::try_lock_shared;
   }
   bool is_last(std::size_t index) const { return index + 1 == spans_.size(); }
+
+  /// It is set at the first wait, so a lock in a mapped heap never reads the clock.
+  Deadline deadline() {
+    if (!deadline_)
+      deadline_ = deadline_after(std::clamp<Duration>(timeout_, {}, std::chrono::years(1)));
+    return *deadline_;
+  }
+  /// Even a timeout of zero must leave time for an answer, and for a fence to outwait a lease.
+  Deadline answer_deadline() {
+    return is_try() ? Deadline::max() : deadline() + lease_time + lease_time / 4;
+  }
+
+  Error silence_of(Member member) const {
+    return make_error(errc::timed_out,
+                      "{} did not answer within the lock's timeout of {}; it may be stopped or "
+                      "cut off",
+                      space_.describe(member), format_duration(timeout_));
+  }
+  void await(Member member, Call& call) {
+    if (!call.done() && !space_.links.wait(call, answer_deadline())) throw silence_of(member);
+  }
 
   Message request(Verb verb, const Span& span, bool only_try = false) const {
     const LockKind kind = only_try ? (shared() ? LockKind::try_shared : LockKind::try_exclusive)
@@ -140,18 +163,18 @@ class RangeLock {
     return spans_.size();
   }
 
-  void wait_for(Span& span, Deadline deadline, Duration timeout) {
+  void wait_for(Span& span) {
     do {
       span.call =
-          core_->access(span.home).submit(request(Verb::lock, span), deadline - Clock::now());
-      space_.links.wait(*span.call);
+          core_->access(span.home).submit(request(Verb::lock, span), deadline() - Clock::now());
+      await(span.home, *span.call);
       if (span.call->error && outcome_of(*span.call) == LockOutcome::busy) {
         throw make_error(
             errc::timed_out,
             "{} bytes at offset {} of {} stayed locked for {}; locks cover whole lines "
             "of {} bytes, and are not recursive",
             (span.end - span.first) * line_size, span.first * line_size, space_.describe(span.home),
-            format_duration(timeout), line_size);
+            format_duration(timeout_), line_size);
       }
     } while (!granted(span));
   }
@@ -162,6 +185,7 @@ class RangeLock {
 
   /// Waits for the home's answer. Returns false if the span is busy, or is worth asking for again.
   bool granted(Span& span) {
+    await(span.home, *span.call);
     const Message answer = core_->access(span.home).wait(*span.call);
     const LockOutcome outcome = outcome_of(*span.call);
     recovered_ |= outcome == LockOutcome::recovered;
@@ -188,6 +212,7 @@ class RangeLock {
         calls.emplace_back(&access, access.submit({.verb = Verb::expel, .value = holder}));
     }
     for (const auto& [access, call] : calls) {
+      await(access->member(), *call);
       try {
         access->wait(*call);
       } catch (const Error& error) {
@@ -219,6 +244,8 @@ class RangeLock {
   const std::shared_ptr<HandleCore> core_;
   SpaceCore& space_;
   const LockMode mode_;
+  const Duration timeout_;
+  std::optional<Deadline> deadline_;
   std::vector<Span> spans_;
   std::uint64_t expelled_ = 0;
   bool recovered_ = false;
@@ -233,8 +260,7 @@ Lock Handle::lock_ranges(detail::LockMode mode, std::span<const Address> starts,
   for (const Address at : starts) core.access(at, extent.bytes());
   if (extent.count == 0 || starts.empty())
     throw Error(errc::invalid_argument, "cannot lock zero objects");
-  core.mfence();
-  auto range = std::make_unique<RangeLock>(core_, mode);
+  auto range = std::make_unique<RangeLock>(core_, mode, options.timeout);
   std::vector<Address> sorted;
   if (!std::ranges::is_sorted(starts)) {
     sorted.assign(starts.begin(), starts.end());
@@ -243,7 +269,7 @@ Lock Handle::lock_ranges(detail::LockMode mode, std::span<const Address> starts,
   }
   for (const Address at : starts) range->add(at, extent.bytes());
   Lock lock;
-  if (range->acquire(options.timeout)) lock.range_ = std::move(range);
+  if (range->acquire()) lock.range_ = std::move(range);
   return lock;
 }
 

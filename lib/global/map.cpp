@@ -141,7 +141,12 @@ class ShardAccess {
   /// Commits a change, once all that it points to is in place.
   template <class T>
   void replace(Ptr<Ptr<T>> pointer, std::type_identity_t<Ptr<T>> fresh, Address old) const {
-    h_.mfence();
+    try {
+      h_.mfence();
+    } catch (const Error&) {
+      h_.free(fresh);
+      throw;
+    }
     h_.write(pointer, fresh);
     if (!old) return;
     h_.sfence();
@@ -174,38 +179,86 @@ class ShardAccess {
   const Ptr<Shard> shard_;
 };
 
-Ptr<Directory> make_map(Handle& h, std::string_view name, Member members, Member home) {
-  Directory directory{map_mark, {}};
-  std::vector<Address> blocks;
-  try {
+Directory read_directory(Handle& h, std::string_view name, Ptr<Directory> root) {
+  if (h.read(root.as<std::uint64_t>()) != map_mark)
+    throw make_error(errc::invalid_argument, "the root {} is not a map", quote(name));
+  return h.read(root);
+}
+
+/// Makes a map, unless another caller is first. Each member's root points to a copy of the
+/// directory in its own heap, so that it needs no other member to open the map.
+class MapMaker {
+ public:
+  MapMaker(Handle& handle, detail::HandleCore& core, std::string_view name)
+      : h_(handle), core_(core), name_(name) {}
+
+  Directory make(Member home) try {
+    h_.mfence();  // A failure of the program's own writes must not pass for a member's death.
+    allocate_shards(home);
+    // As in `publish`, the first live member's table picks the winner, and each caller copies that
+    // to the others.
+    for (detail::MemberAccess& access : core_.accesses) install_at(access);
+    return directory_;
+  } catch (const Error&) {
+    free_unpublished();
+    throw;
+  }
+
+ private:
+  void allocate_shards(Member home) {
     for (std::size_t i = 0; i < shard_count; ++i) {
-      const Placement placement{.home = home != 0 ? home : static_cast<Member>(i % members + 1)};
+      const Member member = home != 0 ? home : static_cast<Member>(i % core_.accesses.size() + 1);
       try {
-        directory.shards[i] = h.allocate<Shard>(1, placement);
+        directory_.shards[i] = h_.allocate<Shard>(1, {.home = member});
       } catch (const Error& error) {
         if (error.code() != errc::peer_lost || home != 0) throw;
-        directory.shards[i] = h.allocate<Shard>(1);
+        directory_.shards[i] = h_.allocate<Shard>(1);
       }
-      blocks.push_back(directory.shards[i]);
+      unpublished_.push_back(directory_.shards[i]);
     }
-    const Ptr<Directory> root = h.allocate<Directory>(1, {.home = home});
-    blocks.push_back(root);
-    h.write(root, directory);
-    h.publish(name, root);
-    return root;
-  } catch (const Error& error) {
-    // After any other failure, the root may have been published.
-    if (error.code() != errc::name_taken && error.code() != errc::resource_limit) throw;
-    for (const Address block : blocks) h.free(block);
-    if (error.code() != errc::name_taken) throw;
   }
-  return h.find<Directory>(name);
-}
+
+  void install_at(detail::MemberAccess& access) {
+    Member asked = access.member();
+    std::vector<Address> offered;
+    try {
+      const auto copy = h_.allocate<Directory>(1, {.home = asked});
+      unpublished_.push_back(copy);
+      asked = copy.member();
+      h_.write(copy, directory_);
+      h_.mfence();
+      // If the claim gets no answer, it may have succeeded all the same.
+      offered = std::exchange(unpublished_, {});
+      asked = access.member();
+      const Ptr<Directory> root(claim_root(*core_.space, access, name_, copy));
+      if (root == copy) return;
+      unpublished_ = std::move(offered);
+      asked = root.member();
+      directory_ = read_directory(h_, name_, root);
+      free_unpublished();
+    } catch (const Error& error) {
+      if (error.code() == errc::too_large) unpublished_ = std::move(offered);
+      // A dead member is left out, but not one that is full and has its copy at a dead one.
+      if (error.code() != errc::peer_lost || asked != access.member() || asked == core_.space->self)
+        throw;
+    }
+  }
+
+  void free_unpublished() {
+    for (const Address block : std::exchange(unpublished_, {})) detail::discard(core_, block);
+  }
+
+  Handle& h_;
+  detail::HandleCore& core_;
+  const std::string_view name_;
+  Directory directory_{map_mark, {}};
+  std::vector<Address> unpublished_;  // The blocks to which no root can lead.
+};
 
 }  // namespace
 
 Map Map::open(const Handle& handle, std::string_view name, const MapOptions& options) {
-  const Member members = detail::core_of(handle.core_).space->members();
+  detail::HandleCore& core = detail::core_of(handle.core_);
   Map map;
   map.handle_.core_ = handle.core_;
   map.timeout_ = options.timeout;
@@ -214,11 +267,9 @@ Map Map::open(const Handle& handle, std::string_view name, const MapOptions& opt
     root = map.handle_.find<Directory>(name, {.timeout = {}});
   } catch (const Error& error) {
     if (error.code() != errc::not_found) throw;
-    root = make_map(map.handle_, name, members, options.home);
   }
-  if (map.handle_.read(root.as<std::uint64_t>()) != map_mark)
-    throw make_error(errc::invalid_argument, "the root {} is not a map", quote(name));
-  const Directory directory = map.handle_.read(root);
+  const Directory directory = root ? read_directory(map.handle_, name, root)
+                                   : MapMaker(map.handle_, core, name).make(options.home);
   map.shards_.assign(directory.shards.begin(), directory.shards.end());
   return map;
 }

@@ -223,18 +223,23 @@ void MemberAccess::buffer(Verb verb, std::uint64_t offset, std::span<const std::
   high_ = std::max(high_, offset + from.size());
 }
 
+bool MemberAccess::await_writes(Deadline until) const {
+  return std::ranges::all_of(writes_, [&](const Write& write) {
+    return write.call->done() || space_.links.wait(*write.call, until);
+  });
+}
+
 void MemberAccess::zero(std::uint64_t offset, std::uint64_t size) {
   // A failure of the program's own writes is for its next fence.
   std::optional<Error> earlier = flush();
   static const std::vector<std::byte> zeros(std::size_t{1} << 20U);
-  std::optional<Error> failure;
   try {
     for (std::uint64_t done = 0; done < size && !failure_; done += zeros.size())
       write(offset + done, std::span(zeros).first(std::min(zeros.size(), size - done)));
-    failure = flush();
   } catch (const Error& error) {
-    failure = error;
+    failure_ = error;
   }
+  std::optional<Error> failure = flush();
   failure_ = std::move(earlier);
   if (failure) throw std::move(*failure);
 }
@@ -254,23 +259,6 @@ std::uint64_t MemberAccess::apply(std::uint64_t offset, const Operands& operands
     while (!with_memory(Direction::put, 0, change) && mapped_ != nullptr) await_link();
   }
   return applied ? before : wait(*submit(atomic_request(offset, operands))).value;
-}
-
-void MemberAccess::apply_to_words(AtomicOp op, std::uint64_t offset,
-                                  std::span<std::uint64_t> operands) {
-  constexpr std::size_t most_at_once = 4096;
-  if (local_ != nullptr || mapped_ != nullptr) {
-    for (std::size_t i = 0; i < operands.size(); ++i)
-      operands[i] = apply(op, offset + 8 * i, operands[i]);
-    return;
-  }
-  for (std::size_t first = 0; first < operands.size(); first += most_at_once) {
-    std::vector<std::shared_ptr<Call>> calls;
-    for (std::size_t i = first; i < std::min(operands.size(), first + most_at_once); ++i)
-      calls.push_back(make_call(atomic_request(offset + 8 * i, {operands[i], 0, op, 8})));
-    space_.links.submit(member_, calls);
-    for (std::size_t i = 0; i < calls.size(); ++i) operands[first + i] = wait(*calls[i]).value;
-  }
 }
 
 const MemberAccess::Write* MemberAccess::latest_write_to(std::uint64_t offset,

@@ -55,8 +55,11 @@ class MemberAccess {
       return farpoint::detail::write_segment(local_ + offset, from.data(), from.size());
     write_with_care(offset, from);
   }
-  /// The zeros are visible to all members when this returns.
+  /// The zeros are visible to all members when this returns. If it throws, none is in flight.
   void zero(std::uint64_t offset, std::uint64_t size);
+  bool has_writes() const { return !writes_.empty(); }
+  /// Returns whether the buffered writes have ended by then. Their failures are left for `flush`.
+  bool await_writes(Deadline until) const;
   /// Waits for the buffered writes, and returns the first failure since the last call.
   std::optional<Error> flush() {
     while (!writes_.empty()) retire_oldest();
@@ -68,9 +71,6 @@ class MemberAccess {
   T apply(AtomicOp op, std::uint64_t offset, T value, T expected = 0) {
     return static_cast<T>(apply(offset, {value, expected, op, sizeof(T)}));
   }
-  /// Applies `op` to adjacent words of the tables in one round trip. Each operand is replaced by
-  /// its word's old value.
-  void apply_to_words(AtomicOp op, std::uint64_t offset, std::span<std::uint64_t> operands);
 
   /// Calls `use` with the segment's memory and returns true, if that is local or mapped.
   template <class Use>

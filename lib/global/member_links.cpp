@@ -143,14 +143,28 @@ void MemberLinks::start_put(Member home, std::shared_ptr<Call> call) {
   ends.outgoing->pipeline().post(*put, put, Handles::of(ends.info.ep).state);
 }
 
-void MemberLinks::cut_link_to(Member home) {
-  if (const auto& link = ends_[home - 1].outgoing)
-    link->fail(Error(errc::timed_out, "it does not answer; it may be stopped or cut off"));
+void MemberLinks::cut_link_to(Member home, const Error& why) {
+  if (const auto& link = ends_[home - 1].outgoing) link->fail(why);
 }
 
 void MemberLinks::cut_link_from(Member caller) {
   if (const auto link = ends_[caller - 1].incoming.lock())
     link->end("a write to a global address space took too long", {});
+}
+
+unsigned MemberLinks::end_mappings_of(Member member) {
+  const Ends& ends = ends_[member - 1];
+  unsigned count = 0;
+  // A link that a newer one has replaced stays in this list for as long as it has mappings.
+  for (const auto& link : core_.engine().acceptor().links(ends.info.name)) {
+    if (link->peer().incarnation != ends.presence.incarnation || !link->may_have_mapped()) continue;
+    ++count;
+    link->end("its initiator has been expelled from a global address space", {});
+    link->when_gone([this, member, alive = std::weak_ptr(node_ends_)] {
+      if (!alive.expired()) protocol_->edit_home().mapping_ended(member);
+    });
+  }
+  return count;
 }
 
 Member MemberLinks::member_of(std::uint64_t service) const {
@@ -265,6 +279,7 @@ bool MemberLinks::reconnect(Member member, Repair& repair) try {
   if (!restarted && !repair.opening.done()) return false;
   if (!restarted) info.segment = repair.opening.wait();
   const Reactor::Change change(core_.reactor(), Reactor::Then::leave);
+  if (protocol_->session(member).has_ended()) return true;
   if (restarted || info.segment.metadata() != std::to_string(info.service)) {
     // Another run has its name, which does not show that this one has stopped.
     protocol_->edit_session(member).fail(

@@ -42,7 +42,10 @@ class MemberLinks final : private Network, public farpoint::detail::Service {
 
   void submit(Member home, std::span<const std::shared_ptr<Call>> calls) const;
   void tell(Member home, const Message& message) const;
-  void wait(Call& call) const { core_.reactor().wait(call, Deadline::max()); }
+  /// Returns whether the call has ended.
+  bool wait(Call& call, Deadline until = Deadline::max()) const {
+    return core_.reactor().wait(call, until);
+  }
   /// Answers the other members, if no other thread is doing so.
   void poll() const { core_.reactor().poll(); }
 
@@ -81,8 +84,9 @@ class MemberLinks final : private Network, public farpoint::detail::Service {
   void send_request(Member home, Bytes frame) override;
   void send_answer(Member caller, Bytes frame) override;
   void start_put(Member home, std::shared_ptr<Call> call) override;
-  void cut_link_to(Member home) override;
+  void cut_link_to(Member home, const Error& why) override;
   void cut_link_from(Member caller) override;
+  unsigned end_mappings_of(Member member) override;
 
   void requested(IncomingLink& link, std::uint64_t from, Bytes body) override;
   void answered(Link& link, std::uint64_t from, Bytes body) override;

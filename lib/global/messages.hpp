@@ -32,6 +32,8 @@ enum class Verb : std::uint8_t {
               // still to be recovered, if it took any over.
   unlock_words,  // Releases lines that it had locked through its mapping. `flag` is the LockKind.
   expel,         // The member `value` has lost its locks, so it must not write any more.
+  heap,          // `flag` is the HeapOp, on the block at line `offset`. The caller has had the
+                 // answers to all of these whose id is below `expected`.
   ping,
 
   // From the caller, without an answer of their own.
@@ -49,6 +51,16 @@ enum class Verb : std::uint8_t {
   expelled,
 
   leave,  // From either side.
+};
+
+/// Each returns the block's length in lines as it was, or 0 if there is no such block.
+enum class HeapOp : std::uint8_t {
+  allocate,  // Makes a block of `count` lines and returns that number, or 0 if one is in use.
+  measure,
+  extend,  // Merges a block of `value` lines and the caller's next one into `count` lines, or else
+           // frees that next one.
+  shrink,  // To `count` lines. It has a deadline, as a write has.
+  free,
 };
 
 enum class LockKind : std::uint8_t { exclusive, shared, try_exclusive, try_shared };
@@ -78,6 +90,15 @@ struct Message {
   /// time from which a write must not take effect, since the caller may have reported it as failed.
   Duration time{};
 };
+
+inline Message heap_request(HeapOp op, std::uint64_t line, std::uint64_t count = 1,
+                            std::uint64_t value = 0) {
+  return {.verb = Verb::heap,
+          .flag = static_cast<std::uint8_t>(op),
+          .offset = line,
+          .count = count,
+          .value = value};
+}
 
 /// The messages that wait to be sent in one stream, cut into frames.
 class Outgoing {

@@ -40,8 +40,11 @@ class Network {
   /// Puts the call's data, and then calls `Session::put_ended` unless the link has failed.
   virtual void start_put(Member home, std::shared_ptr<Call> call) = 0;
   /// These end a session's link. Its end is reported as that of any other.
-  virtual void cut_link_to(Member home) = 0;
+  virtual void cut_link_to(Member home, const Error& why) = 0;
   virtual void cut_link_from(Member caller) = 0;
+  /// Ends the links over which the member may have mapped this heap, and returns their number. It
+  /// calls `Home::mapping_ended` for each, once the member has let go of that mapping.
+  virtual unsigned end_mappings_of(Member member) = 0;
 
  protected:
   ~Network() = default;

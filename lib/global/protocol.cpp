@@ -63,8 +63,10 @@ void Protocol::apply_departures() {
   if (expelled == 0) return;
   if ((expelled & member_bit(self_)) != 0) return fail(expelled_error());
   for_each_member(expelled, [&](Member member) {
-    sessions_[member - 1].fail(make_error(errc::peer_lost, "{} has died", names_[member - 1]),
-                               true);
+    const Error death = make_error(errc::peer_lost, "{} has died", names_[member - 1]);
+    sessions_[member - 1].fail(death, true);
+    // If it lives, it can still write to its own heap, which a get or a mapping would then read.
+    network_.cut_link_to(member, death);
   });
   // The member that recovered the lock may have been cut off from some homes.
   context_.others_expelled |= expelled;

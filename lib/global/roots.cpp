@@ -28,6 +28,18 @@ std::optional<std::uint64_t> root_slot(MemberAccess& access, const Layout& layou
 
 }  // namespace
 
+Address detail::claim_root(const SpaceCore& space, MemberAccess& access, std::string_view name,
+                           Address root) {
+  const auto slot = root_slot(access, space.layout, name_hash(name), IfAbsent::claim);
+  if (!slot) {
+    throw make_error(errc::too_large, "space {} has its limit of {} roots", quote(space.name),
+                     limits::roots);
+  }
+  const auto earlier =
+      access.apply(AtomicOp::compare_swap, *slot, std::bit_cast<std::uint64_t>(root));
+  return earlier == 0 ? root : std::bit_cast<Address>(earlier);
+}
+
 void Handle::publish(std::string_view name, Address root) {
   HandleCore& core = core_of(core_);
   const SpaceCore& space = *core.space;
@@ -37,21 +49,15 @@ void Handle::publish(std::string_view name, Address root) {
 
   // If callers race, the first live member's table picks the winner, and each caller copies the
   // winner to the other members.
-  auto winner = std::bit_cast<std::uint64_t>(root);
+  Address winner = root;
   for (MemberAccess& access : core.accesses) {
     try {
-      const auto slot = root_slot(access, space.layout, name_hash(name), IfAbsent::claim);
-      if (!slot) {
-        throw make_error(errc::too_large, "space {} has its limit of {} roots", quote(space.name),
-                         limits::roots);
-      }
-      const std::uint64_t earlier = access.apply(AtomicOp::compare_swap, *slot, winner);
-      if (earlier != 0) winner = earlier;
+      winner = claim_root(space, access, name, winner);
     } catch (const Error& error) {
       if (error.code() != errc::peer_lost) throw;
     }
   }
-  if (std::bit_cast<Address>(winner) != root) {
+  if (winner != root) {
     throw make_error(errc::name_taken, "space {} already has a root {}", quote(space.name),
                      quote(name));
   }

@@ -13,13 +13,20 @@ bool changes_memory(Verb verb) {
   return verb == Verb::write || verb == Verb::atomic || verb == Verb::begin_put;
 }
 
-/// A lock must be released at last, even if its holder has stopped waiting for that.
-bool outlives_its_wait(Verb verb) { return verb == Verb::unlock || verb == Verb::unlock_words; }
+/// A lock must be released at last, and the fate of a block learnt, even if nobody waits for that.
+bool outlives_its_wait(Verb verb) {
+  return verb == Verb::unlock || verb == Verb::unlock_words || verb == Verb::heap;
+}
 
 }  // namespace
 
 void Session::submit(std::shared_ptr<Call> call) {
   Call& it = *call;
+  // A new link must not repeat a request for a lock after its withdrawal has been answered.
+  if (it.request.verb == Verb::unlock) {
+    if (const auto lock = calls_.find(it.request.value); lock != calls_.end())
+      finish(lock, Error(errc::cancelled, "the request for a lock was withdrawn"));
+  }
   it.request.id = ++last_id_;
   const auto entry = calls_.emplace_hint(calls_.end(), it.request.id, std::move(call));
   if (failure_) return give_up(entry, *failure_);
@@ -41,17 +48,26 @@ void Session::tell(const Message& message) {
   urgent_ |= message.verb != Verb::evicted;
 }
 
+Duration Session::deadline_at_home(const Call& call) const {
+  return call.done() ? Duration() : home_time_ + at_least(call.deadline - heard_at_);
+}
+
 void Session::transmit(Call& call) {
   Message& request = call.request;
   call.sent = urgent_ = true;
   if (changes_memory(request.verb)) {
-    request.time = home_time_ + at_least(call.deadline - heard_at_);
+    request.time = deadline_at_home(call);
     // The home counts on this, and sends the writer no invalidation.
     drop_blocks(request.offset, request.count, nullptr);
     keep_fetches_out(request.offset, request.offset + request.count);
   } else if (request.verb == Verb::fetch && request.flag != 0) {
     call.may_cache = true;
     fetches_.emplace(request.offset, &call);
+  } else if (request.verb == Verb::heap) {
+    request.time = deadline_at_home(call);
+    request.expected = std::ranges::find(calls_, Verb::heap, [](const auto& entry) {
+                         return entry.second->request.verb;
+                       })->first;
   }
   const std::size_t size = request.verb == Verb::write ? call.data.size() : 0;
   std::copy_n(call.data.data(), size, outgoing_.add(request, size));
@@ -144,7 +160,15 @@ void Session::answered(const Message& answer, Bytes data) {
                     make_error(errc::incompatible_peer, "{} sent a malformed answer", name_));
     fetched(call, answer, data);
   }
-  if (!call.done()) call.answer = answer;
+  if (!call.done()) {
+    call.answer = answer;
+  } else if (verb == Verb::heap && static_cast<HeapOp>(call.request.flag) == HeapOp::allocate &&
+             answer.value != 0) {
+    // The caller has been told that it got no block.
+    auto undo = std::make_shared<Call>();
+    undo->request = heap_request(HeapOp::free, call.request.offset);
+    submit(std::move(undo));
+  }
   finish(entry);
 }
 
@@ -266,7 +290,10 @@ void Session::time_passed() {
                                 format_duration(context_.timeout)));
     }
   }
-  if (silent) context_.network.cut_link_to(home_);
+  if (silent) {
+    context_.network.cut_link_to(
+        home_, Error(errc::timed_out, "it does not answer; it may be stopped or cut off"));
+  }
 }
 
 }  // namespace farpoint::global::detail

@@ -67,6 +67,7 @@ class Session {
   enum class State { down, greeting, up };
   using Calls = std::map<std::uint64_t, std::shared_ptr<Call>>;
 
+  Duration deadline_at_home(const Call& call) const;
   void transmit(Call& call);
   void welcomed();
   void answered(const Message& answer, Bytes data);

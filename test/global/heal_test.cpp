@@ -1,5 +1,8 @@
 // Members that are alive, but stopped or cut off for a while.
 
+#include <sys/mman.h>
+
+#include <csignal>
 #include <filesystem>
 
 #include "global/member_links.hpp"
@@ -89,6 +92,76 @@ TEST_CASE("a lock whose home was stopped during the call is settled once that an
   CHECK(becomes_free());
 }
 
+TEST_CASE("a lock's own timeout covers a silent member", "[global]") {
+  Trio trio(tcp_carried());
+  const Cell here = trio.cell(1);
+  const Cell there = trio.cell(2);
+  const Cell orphan = trio.cell(1);
+  hold_lock(trio.three, orphan);
+  trio.three.kill();
+  REQUIRE(error_of([&] { std::ignore = trio.h.lock(orphan); }) == errc::peer_lost);
+  const gl::WaitOptions brief{.timeout = 10ms};
+  const std::array<std::function<gl::Lock()>, 4> calls{
+      [&] { return trio.h.lock(there, 1, brief); },
+      [&] {
+        return trio.h.lock_many(std::array{here, there}, brief);
+      },
+      [&] { return trio.h.recover(orphan, 1, brief); },
+      [&] {
+        trio.h.write(there, 5);
+        return trio.h.lock(here, 1, brief);
+      }};
+  trio.two.stop();
+  for (const auto& call : calls) {
+    const Error error = thrown(call);
+    CHECK(error.code() == errc::timed_out);
+    REQUIRE(mentions(error, "did not answer within the lock's timeout of 10 ms"));
+  }
+  trio.two.resume();
+  CHECK(trio.h.lock_many(std::array{here, there}, {.timeout = scaled(5s)}));
+  CHECK(trio.h.read(there) == 5);
+  CHECK(trio.h.recover(orphan).recovered());
+}
+
+TEST_CASE("an allocation or a free that times out leaks nothing", "[global]") {
+  Trio trio(tcp_carried(), scaled(400ms));
+  // Each call that fails leaves `block` allocated, if it is not null.
+  Cell block;
+  const auto churn = [&](std::atomic<int>& calls) {
+    for (; calls < 1'000'000; ++calls) {
+      if (!block) {
+        block = trio.h.allocate<std::uint64_t>(1000, {.home = 2});
+      } else if (calls % 4 != 3) {
+        block = trio.h.reallocate(block, calls % 4 == 1 ? 2000 : 500);
+      } else {
+        trio.h.free(block);
+        block = {};
+      }
+    }
+  };
+  for (int round = 0; round < 4; ++round) {
+    std::atomic<int> calls = 0;
+    auto failure = std::async([&] { return error_of([&] { churn(calls); }); });
+    REQUIRE(eventually(
+        [&] { return calls > round || failure.wait_for(0s) == std::future_status::ready; }));
+    trio.two.stop();
+    CHECK(failure.get() == errc::timed_out);
+    trio.two.resume();
+    patiently([&] { trio.h.fetch_add(Cell(gl::Address(2, 0)), 0); });
+  }
+  if (!block) patiently([&] { block = trio.cell(2); });
+  trio.two.stop();
+  CHECK(error_of([&] { trio.h.free(block); }) == ok);
+  trio.two.resume();
+  CHECK(eventually([&] {
+    return trio.two.run([](ProcessState& state) {
+      const auto all = member_state(state).h.allocate<std::byte>(heap_size);
+      member_state(state).h.free(all);
+      return all.member() == 2;
+    });
+  }));
+}
+
 TEST_CASE("a member that leaves while its link is down leaves no lock behind", "[global]") {
   Trio trio(tcp_carried(), scaled(400ms));
   Cell cell;
@@ -162,9 +235,11 @@ TEST_CASE("a holder that was wrongly given up can neither write nor release its 
   trio.two.stop();
   give_up(trio.node, 2);
   CHECK(error_of([&] { std::ignore = trio.h.lock(guard); }) == errc::peer_lost);
+  // One that maps the heaps must let go of them first.
+  if (mapped) trio.two.resume();
   const gl::Lock second = trio.h.recover(guard);
   CHECK(second.recovered());
-  trio.two.resume();
+  if (!mapped) trio.two.resume();
   for (const Cell cell : data) {
     const auto write = [](ProcessState& state, Cell at) {
       return error_of([&] {
@@ -179,6 +254,89 @@ TEST_CASE("a holder that was wrongly given up can neither write nor release its 
   CHECK_FALSE(trio.three.run(
       [](ProcessState& state, Cell at) { return bool(member_state(state).h.try_lock(at)); },
       guard));
+}
+
+TEST_CASE("an expelled holder cannot release a lock that nobody has taken over yet", "[global]") {
+  Trio trio(shm_mapped());
+  const Cell lines = trio.h.allocate<std::uint64_t>(16);
+  trio.two.run([](ProcessState& state,
+                  Cell at) { member_state(state).held = member_state(state).h.lock(at, 16); },
+               lines);
+  give_up(trio.node, 2);
+  CHECK(trio.h.recover(lines).recovered());
+  std::ignore = release_lock(trio.two);
+  CHECK(error_of([&] { std::ignore = trio.h.lock(lines + 8); }) == errc::peer_lost);
+  CHECK(trio.h.recover(lines + 8).recovered());
+}
+
+TEST_CASE("an expelled holder releases nothing through a mapping that it still has", "[global]") {
+  Trio trio(shm_mapped());
+  const Cell cell = trio.cell(2);
+  gl::Lock lock = trio.h.lock(cell);
+  // This is the first step of an expulsion. The mapping ends a moment later.
+  trio.two.run(
+      [](ProcessState& state, Cell at) {
+        auto* const own = reinterpret_cast<std::byte*>(member_state(state).h.local_writable(at));
+        detail::word_at<std::uint64_t>(own - at.offset() + gl::detail::Layout{heap_size}.state())
+            .fetch_or(gl::detail::member_bit(1));
+      },
+      cell);
+  CHECK(error_of([&] { trio.h.write(cell, 1); }) == errc::peer_lost);
+  lock.unlock();
+  CHECK_FALSE(trio.three.run(
+      [](ProcessState& state, Cell at) { return bool(member_state(state).h.try_lock(at)); }, cell));
+}
+
+/// A page of sevens whose first reader is held up until `open` is set.
+struct SlowPage {
+  static std::span<const std::uint8_t> make() {
+    page = mmap(nullptr, size, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    std::memset(page, 7, size);
+    struct sigaction action {};
+    action.sa_handler = [](int /*signal*/) {
+      reached = true;
+      for (const timespec nap{0, 1'000'000}; !open;) nanosleep(&nap, nullptr);
+      mprotect(page, size, PROT_READ);
+    };
+    action.sa_flags = SA_RESETHAND;
+    ensure(sigaction(SIGSEGV, &action, nullptr) == 0 && mprotect(page, size, PROT_NONE) == 0,
+           "the page is protected");
+    return {static_cast<const std::uint8_t*>(page), size};
+  }
+
+  static constexpr std::size_t size = 4096;
+  static inline void* page = nullptr;
+  static inline std::atomic<bool> reached = false;
+  static inline std::atomic<bool> open = false;
+  static inline std::future<void> reader;
+};
+
+TEST_CASE("a lock is not recovered while its holder is copying into a mapped heap", "[global]") {
+  Trio trio(shm_mapped());
+  using Data = gl::Ptr<std::uint8_t>;
+  const Cell guard = trio.cell(1);
+  const Data data = trio.h.allocate<std::uint8_t>(SlowPage::size, {.home = 3});
+  const Cell at_holder = trio.cell(2);
+  hold_lock(trio.two, guard);
+  REQUIRE(trio.two.run(
+      [](ProcessState& state, Data to) {
+        SlowPage::reader = std::async(std::launch::async, [&state, to] {
+          member_state(state).h.write(to, SlowPage::make());
+        });
+        return eventually([] { return SlowPage::reached.load(); });
+      },
+      data));
+  give_up(trio.node, 2);
+  CHECK(error_of([&] { std::ignore = trio.h.recover(guard, 1, {.timeout = 100ms}); }) ==
+        errc::timed_out);
+  trio.two.run([](ProcessState&) {
+    SlowPage::open = true;
+    SlowPage::reader.get();
+  });
+  CHECK(trio.h.recover(guard).recovered());
+  CHECK(trio.h.read(data + (SlowPage::size - 1)) == 7);
+  // Nobody can keep it from writing to its own heap, so nobody reads that any more.
+  CHECK(error_of([&] { trio.h.read(at_holder); }) == errc::peer_lost);
 }
 
 TEST_CASE("a member that was out of reach during a recovery learns of the expulsion", "[global]") {

@@ -193,6 +193,29 @@ void check_causality(Trio& trio) {
   CHECK(disagreements == 0);
 }
 
+void check_long_write(Trio& trio) {
+  INFO("a long write goes by a put only where its home can stop that");
+  // The statistics count puts, and not the space's messages.
+  const auto bytes_put = [&] {
+    std::uint64_t sum = 0;
+    for (const Traffic& each : trio.node.stats().traffic) sum += each.bytes_sent;
+    return sum;
+  };
+  const Bytes sent = pattern(160 * KiB, 1);
+  const auto block = trio.h.allocate<std::byte>(sent.size(), {.home = 2});
+  const std::uint64_t before = bytes_put();
+  trio.h.write(block, sent);
+  trio.h.mfence();
+  const Variant& variant = trio.variant;
+  const bool stoppable =
+      variant.family != "shm" && (variant.path == Path::carried || variant.family == "rc");
+  if (variant.path != Path::mapped) CHECK((bytes_put() - before >= sent.size()) == stoppable);
+  Bytes back(sent.size());
+  trio.h.read(block, back);
+  CHECK(same(back, sent));
+  trio.h.free(block);
+}
+
 VARIANT_TEST(
     "the memory model, locks and the allocator hold for three members, and a death is reported",
     "[global]", .feature = "global", .except = "self",
@@ -202,6 +225,7 @@ VARIANT_TEST(
   if (variant.family == "ud") impatient.emplace("UCX_UD_TIMEOUT", "5s");
   Trio trio(variant);
   check_own_writes(trio);
+  check_long_write(trio);
   check_fences(trio);
   check_litmus(trio);
   check_counter(trio);

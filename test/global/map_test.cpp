@@ -112,6 +112,49 @@ TEST_CASE("a map agrees with a model as it grows and shrinks", "[global]") {
   CHECK(error_of([&] { std::ignore = gl::Map::open(solo.h, "cell"); }) == errc::invalid_argument);
 }
 
+TEST_CASE("a map can be opened after the member that made it has died", "[global]") {
+  Trio trio(GENERATE(shm_mapped(), tcp_carried()));
+  const Cell at_maker = trio.cell(2);
+  trio.two.run([](ProcessState& state) {
+    gl::Map map = gl::Map::open(member_state(state).h, "spread");
+    for (int key = 0; key < 30; ++key) map.put(std::to_string(key), "value");
+  });
+  trio.two.kill();
+  REQUIRE(
+      eventually([&] { return error_of([&] { trio.h.swap(at_maker, 0); }) == errc::peer_lost; }));
+  gl::Map map = gl::Map::open(trio.h, "spread");
+  int kept = 0;
+  for (int key = 0; key < 30; ++key) {
+    const std::error_code code =
+        error_of([&] { kept += map.get(std::to_string(key)) == "value" ? 1 : 0; });
+    CHECK((code == ok || code == errc::peer_lost));
+  }
+  CHECK(kept >= 10);
+}
+
+TEST_CASE("members that make a map at once get the same one", "[global]") {
+  Trio trio(shm_mapped());
+  const auto count = [](ProcessState& state, Cell arrived) {
+    gl::Handle& h = member_state(state).h;
+    for (std::uint64_t round = 1; round <= 8; ++round) {
+      h.fetch_add(arrived, 1);
+      await_value(h, arrived, 3 * round);
+      gl::Map::open(h, std::to_string(round))
+          .put(std::to_string(member_state(state).space.self()), "");
+    }
+  };
+  const Cell arrived = trio.cell(1);
+  auto second = trio.two.start(count, arrived);
+  auto third = trio.three.start(count, arrived);
+  trio.one.run(count, arrived);
+  second.get();
+  third.get();
+  for (int round = 1; round <= 8; ++round) {
+    gl::Map map = gl::Map::open(trio.h, std::to_string(round));
+    CHECK((map.get("1") && map.get("2") && map.get("3")));
+  }
+}
+
 TEST_CASE("a map stays whole when members die in the middle of their calls", "[global]") {
   Trio trio(GENERATE(shm_mapped(), tcp_carried()));
   constexpr std::uint64_t keys = 150;

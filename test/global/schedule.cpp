@@ -36,7 +36,9 @@ void Schedule::Process::start_put(Member home, std::shared_ptr<Call> call) {
   if (Wire& it = schedule.wire(number, home); !it.broken) it.puts.push_back(std::move(call));
 }
 
-void Schedule::Process::cut_link_to(Member home) { schedule.wire(number, home).broken = true; }
+void Schedule::Process::cut_link_to(Member home, const Error& /*why*/) {
+  schedule.wire(number, home).broken = true;
+}
 
 void Schedule::Process::cut_link_from(Member caller) {
   schedule.wire(caller, number).broken = true;
@@ -84,8 +86,10 @@ void Schedule::step() {
     Access& access = post(
         a, b, {.verb = Verb::fetch, .flag = 1, .offset = pick(blocks) * block_size, .count = 8});
     access.call->into = reinterpret_cast<std::byte*>(&access.fetched);
-  } else if (choice < 92) {
+  } else if (choice < 91) {
     write(a, b);
+  } else if (choice < 94) {
+    use_heap(a, b);
   } else {
     use_locks(a, 1);
   }
@@ -176,6 +180,19 @@ void Schedule::unlock(Access& lock) {
   expelled_ |= member_bit(static_cast<Member>(answer.value));
 }
 
+void Schedule::use_heap(Member caller, Member home) {
+  const auto own = std::ranges::find_if(
+      accesses_, [&](const Access& each) { return each.caller == caller && each.holds_block; });
+  if (own != accesses_.end()) return free(*own);
+  post(caller, home, heap_request(HeapOp::allocate, pick(lines), 1 + pick(2)));
+}
+
+void Schedule::free(Access& allocation) {
+  allocation.holds_block = false;
+  post(allocation.caller, allocation.home,
+       heap_request(HeapOp::free, allocation.call->request.offset));
+}
+
 /// What was on a wire when it broke may still arrive, until the home notices.
 bool Schedule::deliver_request(Member caller, Member home) {
   Wire& it = wire(caller, home);
@@ -261,6 +278,7 @@ void Schedule::finish() {
         if (access.caller == a && access.call->request.verb == Verb::lock &&
             access.ended_at != INT_MAX && access.call->request.count != 0)
           unlock(access);
+        if (access.caller == a && access.holds_block) free(access);
       }
       for (Member b = 1; b <= members; ++b) {
         while (deliver_request(b, a) || deliver_answer(a, b) || mend(a, b) ||
@@ -278,6 +296,8 @@ void Schedule::finish() {
   const bool all_alive = expelled_ == 0 && runs(2) && runs(3);
   for (std::uint64_t line = 0; all_alive && line < lines; ++line)
     expect(process(1).memory[layout.lock(line) / 8] == 0, "no lock stays held by nobody");
+  for (const Process& home : processes_)
+    expect(!all_alive || home.memory[layout.used(0) / 8] == 0, "no block is leaked");
 }
 
 }  // namespace farpoint::global::detail

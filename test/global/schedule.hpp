@@ -35,8 +35,9 @@ class Schedule {
     void send_request(Member home, Bytes frame) override;
     void send_answer(Member caller, Bytes frame) override;
     void start_put(Member home, std::shared_ptr<Call> call) override;
-    void cut_link_to(Member home) override;
+    void cut_link_to(Member home, const Error& why) override;
     void cut_link_from(Member caller) override;
+    unsigned end_mappings_of(Member /*member*/) override { return 0; }
     std::byte* segment() { return reinterpret_cast<std::byte*>(memory.data()); }
 
     Schedule& schedule;
@@ -70,6 +71,7 @@ class Schedule {
     int ended_at = INT_MAX;
     int replaced_at = INT_MAX;  // When the word that it wrote was seen to hold something else.
     bool holds_lock = false;
+    bool holds_block = false;
   };
 
   unsigned pick(unsigned count) { return random_() % count; }
@@ -84,6 +86,8 @@ class Schedule {
   void write(Member caller, Member home);
   void use_locks(Member caller, Member home);
   void unlock(Access& lock);
+  void use_heap(Member caller, Member home);
+  void free(Access& allocation);
   bool deliver_request(Member caller, Member home);
   bool deliver_answer(Member caller, Member home);
   bool mend(Member a, Member b);
@@ -93,6 +97,7 @@ class Schedule {
   void check();
   void check_word(Member home, std::uint64_t block);
   void check_ended(Access& access);
+  void check_heap(Access& access);
 
   std::mt19937 random_;
   const Fault fault_;

@@ -76,6 +76,7 @@ void Schedule::check_ended(Access& access) {
                                : accesses_.at(access.fetched - 1).replaced_at >= access.posted_at,
            "a read returns a value that the word had during it");
   }
+  if (request.verb == Verb::heap) check_heap(access);
   const auto outcome = static_cast<LockOutcome>(access.call->answer.flag);
   if (request.verb != Verb::lock || request.count == 0 || outcome > LockOutcome::recovered) return;
   ++events_[outcome == LockOutcome::granted ? "a lock is granted" : "a lock is recovered"];
@@ -91,6 +92,23 @@ void Schedule::check_ended(Access& access) {
   access.holds_lock = true;
 }
 
+void Schedule::check_heap(Access& access) {
+  const Message& request = access.call->request;
+  const bool found = access.call->answer.value != 0;
+  if (static_cast<HeapOp>(request.flag) == HeapOp::free)
+    return expect(found, "a block is freed once");
+  if (!found) return;
+  ++events_["a block is allocated"];
+  for (const Access& other : accesses_) {
+    const Message& its = other.call->request;
+    expect(!other.holds_block || other.home != access.home ||
+               its.offset >= request.offset + request.count ||
+               request.offset >= its.offset + its.count,
+           "blocks share no line");
+  }
+  access.holds_block = true;
+}
+
 namespace {
 
 TEST_CASE("the cache and the locks keep the model under random schedules", "[global]") {
@@ -104,8 +122,9 @@ TEST_CASE("the cache and the locks keep the model under random schedules", "[glo
   }
   for (const std::string& event :
        {std::string("a block is cached"), std::string("a link is mended"),
-        std::string("a lock is granted"), make_error_code(errc::timed_out).message(),
-        make_error_code(errc::unreachable).message(), make_error_code(errc::peer_lost).message()}) {
+        std::string("a lock is granted"), std::string("a block is allocated"),
+        make_error_code(errc::timed_out).message(), make_error_code(errc::unreachable).message(),
+        make_error_code(errc::peer_lost).message()}) {
     CAPTURE(event);
     CHECK(events[event] > 0);
   }

@@ -88,12 +88,15 @@ class FARPOINT_API Handle {
     return Ptr<T>(allocate_block({count, sizeof(T)}, alignof(T), placement));
   }
   /// Runs an `mfence` and frees a block that any member allocated. A null pointer is ignored. Any
-  /// other address, including a block that is already free, throws `invalid_argument`.
+  /// other address, including a block that is already free, throws `invalid_argument`. If the
+  /// fence throws, nothing is freed. If the home is silent, this returns after the node's timeout,
+  /// and the block is freed once the home answers.
   void free(Address block);
 
   /// Runs an `mfence` and gives a block room for `count` objects, in its place if it can. It keeps
   /// the objects that still fit, and new ones are zeroed. If it moves, the old block is freed. If
-  /// there is no room it throws `resource_limit`, and the block stays as it was.
+  /// there is no room it throws `resource_limit`, and the block stays as it was. After
+  /// `timed_out` it is where it was, with the old size or the new one.
   template <Storable T>
   [[nodiscard]] Ptr<T> reallocate(Ptr<T> block, std::size_t count) {
     return Ptr<T>(reallocate_block(block, {count, sizeof(T)}, alignof(T)));
@@ -188,8 +191,8 @@ class FARPOINT_API Handle {
   void sfence();
 
   /// Runs an `mfence` and locks `count` objects, rounded out to whole 64-byte lines. Throws
-  /// `timed_out` after the timeout, and `peer_lost` if a dead member holds part of the range. Locks
-  /// are not recursive.
+  /// `timed_out` after the timeout, or 250 ms later if a member is silent, and `peer_lost` if a
+  /// dead member holds part of the range. Locks are not recursive.
   template <class T>
   [[nodiscard]] Lock lock(Ptr<T> at, std::size_t count = 1, const WaitOptions& options = {}) {
     return lock_range(detail::LockMode::lock, at, {count, sizeof(T)}, options);
