@@ -1,8 +1,10 @@
-"""What the native module asks of objects that do not simply offer the buffer protocol."""
+"""What the native module asks of objects for which the buffer protocol is not enough."""
 
+import contextlib
 import sys
+import weakref
 from array import array
-from typing import Any
+from typing import Any, NoReturn
 
 from ._errors import InvalidArgument, OutOfBounds
 
@@ -18,6 +20,10 @@ def adapt(source: Any) -> tuple[object, bool]:
         if source.is_conj() or source.is_neg() or source.is_meta or source.layout != torch.strided:
             raise InvalidArgument("the tensor's memory does not hold its values: it is sparse, on "
                                   "the meta device, or needs resolve_conj() or resolve_neg()")
+        if source.nbytes and source.is_contiguous() and source.untyped_storage().nbytes() < (
+                source.storage_offset() * source.itemsize + source.nbytes):
+            raise InvalidArgument("the tensor is larger than its storage, as after a resize_ of "
+                                  "the storage, or one of the tensor that failed")
         # Unlike __dlpack__, this takes a parameter, and a tensor on any GPU.
         return torch.utils.dlpack.to_dlpack(source.detach()), True
     if numpy is not None and isinstance(source, numpy.ndarray):
@@ -39,6 +45,58 @@ def adapt(source: Any) -> tuple[object, bool]:
         capsule = source.__dlpack__(stream=stream)
     # Before version 1, DLPack cannot say that memory is read-only. NumPy assumes that it is too.
     return capsule, "dltensor_versioned" in repr(capsule)
+
+
+def pin(source: Any) -> object:
+    """Returns an object during whose life NumPy or torch does not free the memory of `source`."""
+    numpy, array_at_base = sys.modules.get("numpy"), None
+    while True:
+        if isinstance(source, memoryview):
+            source = source.obj
+        elif numpy is not None and isinstance(source, numpy.ndarray):
+            array_at_base, source = source, source.base
+        else:
+            break
+    if source is None and array_at_base is not None:
+        # Even with refcheck=False, NumPy does not resize an array that has a weak reference.
+        return weakref.ref(array_at_base)
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(source, torch.Tensor):
+        return StoragePin(torch, source.untyped_storage())
+    return None
+
+
+def refuse_to_move(*_: object) -> NoReturn:
+    raise BufferError("the tensor's memory cannot be resized or moved while Farpoint holds it")
+
+
+class StoragePin:
+    """Shadows the methods that would free a torch storage's memory, until its last pin has gone."""
+
+    def __init__(self, torch: Any, storage: Any) -> None:
+        self.storage = storage  # torch has one Python object for each storage.
+        self.pins: list[None] = vars(storage).setdefault("_farpoint_pins", [])
+        self.pins.append(None)
+        self.shadow()
+        # A tensor grows without calling those. Only numpy() can forbid that, and for good.
+        if storage.resizable() and storage.device.type == "cpu":
+            with contextlib.suppress(RuntimeError):  # NumPy is not installed.
+                torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+
+    def shadow(self) -> None:
+        self.storage.resize_ = refuse_to_move
+        # share_memory_ and multiprocessing call these, which leave shared memory where it is.
+        if not self.storage.is_shared():
+            self.storage._share_fd_cpu_ = self.storage._share_filename_cpu_ = refuse_to_move
+
+    def __del__(self) -> None:
+        self.pins.pop()
+        if self.pins:
+            return
+        for name in ("resize_", "_share_fd_cpu_", "_share_filename_cpu_"):
+            vars(self.storage).pop(name, None)
+        if self.pins:  # Another thread has pinned it meanwhile.
+            self.shadow()
 
 
 def index_array(indices: Any) -> "array[int]":

@@ -131,7 +131,7 @@ PyObject* arrays_function(const char* name) {
 
 }  // namespace
 
-Buffer::Buffer(nb::handle object) {
+Buffer::Buffer(nb::handle object, Unpinned /*tag*/) {
   if (take_buffer(object)) return;
   static PyObject* adapt = nullptr;  // A guarded initialiser could deadlock with the GIL.
   if (adapt == nullptr) adapt = arrays_function("adapt");
@@ -139,6 +139,13 @@ Buffer::Buffer(nb::handle object) {
   const nb::object source = adapted[0];
   if (!take_buffer(source)) take_tensor(source);
   read_only_ |= !nb::cast<bool>(adapted[1]);
+}
+
+void Buffer::pin(nb::handle object) {
+  if (PyBytes_CheckExact(object.ptr()) || PyByteArray_CheckExact(object.ptr())) return;
+  static PyObject* pin_memory = nullptr;
+  if (pin_memory == nullptr) pin_memory = arrays_function("pin");
+  pin_ = call_python(pin_memory, object);
 }
 
 bool Buffer::take_buffer(nb::handle object) {
@@ -187,6 +194,7 @@ void Buffer::take_tensor(nb::handle capsule) {
 void Buffer::release() noexcept {
   if (view_.obj != nullptr) enter_python([this] { PyBuffer_Release(&view_); });
   if (capsule_.is_valid()) drop(capsule_);
+  if (pin_.is_valid()) drop(pin_);
 }
 
 std::span<std::byte> Buffer::writable() const {

@@ -10,10 +10,16 @@ namespace farpoint::python {
 class Buffer {
  public:
   /// Throws unless `object` is one dense run of plain data.
-  explicit Buffer(nb::handle object);
+  explicit Buffer(nb::handle object) : Buffer(object, Unpinned()) { pin(object); }
+  /// The caller must `pin` this one, unless it is done with the memory before Python runs again.
+  struct Unpinned {};
+  Buffer(nb::handle object, Unpinned);
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
   ~Buffer() { release(); }
+
+  /// Keeps NumPy and torch from reallocating the memory, which they do even while it is lent.
+  void pin(nb::handle object);
 
   std::span<const std::byte> bytes() const { return bytes_; }
   /// Throws if the buffer is read-only.
@@ -37,6 +43,7 @@ class Buffer {
   Py_buffer view_{};
   const dlpack::Tensor* tensor_ = nullptr;
   nb::object capsule_;
+  nb::object pin_;
 };
 
 Error read_only_error();

@@ -78,12 +78,18 @@ PyRequest transfer(Self<EndpointHandle> self, nb::handle local, std::optional<Ad
                 [&] { return start(slice.memory.value, slice.offset, slice.size, address.value); },
                 {.objects = slice.owner});
   }
-  auto buffer = std::make_unique<Buffer>(local);
+  auto buffer = std::make_unique<Buffer>(local, Buffer::Unpinned());
   buffer->require_detectable();
   const std::span<std::byte> memory = put ? buffer->region() : buffer->writable();
   const auto start_block = [&] { return start(memory, address.value); };
-  if (address.mapped && memory.size() <= short_copy && !notify)
-    return {start_block(), self.h, {std::move(buffer)}};
+  if (address.mapped && memory.size() <= short_copy && !notify) {
+    Request<> started = start_block();
+    Buffer* const in_use = started.done() ? nullptr : buffer.get();
+    PyRequest request(std::move(started), self.h, {std::move(buffer)});
+    if (in_use != nullptr) in_use->pin(local);
+    return request;
+  }
+  buffer->pin(local);
   return post(self.h, start_block, {std::move(buffer)});
 }
 

@@ -142,6 +142,28 @@ def test_a_borrowed_bytearray_cannot_be_resized_until_the_request_has_ended() ->
         assert buffer == b"four!"
 
 
+def test_a_borrowed_array_cannot_be_resized_even_without_refcheck(local_pair: Pair) -> None:
+    node, ep, owner = local_pair
+    kv = local_pair.open("(kept := node.allocate('kv', 64))")
+    blocker = local_pair.open("node.expose('heap', bytearray(8))")
+    arrays = [np.ones(8, np.uint8) for _ in range(4)]
+    owner.stop()
+    ep.put(b"x", blocker.at(0))
+    ep.fence()
+    holders = [ep.get(arrays[0], kv.at(0)), node.expose("view", arrays[1][2:]),
+               node.register_memory(arrays[2].view("M8[s]")), node.recv(1, arrays[3].data)]
+    try:
+        for each in arrays:
+            with pytest.raises(ValueError):
+                each.resize(1 << 20, refcheck=False)
+    finally:
+        owner.resume()
+    ep.flush().wait()
+    del holders
+    assert eventually(lambda: not any(map(weakref.getweakrefcount, arrays)))
+    arrays[0].resize(1 << 20, refcheck=False)
+
+
 def test_pages_move_in_every_layer(pair: Pair) -> None:
     node, ep, owner = pair
     kv = pair.open("node.allocate('kv', [(4, 2, 8)] * 2 + [(4, 5)], dtype='int32', metadata='m')")

@@ -3,13 +3,14 @@
 import os
 import subprocess
 import sys
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import pytest
 import torch
 
 import farpoint as fp
-from support import PATIENCE, Pair
+from support import PATIENCE, Pair, eventually
 
 EXAMPLES = Path(__file__).parents[4] / "examples/python"
 
@@ -43,10 +44,35 @@ def test_a_parameter_is_written_in_place(local_pair: Pair) -> None:
 def test_a_tensor_whose_memory_is_not_its_values_is_refused(local_pair: Pair) -> None:
     kv = local_pair.open("node.allocate('kv', 4096)")
     square = torch.ones(4, 4, dtype=torch.complex64)
-    for wrong in (square.T, square[:, :2], square[0].expand(4, 4), square.conj(),
+    cut_short = torch.ones(64)
+    cut_short.untyped_storage().resize_(8)
+    for wrong in (cut_short, square.T, square[:, :2], square[0].expand(4, 4), square.conj(),
                   square[0, :1].conj().imag, square.to_sparse(), torch.ones(4, device="meta")):
         with pytest.raises(fp.InvalidArgument):
             local_pair.ep.put(wrong, kv.at(0))
+
+
+def test_torch_cannot_free_the_memory_of_a_tensor_that_is_exposed(local_pair: Pair) -> None:
+    node, _, peer = local_pair
+    tensor = torch.zeros(8, dtype=torch.bfloat16)
+    address = tensor.data_ptr()
+    segment, second = node.expose("mine", tensor[4:]), node.register_memory(tensor)
+    del second
+    for free in (tensor.share_memory_, lambda: tensor.untyped_storage().resize_(0),
+                 lambda: ForkingPickler.dumps(tensor), lambda: tensor.detach().resize_(1 << 20),
+                 lambda: torch.ones(1 << 20, dtype=tensor.dtype, out=tensor.detach()),
+                 lambda: tensor.detach().set_(tensor.untyped_storage(), 0, (1 << 20,))):
+        with pytest.raises((BufferError, RuntimeError)):
+            free()
+        assert tensor.data_ptr() == address
+    peer.run("ep = node.connect('tester').wait(); kv = ep.open('mine').wait()")
+    peer.run("ep.put(bytes([0x80, 0x3f]), kv.at(0)).wait()")
+    assert tensor[4] == 1
+    del segment
+    assert eventually(lambda: "resize_" not in vars(tensor.untyped_storage()))
+    assert tensor.share_memory_().is_shared()
+    with node.expose("shared", tensor):
+        ForkingPickler.dumps(tensor)
 
 
 def test_bfloat16_pages_do_not_fit_float16_ones(local_pair: Pair) -> None:
