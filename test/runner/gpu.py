@@ -35,6 +35,9 @@ def environment(folder: Path, simulated: bool) -> dict[str, str]:
     libraries = [str(first), str(folder / "lib"), os.environ.get("LD_LIBRARY_PATH", "")]
     return os.environ | (suite.SIMULATOR_ENV if simulated else {}) | {
         "LD_LIBRARY_PATH": ":".join(filter(None, libraries)),
+        # The bundled libibverbs looks for its list of drivers where UCX was downloaded to.
+        "RDMAV_DRIVERS": ":".join(each.name.removeprefix("lib").split("-")[0]
+                                  for each in sorted(folder.glob("lib/*-rdmav*.so"))),
         "FARPOINT_UCX_PERFTEST": str(folder / "bin/ucx_perftest"),
         "FARPOINT_TEST_REQUIRE": ",".join(
             filter(None, [suite.CUDA_ROWS, os.environ.get("FARPOINT_TEST_REQUIRE")])),
