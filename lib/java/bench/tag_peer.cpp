@@ -1,5 +1,6 @@
 // The C++ yardstick for Thin.tagRoundTrip: prints the mean round trip in microseconds.
 
+#include <sched.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,6 +18,11 @@ int main() {
   const pid_t child = fork();
   if (child < 0) return 1;
   const int socket = sockets[child == 0];
+  // The JVMs are pinned in the same way.
+  cpu_set_t cpu;
+  CPU_ZERO(&cpu);
+  CPU_SET(child == 0 ? 1 : 0, &cpu);
+  if (sched_setaffinity(0, sizeof cpu, &cpu) != 0) return 1;
 
   const ucp::Worker worker{
       ucp::Context({.features = {.tag = true}, .overrides = {{"TLS", "shm"}}})};

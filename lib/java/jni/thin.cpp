@@ -1,6 +1,11 @@
 // The native methods of io.farpoint.ucp.Jni that create, progress and query objects.
 
+#include <linux/membarrier.h>
 #include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
 
 #include "worker_state.hpp"
 
@@ -13,6 +18,23 @@ ucp::SocketAddress socket_address(Reader& in) {
 
 Fields encode(const ucp::SocketAddress& address) { return Fields(address.host, address.port); }
 
+Fields encode(const ucp::Memory& memory) {
+  return Fields(box(memory), memory.address(), memory.bytes().size(), memory.type());
+}
+
+/// See BiasedLock.java.
+void add_membarrier(const Natives& natives) {
+  natives.add("enableMembarrier", [] {
+    return syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0) == 0;
+  });
+  natives.add("membarrier", [] {
+    if (syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0) != 0) {
+      throw std::system_error(errno, std::generic_category(),
+                              "cannot take a worker over from another thread: membarrier");
+    }
+  });
+}
+
 void add_context(const Natives& natives) {
   natives.add("version", [] { return Fields(ucp::version()); });
   natives.add("resources", [] {
@@ -20,11 +42,11 @@ void add_context(const Natives& natives) {
                         [](auto& each) { return Fields(each.transport, each.device); });
   });
   natives.add("openContext", [](Reader in) {
-    ucp::ContextOptions options{
-        .features = {in.flag(), in.flag(), in.flag(), in.flag(), in.flag(), in.flag(), in.flag()},
-        .tag_sender_mask = static_cast<ucp::Tag>(in.number()),
-        .estimated_endpoints = static_cast<std::size_t>(in.number()),
-        .name = in.text()};
+    ucp::ContextOptions options{.features = {in.flag(), in.flag(), in.flag(), in.flag(), in.flag(),
+                                             in.flag(), in.flag(), in.flag()},
+                                .tag_sender_mask = static_cast<ucp::Tag>(in.number()),
+                                .estimated_endpoints = static_cast<std::size_t>(in.number()),
+                                .name = in.text()};
     for (ucp::Config* config : {&options.overrides, &options.defaults}) {
       for (auto left = in.number(); left > 0; --left) {
         const std::string name = in.text();
@@ -43,8 +65,12 @@ void add_context(const Natives& natives) {
     const ucp::Memory memory = allocate    ? ucp::Memory::allocate(context, size, options)
                                : read_only ? ucp::Memory::read_only(context, bytes, options)
                                            : ucp::Memory(context, bytes, options);
-    return Fields(box(memory), memory.address(), memory.type());
+    return Fields(encode(memory), false);
   });
+  natives.add("importHandle", [](ucp::Context& context, ByteArray handle) {
+    return Fields(encode(ucp::Memory::import_handle(context, handle.bytes())), true);
+  });
+  natives.add("exportHandle", [](ucp::Memory& memory) { return memory.export_handle(); });
   natives.add("pack", [](ucp::Memory& memory) { return memory.pack(); });
 }
 
@@ -62,6 +88,8 @@ void add_worker(const Natives& natives) {
     state->owner = env->NewWeakGlobalRef(owner);
     state->on_active = env->GetMethodID(env->GetObjectClass(owner), "deliver", "(IJJZ)V");
     state->shared_events = {reinterpret_cast<Event*>(events.address), entries};
+    if (!context.supports(ucp::MemoryType::cuda) && !context.supports(ucp::MemoryType::rocm))
+      state->buffer_type = ucp::MemoryType::host;
     state->worker = ucp::Worker(context, options);
     return state.release()->handle();
   });
@@ -69,19 +97,13 @@ void add_worker(const Natives& natives) {
   natives.add("maxActiveHeader",
               [](WorkerState& state) { return state.worker.max_active_header(); });
   // The result has the number of new events in its upper half, and UCX's count in its lower half.
-  natives.add("progress", [](WorkerState& state) {
-    const unsigned work = state.worker.progress();
-    std::size_t count = 0;
-    for (; !state.events.empty() && count + 1 < state.shared_events.size();
-         state.events.pop_front()) {
-      const Event& event = state.shared_events[++count] = state.events.front();
-      if (event.kind == Event::completed && event.id < std::ssize(state.slots))
-        state.slots[event.id].receive = {};
-    }
-    return count << 32U | work;
+  natives.add("progress", [](WorkerState& state, jint rounds) {
+    unsigned work = state.worker.progress();
+    while (work == 0 && --rounds > 0 && !state.has_news()) work = state.worker.progress();
+    return state.share_events() << 32U | work;
   });
   natives.add("lastError", [](WorkerState& state) { return Fields(state.last_error); });
-  natives.add("arm", [](WorkerState& state) { return state.events.empty() && state.worker.arm(); });
+  natives.add("arm", [](WorkerState& state) { return !state.has_news() && state.worker.arm(); });
   natives.add("eventFd", [](WorkerState& state) { return state.worker.event_fd(); });
   natives.add("sleep", [](jint descriptor, jlong timeout) {
     const timespec limit{.tv_sec = timeout / std::nano::den, .tv_nsec = timeout % std::nano::den};
@@ -90,15 +112,14 @@ void add_worker(const Natives& natives) {
   });
   natives.add("signal", [](WorkerState& state) { state.worker.signal(); });
   natives.add("fence", [](WorkerState& state) { state.worker.fence(); });
-  // These two leave the message's tag and size in the first shared event.
   natives.add("probe", [](WorkerState& state, jlong tag, jlong mask) {
     const auto info = state.worker.probe(tag, mask);
-    if (info) state.shared_events[0] = completion(0, 0, *info);
+    if (info) state.report_now(*info);
     return info.has_value();
   });
   natives.add("claim", [](WorkerState& state, jlong tag, jlong mask) {
     auto message = state.worker.claim(tag, mask);
-    if (message) state.shared_events[0] = completion(0, 0, message->info());
+    if (message) state.report_now(message->info());
     return message ? box(std::move(*message)) : 0;
   });
   natives.add("handleActive", [](WorkerState& state, jint id) {
@@ -119,6 +140,16 @@ void add_worker(const Natives& natives) {
     const auto pointer = reinterpret_cast<std::uintptr_t>(kept.get());
     return Fields(box(std::move(kept)), pointer);
   });
+  // This returns the id of the newest Reply for the message's connection, or 0.
+  natives.add("findReply", [](WorkerState& state, jlong message) {
+    const auto known = std::ranges::find(state.replies.rbegin(), state.replies.rend(),
+                                         active(message).reply_endpoint(), &Reply::endpoint);
+    return known != state.replies.rend() ? (*known)->id : 0;
+  });
+  natives.add("openReply", [](WorkerState& state, jlong message, jlong id) {
+    return (new Reply(state.replies, active(message).reply_endpoint(), id))->handle();
+  });
+  natives.add("replyStatus", [](Reply& reply) { return reply.endpoint.status().error().value(); });
 }
 
 void add_connections(const Natives& natives) {
@@ -134,7 +165,8 @@ void add_connections(const Natives& natives) {
             .allow_loopback = in.flag(),
             .local_address = in.flag() ? std::optional(socket_address(in)) : std::nullopt,
             .send_client_id = in.flag()};
-        if (client != 0) return box(unbox<ucp::ConnectionRequest>(client).accept(options));
+        if (client != 0)
+          return box(unbox<ucp::ConnectionRequest>(client).accept_on(state.worker, options));
         if (address.is_null) return box(ucp::Endpoint(state.worker, socket_address(in), options));
         return box(ucp::Endpoint(state.worker, address.bytes(), options));
       });
@@ -164,6 +196,14 @@ void add_connections(const Natives& natives) {
               [](ucp::Endpoint& ep, ByteArray key, std::uint64_t address, std::uint64_t size) {
                 return box(ep.unpack(key.bytes(), {address, size}));
               });
+  // This returns a ByteBuffer over the key's range, or null unless that is mapped host memory.
+  natives.add("mapping", [](WorkerState& state, ucp::RemoteKey& key) -> jobject {
+    if (state.buffer_type != ucp::MemoryType::host) return nullptr;
+    const ucp::RemoteRange range = key.range();
+    std::byte* const first = key.local_pointer(range.address);
+    if (first == nullptr) return nullptr;
+    return attached()->NewDirectByteBuffer(first, static_cast<jlong>(range.size));
+  });
 }
 
 }  // namespace
@@ -171,6 +211,7 @@ void add_connections(const Natives& natives) {
 
 void farpoint::java::add_thin_natives(JNIEnv* env) {
   const Natives natives(env, "io/farpoint/ucp/Jni");
+  thin::add_membarrier(natives);
   thin::add_context(natives);
   thin::add_worker(natives);
   thin::add_connections(natives);

@@ -9,10 +9,9 @@ namespace {
 
 // The order is that of Jni.Verb.
 enum class Verb {
-  put,
-  get,
   send,
   send_sync,
+  send_reply,
   recv,
   recv_claimed,
   send_stream,
@@ -21,28 +20,51 @@ enum class Verb {
   recv_active
 };
 
-/// Returns 0 if the request has succeeded, its error code, or -1 if an event will report it later.
+// The order is that of Jni.Route.
+enum class Route { endpoint, reply_endpoint, message };
+
+/// Returns what is known of a buffer's memory. `memory` is the handle of a Memory, or 0.
+ucp::Local local(const WorkerState& state, jlong memory, bool is_byte_buffer) {
+  return {.memory = memory != 0 ? &unbox<ucp::Memory>(memory) : nullptr,
+          .type = is_byte_buffer ? state.buffer_type : ucp::MemoryType::detect};
+}
+
+template <class Result>
+Result described(auto&& view, ucp::Local facts) {
+  return facts.memory != nullptr ? Result(view, *facts.memory) : Result(view, facts.type);
+}
+
+/// The rest of `track`, for a request that is pending or has failed.
 template <class T>
-jint track(WorkerState& state, jint slot, ucp::Request<T>&& request) {
+[[gnu::noinline]] jint settle(WorkerState& state, jint slot, ucp::Request<T>& request) {
   if (request.status().pending()) {
-    request.then([&state, slot](std::error_code error, auto... value) {
-      state.events.push_back(completion(slot, error.value(), value...));
-    });
-    if constexpr (std::is_same_v<T, ucp::TagInfo>) state.slot(slot).receive = std::move(request);
+    if constexpr (std::is_same_v<T, ucp::TagInfo>) {
+      state.stop_polling_receive();
+      state.newest_receive.emplace(std::move(request));
+      state.newest_slot = slot;
+    } else {
+      state.report_later(slot, request);
+    }
     return -1;
   }
   try {
-    if constexpr (std::is_void_v<T>) {
-      request.wait();
-      state.shared_events[0] = completion(slot, 0);
-    } else {
-      state.shared_events[0] = completion(slot, 0, request.wait());
-    }
-    return 0;
+    request.wait();
   } catch (const Error& error) {
     state.last_error = error.what();
-    return error.code().value();
   }
+  return request.status().error().value();
+}
+
+/// Returns 0 if the request has succeeded, its error code, or -1 if an event will report it later.
+template <class T>
+[[gnu::always_inline]] inline jint track(WorkerState& state, jint slot, ucp::Request<T>&& request) {
+  if (!request.status().ok()) return settle(state, slot, request);
+  if constexpr (std::is_void_v<T>) {
+    state.report_now(0);
+  } else {
+    state.report_now(request.wait());
+  }
+  return 0;
 }
 
 }  // namespace
@@ -54,28 +76,42 @@ void add_operations(const Natives& natives) {
     pieces.resize(index);
     pieces.push_back({buffer.bytes(0, size).data(), static_cast<std::size_t>(size)});
   });
-  // `first` and `second` are a remote address and a key, or a tag and a mask.
+  natives.add("put",
+              [](WorkerState& state, jint slot, ucp::Endpoint& ep, Buffer buffer, jlong offset,
+                 jlong size, jlong memory, jlong address, ucp::RemoteKey& key) {
+                return track(state, slot,
+                             ep.put(buffer.bytes(offset, size), address, key,
+                                    local(state, memory, buffer.object != nullptr)));
+              });
+  natives.add("get",
+              [](WorkerState& state, jint slot, ucp::Endpoint& ep, Buffer buffer, jlong offset,
+                 jlong size, jlong memory, jlong address, ucp::RemoteKey& key) {
+                return track(state, slot,
+                             ep.get(buffer.bytes(offset, size), address, key,
+                                    local(state, memory, buffer.object != nullptr)));
+              });
   natives.add("transfer", [](WorkerState& state, jint slot, jint verb, jlong object, Buffer buffer,
-                             jlong offset, jlong size, jlong first, jlong second) {
+                             jlong offset, jlong size, jlong memory, jlong tag, jlong mask) {
     const auto bytes = buffer.bytes(offset, std::max<jlong>(size, 0));
-    const auto into = [&] {
-      return size < 0 ? ucp::Buffer(state.slot(slot).pieces) : ucp::Buffer(bytes);
+    const ucp::Local facts = local(state, memory, buffer.object != nullptr || size < 0);
+    const auto into = [&]() __attribute__((always_inline)) {
+      return size < 0 ? described<ucp::Buffer>(state.slot(slot).pieces, facts)
+                      : described<ucp::Buffer>(bytes, facts);
     };
-    const auto from = [&] {
-      return size < 0 ? ucp::ConstBuffer(state.slot(slot).pieces) : ucp::ConstBuffer(bytes);
+    const auto from = [&]() __attribute__((always_inline)) {
+      return size < 0 ? described<ucp::ConstBuffer>(state.slot(slot).pieces, facts)
+                      : described<ucp::ConstBuffer>(bytes, facts);
     };
     const auto ep = [&]() -> auto& { return unbox<ucp::Endpoint>(object); };
     switch (static_cast<Verb>(verb)) {
-      case Verb::put:
-        return track(state, slot, ep().put(bytes, first, unbox<ucp::RemoteKey>(second)));
-      case Verb::get:
-        return track(state, slot, ep().get(bytes, first, unbox<ucp::RemoteKey>(second)));
       case Verb::send:
-        return track(state, slot, ep().send(from(), first));
+        return track(state, slot, ep().send(from(), tag));
       case Verb::send_sync:
-        return track(state, slot, ep().send_sync(from(), first));
+        return track(state, slot, ep().send_sync(from(), tag));
+      case Verb::send_reply:
+        return track(state, slot, unbox<Reply>(object).endpoint.send(from(), tag));
       case Verb::recv:
-        return track(state, slot, state.worker.recv(into(), first, second));
+        return track(state, slot, state.worker.recv(into(), tag, mask));
       case Verb::recv_claimed:
         return track(state, slot, unbox<ucp::TagMessage>(object).recv(into()));
       case Verb::send_stream:
@@ -94,20 +130,28 @@ void add_operations(const Natives& natives) {
       return static_cast<jint>(errc::truncated);
     }
     std::ranges::copy(message.payload(), bytes.begin());
-    state.shared_events[0] = completion(slot, 0, message.size());
+    state.report_now(message.size());
     return 0;
   });
-  // If `endpoint` is 0, this replies to `message`.
-  natives.add("sendActive", [](WorkerState& state, jint slot, jlong endpoint, jlong message,
-                               jint id, ByteArray header, Buffer buffer, jlong offset, jlong size,
-                               jint protocol, bool allow_reply) {
+  natives.add("sendActive", [](WorkerState& state, jint slot, jint route, jlong object, jint id,
+                               ByteArray header, Buffer buffer, jlong offset, jlong size,
+                               jlong memory, jint protocol, bool allow_reply) {
     const auto head = std::as_bytes(std::span(state.slot(slot).header = std::move(header.text)));
-    const auto payload = buffer.bytes(offset, size);
+    const auto payload = described<ucp::ConstBuffer>(
+        buffer.bytes(offset, size), local(state, memory, buffer.object != nullptr));
     const ucp::ActiveOptions options{static_cast<ucp::Protocol>(protocol), allow_reply};
-    return track(state, slot,
-                 endpoint != 0
-                     ? unbox<ucp::Endpoint>(endpoint).send_active(id, head, payload, options)
-                     : active(message).reply(id, head, payload, options));
+    const auto send = [&](const auto& endpoint) {
+      return track(state, slot, endpoint.send_active(id, head, payload, options));
+    };
+    switch (static_cast<Route>(route)) {
+      case Route::endpoint:
+        return send(unbox<ucp::Endpoint>(object));
+      case Route::reply_endpoint:
+        return send(unbox<Reply>(object).endpoint);
+      case Route::message:
+        break;
+    }
+    return track(state, slot, active(object).reply(id, head, payload, options));
   });
   natives.add("atomic", [](WorkerState& state, jint slot, ucp::Endpoint& ep, bool fetch, jint op,
                            std::size_t size, std::uint64_t operand, std::uint64_t expected,
@@ -122,7 +166,10 @@ void add_operations(const Natives& natives) {
   natives.add("close", [](WorkerState& state, jint slot, ucp::Endpoint& ep, bool force) {
     return track(state, slot, ep.close(force ? ucp::CloseMode::force : ucp::CloseMode::graceful));
   });
-  natives.add("cancel", [](WorkerState& state, jint slot) { state.slot(slot).receive.cancel(); });
+  natives.add("cancel", [](WorkerState& state, jint slot) {
+    state.stop_polling_receive();
+    state.slot(slot).receive.cancel();
+  });
 }
 
 }  // namespace farpoint::java::thin

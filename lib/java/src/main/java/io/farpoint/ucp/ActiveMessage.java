@@ -4,9 +4,10 @@ import io.farpoint.ErrorCode;
 import io.farpoint.FarpointException;
 import io.farpoint.internal.Checks;
 import io.farpoint.internal.Fields;
+import io.farpoint.ucp.Jni.Route;
 import io.farpoint.ucp.Jni.Verb;
+import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
-import java.util.Objects;
 
 /** An incoming active message. It is valid until its handler returns, unless it is kept. */
 public final class ActiveMessage implements AutoCloseable {
@@ -35,16 +36,19 @@ public final class ActiveMessage implements AutoCloseable {
   }
 
   /**
-   * Returns a message that is valid until it is closed, but cannot be replied to. The sender of a
-   * rendezvous waits until it is received or closed.
+   * Returns a message that is valid until it is closed. The sender of a rendezvous waits until it
+   * is received or closed. To answer later, take the {@link #replyEndpoint} of the original.
    */
   public ActiveMessage keep() {
-    synchronized (worker.state) {
+    worker.state.lock();
+    try {
       Fields.Reader in = new Fields.Reader(Jni.keepActive(pointer()));
       long owner = in.number();
       ActiveMessage copy = new ActiveMessage(worker, in.number(), size, rendezvous);
       copy.kept = worker.state.new Child(owner, copy);
       return copy;
+    } finally {
+      worker.state.unlock();
     }
   }
 
@@ -56,8 +60,11 @@ public final class ActiveMessage implements AutoCloseable {
 
   /** Returns a copy of the header. */
   public byte[] header() {
-    synchronized (worker.state) {
+    worker.state.lock();
+    try {
       return Jni.activeHeader(pointer());
+    } finally {
+      worker.state.unlock();
     }
   }
 
@@ -83,25 +90,36 @@ public final class ActiveMessage implements AutoCloseable {
   }
 
   private Request recv(ByteBuffer into, long offset, long capacity, Request request) {
-    synchronized (worker.state) {
-      boolean ended = worker.operations.post(
+    if (!rendezvous) Request.requireHostMemory(request);
+    boolean ended;
+    worker.state.lock();
+    try {
+      ended = worker.operations.post(
           Verb.RECV_ACTIVE, pointer(), null, into, offset, capacity, 0, 0, request);
-      return Operations.finish(ended, request);
+    } finally {
+      worker.state.unlock();
+      Reference.reachabilityFence(this);
     }
+    return Operations.finish(ended, request);
   }
 
-  /** Answers a message that was sent with {@code allowReply}. */
+  /** Answers, from the handler, a message that was sent with {@code allowReply}. */
   public Request reply(int id, byte[] header, ByteBuffer payload, Request request) {
-    Objects.requireNonNull(header);
     int position = payload.position();
-    int length = Checks.length(payload, position, false);
-    synchronized (worker.state) {
-      long message = pointer();
-      int slot = worker.operations.reserve(request);
-      int status = Jni.sendActive(worker.state.pointer(), slot, 0, message, id, header, payload,
-          position, length, Protocol.AUTOMATIC.ordinal(), false);
-      return Operations.finish(
-          worker.operations.posted(slot, status, request, payload, null), request);
+    return worker.operations.sendActive(Route.MESSAGE, this::pointer, id, header, payload, position,
+        Checks.length(payload, position, false), Protocol.AUTOMATIC, false, request);
+  }
+
+  /**
+   * Returns an endpoint for answering later. Call it in the handler. It throws {@code
+   * INVALID_ARGUMENT} if the message was sent without {@code allowReply}, or is a kept one.
+   */
+  public ReplyEndpoint replyEndpoint() {
+    worker.state.lock();
+    try {
+      return ReplyEndpoint.of(worker, pointer());
+    } finally {
+      worker.state.unlock();
     }
   }
 }

@@ -5,10 +5,11 @@ import io.farpoint.FarpointException;
 import java.nio.ByteBuffer;
 import java.util.zip.CRC32C;
 
-/** Adds a checksum to a worker address or a packed key, because UCX trusts their bytes. */
+/** Adds a checksum to an address, a key or a memory handle, because UCX trusts their bytes. */
 enum Checksummed {
   ADDRESS("a Worker.address()"),
-  KEY("a Memory.pack()");
+  KEY("a Memory.pack()"),
+  HANDLE("a Memory.exportHandle()");
 
   private final String expected;
 

@@ -1,6 +1,7 @@
 package io.farpoint.ucp;
 
 import io.farpoint.internal.Fields;
+import java.lang.ref.Reference;
 import java.net.InetSocketAddress;
 
 /** A client that waits to be accepted. It is rejected if this object is collected. */
@@ -17,6 +18,7 @@ public final class ConnectionRequest {
     clientId = in.number();
   }
 
+  /** Returns the address from which the client connects. */
   public InetSocketAddress client() {
     return client;
   }
@@ -28,12 +30,23 @@ public final class ConnectionRequest {
 
   /** Accepts on the listener's worker. Both sides must choose the same error handling. */
   public Endpoint accept(EndpointOptions options) {
-    synchronized (worker.state) {
-      try {
-        return new Endpoint(worker, options, null, null, child);
-      } finally {
-        child.close();
-      }
+    return acceptOn(worker, options);
+  }
+
+  /**
+   * Accepts on any worker of the listener's context, which another thread may be using. If that
+   * worker is closed or of another context, this throws and the client goes on waiting.
+   */
+  public Endpoint acceptOn(Worker target, EndpointOptions options) {
+    BiasedLock.lockBoth(worker.state, target.state);
+    try {
+      Endpoint endpoint = new Endpoint(target, options, null, null, child);
+      child.close();
+      return endpoint;
+    } finally {
+      target.state.unlock();
+      worker.state.unlock();
+      Reference.reachabilityFence(this);
     }
   }
 

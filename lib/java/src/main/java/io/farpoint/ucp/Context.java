@@ -20,6 +20,7 @@ public final class Context implements AutoCloseable {
    */
   private final CompletableFuture<Void> freed = new CompletableFuture<>();
 
+  /** Loads the native library, if this is its first use, and creates the context. */
   public Context(ContextOptions options) {
     Library.load();
     CompletableFuture<Void> end = freed;
@@ -39,6 +40,7 @@ public final class Context implements AutoCloseable {
     return new Fields.Reader(Jni.resources()).list(in -> new Resource(in.text(), in.text()));
   }
 
+  /** Whether this UCX can transfer memory of that type. */
   public boolean supports(MemoryType type) {
     return handle.call(this, context -> Jni.supports(context, type.ordinal()));
   }
@@ -53,15 +55,47 @@ public final class Context implements AutoCloseable {
 
   /** Keeps the buffer reachable while it is registered. Peers cannot put into a read-only one. */
   public Memory register(ByteBuffer buffer) {
+    return register(buffer, false);
+  }
+
+  /**
+   * With {@code onDemand} the call does not wait for the pages, which are populated on first use.
+   */
+  public Memory register(ByteBuffer buffer, boolean onDemand) {
     ByteBuffer bytes = buffer.slice();
-    return map(bytes, 0, Checks.length(bytes, 0, false), false, MemoryType.HOST, false);
+    return map(bytes, 0, Checks.length(bytes, 0, false), false, MemoryType.HOST, onDemand);
   }
 
   /** <b>Unsafe:</b> the memory must stay valid for as long as any peer may reach it. */
   public Memory unsafeRegister(long address, long size, MemoryType type) {
-    return map(null, address, size, false, type, false);
+    return unsafeRegister(address, size, type, false);
   }
 
+  /** <b>Unsafe:</b> the same, with the choice of {@link #register(ByteBuffer, boolean)}. */
+  public Memory unsafeRegister(long address, long size, MemoryType type, boolean onDemand) {
+    return map(null, address, size, false, type, onDemand);
+  }
+
+  /**
+   * Maps the result of another process's {@link Memory#exportHandle}, so that the NIC which both
+   * use moves that process's bytes for this one. The result can serve only as the {@link
+   * Request#memory} of a rendezvous active message, and only while the exporter's memory lives.
+   */
+  public Memory importHandle(ByteBuffer exported) {
+    return imported(Checksummed.HANDLE.unwrap(exported));
+  }
+
+  /** <b>Unsafe:</b> takes UCX's bare handle, whose bytes UCX trusts. */
+  public Memory unsafeImportHandle(ByteBuffer rawHandle) {
+    return imported(Checksummed.remaining(rawHandle));
+  }
+
+  private Memory imported(byte[] exported) {
+    return handle.call(this,
+        context -> new Memory(new Fields.Reader(Jni.importHandle(context, exported)), null, freed));
+  }
+
+  /** Allocates host memory without zeroing it. */
   public Memory allocate(long size) {
     return allocate(size, MemoryType.HOST, false);
   }
@@ -77,11 +111,12 @@ public final class Context implements AutoCloseable {
     return handle.call(this, context -> {
       byte[] made = Jni.map(
           context, buffer, offset, Checks.size(size), allocate, readOnly, type.ordinal(), onDemand);
-      return new Memory(new Fields.Reader(made), size, buffer, freed);
+      return new Memory(new Fields.Reader(made), buffer, freed);
     });
   }
 
   @Override
+  /** Refuses further calls. UCX frees the context when its workers and memory are closed too. */
   public void close() {
     handle.close();
   }

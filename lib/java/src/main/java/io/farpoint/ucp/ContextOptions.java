@@ -13,7 +13,7 @@ import java.util.TreeMap;
 public final class ContextOptions {
   private final Map<String, String> overrides = new TreeMap<>();
   private final Map<String, String> defaults = new TreeMap<>();
-  private Set<Feature> features = EnumSet.allOf(Feature.class);
+  private Set<Feature> features = EnumSet.complementOf(EnumSet.of(Feature.EXPORTED_MEMORY));
   private long tagSenderMask;
   private int estimatedEndpoints;
   private String name = "";
@@ -32,12 +32,16 @@ public final class ContextOptions {
     return this;
   }
 
+  /** The name that UCX's log gives the context. */
   public ContextOptions name(String value) {
     name = Objects.requireNonNull(value);
     return this;
   }
 
-  /** The default is all features. An operation without its feature is {@code UNSUPPORTED}. */
+  /**
+   * The default is all features but {@code EXPORTED_MEMORY}. An operation without its feature is
+   * {@code UNSUPPORTED}.
+   */
   public ContextOptions features(Feature... chosen) {
     features = Set.copyOf(List.of(chosen));
     return this;

@@ -5,13 +5,15 @@ import io.farpoint.ErrorCode;
 import io.farpoint.FarpointException;
 import io.farpoint.internal.Checks;
 import io.farpoint.internal.Fields;
+import io.farpoint.ucp.Jni.Route;
 import io.farpoint.ucp.Jni.Verb;
 import java.lang.ref.Reference;
 import java.net.InetSocketAddress;
 import java.nio.ByteBuffer;
+import java.util.Collections;
 import java.util.List;
-import java.util.Objects;
 import java.util.Optional;
+import java.util.Set;
 import java.util.function.BiConsumer;
 
 /**
@@ -20,6 +22,9 @@ import java.util.function.BiConsumer;
  * next flush.
  */
 public final class Endpoint implements AutoCloseable {
+  private static final boolean PUT = true;
+  private static final boolean GET = false;
+
   final Worker worker;
   final WorkerState.Child child;
   private final WorkerState state;
@@ -27,6 +32,7 @@ public final class Endpoint implements AutoCloseable {
 
   private final boolean handlesErrors;
   private final BiConsumer<Endpoint, FarpointException> onError;
+  private boolean hasFailed;
 
   /** Exactly one of {@code address}, {@code socket} and {@code client} is not null. */
   Endpoint(Worker worker, EndpointOptions options, byte[] address, InetSocketAddress socket,
@@ -38,46 +44,68 @@ public final class Endpoint implements AutoCloseable {
     onError = options.onError;
     Fields.Writer fields = options.write(new Fields.Writer().flag(handlesErrors));
     if (socket != null) Listener.write(fields, socket);
-    synchronized (state) {
+    state.lock();
+    try {
       long id = state.nextId();
       long made = Jni.connect(
           state.pointer(), id, fields.finish(), address, client == null ? 0 : client.pointer());
       child = state.new Child(id, made, this);
       if (state.sleeping) state.signal();
+    } finally {
+      state.unlock();
     }
   }
 
+  /** Call this with the lock held. */
   void failed(int code) {
-    synchronized (state) {
+    hasFailed = true;
+    operations.later(() -> reportFailure(code));
+  }
+
+  private void reportFailure(int code) {
+    state.lock();
+    try {
       if (!child.isOpen()) return;
+    } finally {
+      state.unlock();
     }
     onError.accept(this, Operations.failure("the connection", code));
   }
 
   /** Returns why the endpoint is unusable, such as {@code CLOSED}, or empty if it is usable. */
   public Optional<ErrorCode> status() {
-    synchronized (state) {
+    state.lock();
+    try {
       if (!child.isOpen()) return Optional.of(ErrorCode.CLOSED);
       int code = Jni.status(child.pointer());
       return code == 0 ? Optional.empty() : Optional.of(ErrorCode.of(code));
+    } finally {
+      state.unlock();
     }
   }
 
   /** Lists the transports that carry data. The list is final once a flush has completed. */
   public List<String> transports() {
-    synchronized (state) {
+    state.lock();
+    try {
       return new Fields.Reader(Jni.transports(child.pointer())).list(Fields.Reader::text);
+    } finally {
+      state.unlock();
     }
   }
 
+  /** The two ends of a connection that was made through a {@link Listener}. */
   public record SocketAddresses(InetSocketAddress local, InetSocketAddress remote) {}
 
   /** The result is empty unless the endpoint was made through a listener and is connected. */
   public Optional<SocketAddresses> socketAddresses() {
-    synchronized (state) {
+    state.lock();
+    try {
       Fields.Reader in = new Fields.Reader(Jni.socketAddresses(child.pointer()));
       if (!in.flag()) return Optional.empty();
       return Optional.of(new SocketAddresses(Listener.read(in), Listener.read(in)));
+    } finally {
+      state.unlock();
     }
   }
 
@@ -88,11 +116,12 @@ public final class Endpoint implements AutoCloseable {
     long address = in.number();
     long size = in.number();
     boolean readOnly = in.flag();
-    Memory.Registration local = in.number() == Memory.PROCESS ? Memory.acquire(in.number()) : null;
+    Memory.Registration local =
+        in.number() == Memory.PROCESS ? Memory.acquirePacked(in.number()) : null;
     try {
       return unpack(key, address, size, readOnly, local);
     } catch (FarpointException e) {
-      if (local != null) local.handle().release();
+      Memory.release(local);
       throw e;
     }
   }
@@ -104,9 +133,12 @@ public final class Endpoint implements AutoCloseable {
 
   private RemoteKey unpack(
       byte[] key, long address, long size, boolean readOnly, Memory.Registration local) {
-    synchronized (state) {
+    state.lock();
+    try {
       return new RemoteKey(
           this, Jni.unpack(child.pointer(), key, address, size), address, size, readOnly, local);
+    } finally {
+      state.unlock();
     }
   }
 
@@ -117,10 +149,10 @@ public final class Endpoint implements AutoCloseable {
   /** Completes when the source may be reused. A flush makes the data visible at the target. */
   public Request put(ByteBuffer from, long address, RemoteKey key, Request request) {
     int position = from.position();
-    return copy(
-        Verb.PUT, from, position, Checks.length(from, position, false), address, key, request);
+    return copy(PUT, from, position, Checks.length(from, position, false), address, key, request);
   }
 
+  /** A put without a request. The source stays in use until the next flush has completed. */
   public void putImplicit(ByteBuffer from, long address, RemoteKey key) {
     put(from, address, key, null);
   }
@@ -129,36 +161,60 @@ public final class Endpoint implements AutoCloseable {
     return get(into, address, key, new Request());
   }
 
+  /** Completes when the data is in the buffer. */
   public Request get(ByteBuffer into, long address, RemoteKey key, Request request) {
     int position = into.position();
-    return copy(
-        Verb.GET, into, position, Checks.length(into, position, true), address, key, request);
+    return copy(GET, into, position, Checks.length(into, position, true), address, key, request);
   }
 
+  /** A get without a request. The data is in the buffer when the next flush has completed. */
   public void getImplicit(ByteBuffer into, long address, RemoteKey key) {
     get(into, address, key, null);
   }
 
   /** <b>Unsafe:</b> the local memory must stay valid until the operation has ended. */
   public Request unsafePut(long local, long size, long address, RemoteKey key, Request request) {
-    return copy(Verb.PUT, null, local, Checks.size(size), address, key, request);
+    return copy(PUT, null, local, Checks.size(size), address, key, request);
   }
 
   /** <b>Unsafe:</b> the local memory must stay valid until the operation has ended. */
   public Request unsafeGet(long local, long size, long address, RemoteKey key, Request request) {
-    return copy(Verb.GET, null, local, Checks.size(size), address, key, request);
+    return copy(GET, null, local, Checks.size(size), address, key, request);
   }
 
-  private Request copy(Verb verb, ByteBuffer buffer, long offset, long size, long address,
+  /** If {@code buffer} is null, {@code offset} is an address. */
+  private Request copy(boolean put, ByteBuffer buffer, long offset, long size, long address,
       RemoteKey key, Request request) {
-    boolean ended;
-    synchronized (state) {
-      long self = child.pointer();
-      long remote = key.use(this, verb == Verb.PUT);
-      ended = operations.post(verb, self, child, buffer, offset, size, address, remote, request);
+    boolean ended = true;
+    state.lock();
+    try {
+      child.pointer();
+      long remote = key.use(this, put);
+      if (buffer != null && mayBypassUcx(request)
+          && key.tryCopy(put, buffer, (int) offset, (int) size, address)) {
+        if (request != null) request.end(null, 0, 0);
+      } else {
+        int status =
+            operations.putOrGet(put, child, buffer, offset, size, address, remote, request);
+        if (status == 0) key.completedAtOnce();
+        ended = status != Jni.PENDING;
+      }
+    } finally {
+      state.unlock();
     }
     Reference.reachabilityFence(key);
     return Operations.finish(ended, request);
+  }
+
+  /** Only UCX can keep an access behind a fence, and report a failure or a wrong request. */
+  private boolean mayBypassUcx(Request request) {
+    return !hasFailed && state.isFlushed(child, state.fenced)
+        && (request == null || (request.isDone() && !request.namesMemory()));
+  }
+
+  /** With error handling, UCX avoids shared memory so that it notices a dead peer. */
+  boolean isPlainSharedMemory() {
+    return !handlesErrors && !Collections.disjoint(transports(), Set.of("posix", "sysv", "xpmem"));
   }
 
   /** Performs an atomic without fetching. Like a put, it is visible after a flush. */
@@ -179,13 +235,16 @@ public final class Endpoint implements AutoCloseable {
       boolean fetch, Atomic atomic, long address, RemoteKey key, Request request) {
     int op = atomic.op().ordinal();
     boolean ended;
-    synchronized (state) {
+    state.lock();
+    try {
       long self = child.pointer();
       long remote = key.use(this, true);
       int slot = operations.reserve(request);
       int status = Jni.atomic(state.pointer(), slot, self, fetch, op, atomic.size(),
           atomic.operand(), atomic.expected(), address, remote);
       ended = operations.posted(slot, status, request, null, child);
+    } finally {
+      state.unlock();
     }
     Reference.reachabilityFence(key);
     return Operations.finish(ended, request);
@@ -204,10 +263,12 @@ public final class Endpoint implements AutoCloseable {
     return send(from, tag, new Request());
   }
 
+  /** Sends a tagged message. It completes when the buffer may be reused, received or not. */
   public Request send(ByteBuffer from, long tag, Request request) {
     return keepAlive(operations.transfer(Verb.SEND, child, from, tag, 0, request));
   }
 
+  /** Sends the buffers, one after the other, as one tagged message. */
   public Request send(ByteBuffer[] from, long tag, Request request) {
     return keepAlive(operations.transfer(Verb.SEND, child, from, tag, 0, request));
   }
@@ -222,6 +283,7 @@ public final class Endpoint implements AutoCloseable {
     return unsafe(Verb.SEND, address, size, tag, request);
   }
 
+  /** Appends bytes to the endpoint's stream, and completes when the buffer may be reused. */
   public Request sendStream(ByteBuffer from, Request request) {
     return keepAlive(operations.transfer(Verb.SEND_STREAM, child, from, 0, 0, request));
   }
@@ -235,6 +297,7 @@ public final class Endpoint implements AutoCloseable {
     return unsafe(Verb.SEND_STREAM, address, size, 0, request);
   }
 
+  /** Reads from the endpoint's stream. {@link Request#size} gives the number of bytes. */
   public Request recvStream(ByteBuffer into, Fill fill, Request request) {
     return keepAlive(operations.transfer(fill.verb, child, into, 0, 0, request));
   }
@@ -253,37 +316,27 @@ public final class Endpoint implements AutoCloseable {
         operations.transfer(verb, child, null, address, Checks.size(size), tag, 0, request));
   }
 
+  /** Sends a message to the handler that the peer has set with {@link Worker#onActiveMessage}. */
   public Request sendActive(int id, byte[] header, ByteBuffer payload, Request request) {
     return sendActive(id, header, payload, Protocol.AUTOMATIC, false, request);
   }
 
-  /** The header is copied. {@code allowReply} lets the handler use {@link ActiveMessage#reply}. */
+  /**
+   * The header is copied. {@code allowReply} lets the handler use {@link ActiveMessage#reply} and
+   * {@link ActiveMessage#replyEndpoint}.
+   */
   public Request sendActive(int id, byte[] header, ByteBuffer payload, Protocol protocol,
       boolean allowReply, Request request) {
     int position = payload.position();
-    return active(id, header, payload, position, Checks.length(payload, position, false), protocol,
-        allowReply, request);
+    return keepAlive(operations.sendActive(Route.ENDPOINT, child, id, header, payload, position,
+        Checks.length(payload, position, false), protocol, allowReply, request));
   }
 
   /** <b>Unsafe:</b> the payload must stay valid until the operation has ended. */
   public Request unsafeSendActive(int id, byte[] header, long address, long size, Protocol protocol,
       boolean allowReply, Request request) {
-    return active(id, header, null, address, Checks.size(size), protocol, allowReply, request);
-  }
-
-  private Request active(int id, byte[] header, ByteBuffer payload, long offset, long size,
-      Protocol protocol, boolean allowReply, Request request) {
-    Objects.requireNonNull(header);
-    int how = protocol.ordinal();
-    boolean ended;
-    synchronized (state) {
-      long self = child.pointer();
-      int slot = operations.reserve(request);
-      int status = Jni.sendActive(
-          state.pointer(), slot, self, 0, id, header, payload, offset, size, how, allowReply);
-      ended = operations.posted(slot, status, request, payload, child);
-    }
-    return keepAlive(Operations.finish(ended, request));
+    return keepAlive(operations.sendActive(Route.ENDPOINT, child, id, header, null, address,
+        Checks.size(size), protocol, allowReply, request));
   }
 
   /** Keeps this from being collected, and so closed, in the middle of a call. */
@@ -304,7 +357,8 @@ public final class Endpoint implements AutoCloseable {
 
   private Request close(boolean force, Request request) {
     boolean ended;
-    synchronized (state) {
+    state.lock();
+    try {
       if (force && !handlesErrors) {
         throw new FarpointException(
             ErrorCode.UNSUPPORTED, "UCX forces a close only with peer error handling");
@@ -314,6 +368,8 @@ public final class Endpoint implements AutoCloseable {
       int status = Jni.close(state.pointer(), slot, self, force);
       child.close();
       ended = operations.posted(slot, status, request, null, null);
+    } finally {
+      state.unlock();
     }
     return keepAlive(Operations.finish(ended, request));
   }
@@ -321,8 +377,11 @@ public final class Endpoint implements AutoCloseable {
   /** Closes without blocking: by force with peer error handling, and otherwise gracefully. */
   @Override
   public void close() {
-    synchronized (state) {
+    state.lock();
+    try {
       if (child.isOpen()) close(handlesErrors, new Request());
+    } finally {
+      state.unlock();
     }
   }
 }

@@ -29,6 +29,7 @@ public final class EndpointOptions {
     return this;
   }
 
+  /** The name that UCX's log gives the endpoint. */
   public EndpointOptions name(String value) {
     name = Objects.requireNonNull(value);
     return this;

@@ -1,8 +1,10 @@
 package io.farpoint.ucp;
 
-/** Whether a stream receive ends with the first bytes or with a full buffer. */
+/** When a stream receive completes. */
 public enum Fill {
+  /** As soon as any bytes have arrived. */
   SOME(Jni.Verb.RECV_SOME),
+  /** Only when the buffer is full. */
   ALL(Jni.Verb.RECV_ALL);
 
   final Jni.Verb verb;

@@ -8,10 +8,9 @@ final class Jni {
 
   /** The order is that of the native enum. */
   enum Verb {
-    PUT,
-    GET,
     SEND,
     SEND_SYNC,
+    SEND_REPLY,
     RECV,
     RECV_CLAIMED,
     SEND_STREAM,
@@ -20,9 +19,12 @@ final class Jni {
     RECV_ACTIVE;
 
     boolean writes() {
-      return this != PUT && this != SEND && this != SEND_SYNC && this != SEND_STREAM;
+      return this != SEND && this != SEND_SYNC && this != SEND_REPLY && this != SEND_STREAM;
     }
   }
+
+  /** The kind of object through which an active message is sent, as in the native enum. */
+  enum Route { ENDPOINT, REPLY_ENDPOINT, MESSAGE }
 
   // The size, field offsets and kinds of Event in jni/worker_state.hpp.
   static final int EVENT = 40;
@@ -36,18 +38,22 @@ final class Jni {
 
   private Jni() {}
 
+  static native boolean enableMembarrier();
+  static native void membarrier();
   static native byte[] version();
   static native byte[] resources();
   static native long openContext(byte[] fields);
   static native boolean supports(long context, int type);
   static native byte[] map(long context, ByteBuffer buffer, long offset, long size,
       boolean allocate, boolean readOnly, int type, boolean onDemand);
+  static native byte[] importHandle(long context, byte[] handle);
   static native byte[] pack(long memory);
+  static native byte[] exportHandle(long memory);
   static native long openWorker(
       long context, byte[] fields, Object owner, ByteBuffer events, long entries);
   static native byte[] address(long worker);
   static native long maxActiveHeader(long worker);
-  static native long progress(long worker);
+  static native long progress(long worker, int rounds);
   static native byte[] lastError(long worker);
   static native boolean arm(long worker);
   static native int eventFd(long worker);
@@ -59,6 +65,9 @@ final class Jni {
   static native void handleActive(long worker, int id);
   static native byte[] activeHeader(long message);
   static native byte[] keepActive(long message);
+  static native long findReply(long worker, long message);
+  static native long openReply(long worker, long message, long id);
+  static native int replyStatus(long endpoint);
   static native byte[] socketAddresses(long endpoint);
   static native long connect(long worker, long id, byte[] fields, byte[] address, long client);
   static native byte[] listen(long worker, long id, byte[] fields);
@@ -67,11 +76,16 @@ final class Jni {
   static native int status(long endpoint);
   static native byte[] transports(long endpoint);
   static native long unpack(long endpoint, byte[] packed, long address, long size);
+  static native Object mapping(long worker, long key);
   static native void gather(long worker, int slot, int index, ByteBuffer buffer, long size);
+  static native int put(long worker, int slot, long endpoint, ByteBuffer buffer, long offset,
+      long size, long memory, long address, long key);
+  static native int get(long worker, int slot, long endpoint, ByteBuffer buffer, long offset,
+      long size, long memory, long address, long key);
   static native int transfer(long worker, int slot, int verb, long object, ByteBuffer buffer,
-      long offset, long size, long first, long second);
-  static native int sendActive(long worker, int slot, long endpoint, long message, int id,
-      byte[] header, ByteBuffer buffer, long offset, long size, int protocol, boolean allowReply);
+      long offset, long size, long memory, long tag, long mask);
+  static native int sendActive(long worker, int slot, int route, long object, int id, byte[] header,
+      ByteBuffer buffer, long offset, long size, long memory, int protocol, boolean allowReply);
   static native int atomic(long worker, int slot, long endpoint, boolean fetch, int op, long size,
       long operand, long expected, long address, long key);
   static native int flush(long worker, int slot, long endpoint);

@@ -16,11 +16,14 @@ public final class Listener implements AutoCloseable {
     this.onRequest = onRequest;
     WorkerState state = worker.state;
     byte[] fields = write(new Fields.Writer(), wanted).finish();
-    synchronized (state) {
+    state.lock();
+    try {
       long id = state.nextId();
       Fields.Reader in = new Fields.Reader(Jni.listen(state.pointer(), id, fields));
       child = state.new Child(id, in.number(), this);
       address = read(in);
+    } finally {
+      state.unlock();
     }
   }
 
@@ -40,11 +43,14 @@ public final class Listener implements AutoCloseable {
   }
 
   void offer(ConnectionRequest client) {
-    synchronized (worker.state) {
+    worker.state.lock();
+    try {
       if (!child.isOpen()) {
         client.reject();
         return;
       }
+    } finally {
+      worker.state.unlock();
     }
     try {
       onRequest.accept(client);
@@ -57,10 +63,13 @@ public final class Listener implements AutoCloseable {
   /** Frees the port and rejects unanswered clients. Accepted endpoints live on. */
   @Override
   public void close() {
-    synchronized (worker.state) {
+    worker.state.lock();
+    try {
       if (!child.isOpen()) return;
       Jni.closeListener(child.pointer());
       child.close();
+    } finally {
+      worker.state.unlock();
     }
   }
 }

@@ -13,12 +13,13 @@ import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.LongFunction;
 
 /**
  * Memory that is registered with a context. Close it only when other processes are done with it.
  */
 public final class Memory implements AutoCloseable {
-  /** A key that is unpacked in this process holds its memory through this. */
+  /** A call, or a key that is unpacked in this process, holds the memory through this. */
   record Registration(Handle handle, CompletableFuture<Void> contextFreed) {}
 
   /** Tells this process's keys from those of others. */
@@ -33,19 +34,21 @@ public final class Memory implements AutoCloseable {
   private final long address;
   private final long size;
   private final MemoryType type;
+  private final boolean imported;
   private final ByteBuffer registered;
 
-  Memory(Fields.Reader in, long size, ByteBuffer registered, CompletableFuture<Void> contextFreed) {
+  Memory(Fields.Reader in, ByteBuffer registered, CompletableFuture<Void> contextFreed) {
     long key = id;
     Handle own = new Handle(in.number(), "Memory", () -> {
       PACKED.remove(key);
       Reference.reachabilityFence(registered);
     });
-    this.size = size;
     this.registered = registered;
     handle = own;
     address = in.number();
+    size = in.number();
     type = in.oneOf(MemoryType.values());
+    imported = in.flag();
     registration = new Registration(own, contextFreed);
     Library.CLEANER.register(this, () -> {
       if (own.isOpen() && PACKED.containsKey(key)) {
@@ -56,11 +59,40 @@ public final class Memory implements AutoCloseable {
     });
   }
 
-  /** The caller must release the handle. */
-  static Registration acquire(long id) {
+  /** The caller must {@link #release} the result. */
+  Registration acquire() {
+    handle.acquire();
+    Reference.reachabilityFence(this);
+    return registration;
+  }
+
+  /** The caller must {@link #release} the result. */
+  static Registration acquirePacked(long id) {
     Registration found = PACKED.get(id);
     if (found == null || !found.handle.tryAcquire()) throw Handle.closed("key's Memory");
     return found;
+  }
+
+  static long pointer(Registration held) {
+    return held == null ? 0 : held.handle.pointer();
+  }
+
+  static void release(Registration held) {
+    if (held != null) held.handle.release();
+  }
+
+  void requireHost() {
+    requireOwn();
+    if (type == MemoryType.CUDA || type == MemoryType.ROCM) {
+      throw new FarpointException(
+          ErrorCode.UNSUPPORTED, "the CPU cannot reach " + type + " memory");
+    }
+  }
+
+  private void requireOwn() {
+    if (imported) {
+      throw new FarpointException(ErrorCode.UNSUPPORTED, "imported memory lies in another process");
+    }
   }
 
   /** Returns the address that peers use for the first byte. */
@@ -72,6 +104,7 @@ public final class Memory implements AutoCloseable {
     return size;
   }
 
+  /** Returns where the memory lies, which is never {@code DETECT}. */
   public MemoryType type() {
     return type;
   }
@@ -84,10 +117,7 @@ public final class Memory implements AutoCloseable {
   /** Returns part of host memory. An allocation is not freed until its buffers are collected. */
   public ByteBuffer buffer(long offset, int length) {
     Checks.range(offset, length, size);
-    if (type == MemoryType.CUDA || type == MemoryType.ROCM) {
-      throw new FarpointException(
-          ErrorCode.UNSUPPORTED, "the CPU cannot reach " + type + " memory");
-    }
+    requireHost();
     if (!handle.isOpen()) throw Handle.closed("Memory");
     try {
       return registered != null ? registered.slice((int) offset, length)
@@ -99,20 +129,37 @@ public final class Memory implements AutoCloseable {
 
   /** Packs the key, range and rights with a checksum, for a peer's {@link Endpoint#unpack}. */
   public ByteBuffer pack() {
-    Fields.Writer out = new Fields.Writer().bytes(packed()).number(address).number(size);
+    Fields.Writer out = new Fields.Writer().bytes(publish(Jni::pack)).number(address).number(size);
     out.flag(registered != null && registered.isReadOnly()).number(PROCESS).number(id);
     return Checksummed.KEY.wrap(out.finish());
   }
 
   /** UCX's bare key, for a peer in C, C++ or JUCX. */
   public ByteBuffer packRaw() {
-    return Checksummed.direct(packed());
+    return Checksummed.direct(publish(Jni::pack));
   }
 
-  private byte[] packed() {
+  /**
+   * Returns a handle with a checksum, for another process's {@link Context#importHandle}. Both need
+   * {@link Feature#EXPORTED_MEMORY}, UCX 1.15 and a NIC that can share a memory key between
+   * processes, or they throw {@code UNSUPPORTED}.
+   */
+  public ByteBuffer exportHandle() {
+    return Checksummed.HANDLE.wrap(publish(Jni::exportHandle));
+  }
+
+  /** UCX's bare handle, for a process in C, C++ or JUCX. */
+  public ByteBuffer exportRawHandle() {
+    return Checksummed.direct(publish(Jni::exportHandle));
+  }
+
+  /** Returns bytes with which others reach this memory, and notes that they may. */
+  private byte[] publish(LongFunction<byte[]> encode) {
+    requireOwn();
     return handle.call(this, memory -> {
+      byte[] bytes = encode.apply(memory);
       PACKED.put(id, registration);
-      return Jni.pack(memory);
+      return bytes;
     });
   }
 

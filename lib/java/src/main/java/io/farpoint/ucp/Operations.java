@@ -10,6 +10,7 @@ import java.nio.ByteBuffer;
 import java.util.ArrayDeque;
 import java.util.Arrays;
 import java.util.Locale;
+import java.util.Objects;
 
 /**
  * A worker's pending operations, and the callbacks that are due. Each operation has a numbered
@@ -20,7 +21,9 @@ final class Operations {
     Request request;
     /** Keeps an endpoint from being collected, and so closed, under its operation. */
     Object subject;
-    Runnable onSuccess;
+    /** For a flush, the arguments of {@link WorkerState#noteFlush}. Otherwise null and 0. */
+    WorkerState.Child flushedEndpoint;
+    long flushClock;
     boolean taken;
   }
 
@@ -55,21 +58,29 @@ final class Operations {
   Request transfer(Verb verb, WorkerState.Child target, ByteBuffer buffer, long offset, long size,
       long tag, long mask, Request request) {
     boolean ended;
-    synchronized (state) {
+    state.lock();
+    try {
       long object = target == null ? 0 : target.pointer();
       ended = post(verb, object, target, buffer, offset, size, tag, mask, request);
+    } finally {
+      state.unlock();
     }
     return finish(ended, request);
   }
 
   /** Call this with the lock held. It returns true if the operation has completed. */
   boolean post(Verb verb, long object, WorkerState.Child subject, ByteBuffer buffer, long offset,
-      long size, long first, long second, Request request) {
+      long size, long tag, long mask, Request request) {
     long pointer = state.pointer();
-    int slot = reserve(request);
-    int status =
-        Jni.transfer(pointer, slot, verb.ordinal(), object, buffer, offset, size, first, second);
-    return posted(slot, status, request, buffer, subject);
+    Memory.Registration memory = Request.acquireMemory(request);
+    try {
+      int slot = reserve(request);
+      int status = Jni.transfer(pointer, slot, verb.ordinal(), object, buffer, offset, size,
+          Memory.pointer(memory), tag, mask);
+      return posted(slot, status, request, buffer, subject);
+    } finally {
+      Memory.release(memory);
+    }
   }
 
   Request transfer(Verb verb, WorkerState.Child target, ByteBuffer[] list, long tag, long mask,
@@ -81,15 +92,65 @@ final class Operations {
       Checks.length(pieces[i], 0, verb.writes());
     }
     boolean ended;
-    synchronized (state) {
+    Memory.Registration memory = null;
+    state.lock();
+    try {
+      memory = Request.acquireMemory(request);
       long pointer = state.pointer();
       long object = target == null ? 0 : target.pointer();
       int slot = reserve(request);
       for (int i = 0; i < pieces.length; i++) {
         Jni.gather(pointer, slot, i, pieces[i], pieces[i].capacity());
       }
-      int status = Jni.transfer(pointer, slot, verb.ordinal(), object, null, 0, -1, tag, mask);
+      int status = Jni.transfer(
+          pointer, slot, verb.ordinal(), object, null, 0, -1, Memory.pointer(memory), tag, mask);
       ended = posted(slot, status, request, pieces, target);
+    } finally {
+      state.unlock();
+      Memory.release(memory);
+    }
+    return finish(ended, request);
+  }
+
+  /** Call this with the lock held. It returns the status of the native call. */
+  int putOrGet(boolean put, WorkerState.Child endpoint, ByteBuffer buffer, long offset, long size,
+      long address, long key, Request request) {
+    long pointer = state.pointer();
+    long object = endpoint.pointer();
+    Memory.Registration memory = Request.acquireMemory(request);
+    try {
+      long local = Memory.pointer(memory);
+      int slot = reserve(request);
+      int status = put ? Jni.put(pointer, slot, object, buffer, offset, size, local, address, key)
+                       : Jni.get(pointer, slot, object, buffer, offset, size, local, address, key);
+      posted(slot, status, request, buffer, endpoint);
+      return status;
+    } finally {
+      Memory.release(memory);
+    }
+  }
+
+  /** {@code sender} gives the native object of that route. It is asked with the lock held. */
+  Request sendActive(Jni.Route route, WorkerState.Native sender, int id, byte[] header,
+      ByteBuffer payload, long offset, long size, Protocol protocol, boolean allowReply,
+      Request request) {
+    Objects.requireNonNull(header);
+    int how = protocol.ordinal();
+    boolean ended;
+    Memory.Registration memory = null;
+    state.lock();
+    try {
+      memory = Request.acquireMemory(request);
+      long object = sender.pointer();
+      long pointer = state.pointer();
+      int slot = reserve(request);
+      int status = Jni.sendActive(pointer, slot, route.ordinal(), object, id, header, payload,
+          offset, size, Memory.pointer(memory), how, allowReply);
+      ended = posted(
+          slot, status, request, payload, sender instanceof WorkerState.Child child ? child : null);
+    } finally {
+      state.unlock();
+      Memory.release(memory);
     }
     return finish(ended, request);
   }
@@ -97,15 +158,20 @@ final class Operations {
   /** If {@code endpoint} is null, this flushes the worker. */
   Request flush(WorkerState.Child endpoint, Request request) {
     boolean ended;
-    synchronized (state) {
+    state.lock();
+    try {
       long pointer = state.pointer();
       long object = endpoint == null ? 0 : endpoint.pointer();
       int slot = reserve(request);
-      long clock = state.clock;
-      slots[slot].onSuccess = endpoint == null ? ()
-          -> state.flushed = Math.max(state.flushed, clock)
-          : () -> endpoint.clock = Math.max(endpoint.clock, clock);
-      ended = posted(slot, Jni.flush(pointer, slot, object), request, null, endpoint);
+      int status = Jni.flush(pointer, slot, object);
+      if (status == 0) state.noteFlush(endpoint, state.clock);
+      if (status == Jni.PENDING) {
+        slots[slot].flushedEndpoint = endpoint;
+        slots[slot].flushClock = state.clock;
+      }
+      ended = posted(slot, status, request, null, endpoint);
+    } finally {
+      state.unlock();
     }
     return finish(ended, request);
   }
@@ -134,40 +200,40 @@ final class Operations {
   boolean posted(
       int index, int status, Request request, Object borrowed, WorkerState.Child subject) {
     if (status == Jni.PENDING) {
-      Slot slot = slots[index];
-      state.borrowed[index] = borrowed;
-      slot.request = request;
-      slot.subject = subject == null ? null : subject.owner.get();
-      slot.taken = true;
-      if (request != null) request.begin(worker, index);
-      if (state.sleeping) state.signal();
+      begin(index, request, borrowed, subject);
       return false;
     }
     Reference.reachabilityFence(borrowed);
-    release(index, status);
-    FarpointException error = status == 0
-        ? null
-        : new FarpointException(
-            ErrorCode.of(status), new Fields.Reader(Jni.lastError(state.pointer())).text());
-    if (request != null) {
-      request.end(error, state.events.getLong(Jni.TAG), state.events.getLong(Jni.VALUE));
-    } else if (error != null) {
-      throw error;
+    free[freeCount++] = index;
+    if (status != 0) {
+      failAtOnce(status, request);
+    } else if (request != null) {
+      request.end(null, state.events.getLong(Jni.TAG), state.events.getLong(Jni.VALUE));
     }
     return true;
+  }
+
+  private void begin(int index, Request request, Object borrowed, WorkerState.Child subject) {
+    Slot slot = slots[index];
+    state.borrowed[index] = borrowed;
+    slot.request = request;
+    slot.subject = subject == null ? null : subject.owner.get();
+    slot.taken = true;
+    if (request != null) request.begin(worker, index);
+    if (state.sleeping) state.signal();
+  }
+
+  private void failAtOnce(int status, Request request) {
+    FarpointException error = new FarpointException(
+        ErrorCode.of(status), new Fields.Reader(Jni.lastError(state.pointer())).text());
+    if (request == null) throw error;
+    request.end(error, 0, 0);
   }
 
   /** Runs the callback of a completed request. Call this after releasing the lock. */
   static Request finish(boolean ended, Request request) {
     if (ended && request != null && request.callback != null) request.callback.accept(request);
     return request;
-  }
-
-  private void release(int index, int status) {
-    Slot slot = slots[index];
-    if (slot.onSuccess != null && status == 0) slot.onSuccess.run();
-    slot.onSuccess = null;
-    free[freeCount++] = index;
   }
 
   void end(int index, int status, long tag, long value) {
@@ -177,7 +243,10 @@ final class Operations {
     slot.request = null;
     slot.subject = null;
     slot.taken = false;
-    release(index, status);
+    if (slot.flushClock != 0 && status == 0) state.noteFlush(slot.flushedEndpoint, slot.flushClock);
+    slot.flushedEndpoint = null;
+    slot.flushClock = 0;
+    free[freeCount++] = index;
     if (request == null) return;
     request.end(status == 0 ? null : failure("an operation", status), tag, value);
     if (request.callback != null) due.add(request);
@@ -205,8 +274,11 @@ final class Operations {
   void runDue(int most) {
     for (int i = 0; i < most; i++) {
       Object next;
-      synchronized (state) {
+      state.lock();
+      try {
         next = due.poll();
+      } finally {
+        state.unlock();
       }
       if (next instanceof Request request) {
         request.callback.accept(request);

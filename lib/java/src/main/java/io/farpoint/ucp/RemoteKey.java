@@ -3,14 +3,24 @@ package io.farpoint.ucp;
 import io.farpoint.ErrorCode;
 import io.farpoint.FarpointException;
 import io.farpoint.internal.Checks;
+import java.lang.invoke.VarHandle;
+import java.nio.ByteBuffer;
 
 /** An unpacked rkey for one endpoint. It may be closed while operations use it. */
 public final class RemoteKey implements AutoCloseable {
+  /** Looking for a mapping takes microseconds, which a key that is seldom used should not pay. */
+  private static final int ACCESSES_BEFORE_MAPPING = 1000;
+  /** A copy in Java delays the collector, and a longer one saves next to nothing. */
+  private static final int LONGEST_COPY = 4096;
+
   private final Endpoint endpoint;
   private final WorkerState.Child child;
   private final long address;
   private final long size;
   private final boolean readOnly;
+  /** The peer's memory, if UCX has mapped it here. It is valid only while the key is open. */
+  private ByteBuffer mapping;
+  private int accessesLeft = ACCESSES_BEFORE_MAPPING;
 
   RemoteKey(Endpoint endpoint, long pointer, long address, long size, boolean readOnly,
       Memory.Registration local) {
@@ -27,7 +37,7 @@ public final class RemoteKey implements AutoCloseable {
   private static Runnable releaser(WorkerState state, WorkerState.Child endpoint,
       WorkerState.Child key, Memory.Registration memory) {
     return () -> {
-      if (key.clock <= Math.max(state.flushed, endpoint.clock)) {
+      if (state.isFlushed(endpoint, key.clock)) {
         memory.handle().release();
       } else {
         memory.contextFreed().thenRun(memory.handle()::release);
@@ -40,6 +50,7 @@ public final class RemoteKey implements AutoCloseable {
     return address;
   }
 
+  /** Returns the size of the peer's memory. */
   public long size() {
     return size;
   }
@@ -52,6 +63,31 @@ public final class RemoteKey implements AutoCloseable {
     }
     child.clock = ++endpoint.worker.state.clock;
     return child.pointer();
+  }
+
+  /** Notes a put or get that UCX has completed in its call. Call this with the lock held. */
+  void completedAtOnce() {
+    if (accessesLeft == 0 || --accessesLeft != 0) return;
+    if (size > 0 && size <= Integer.MAX_VALUE && endpoint.isPlainSharedMemory())
+      mapping = (ByteBuffer) Jni.mapping(endpoint.worker.state.pointer(), child.pointer());
+  }
+
+  /**
+   * Makes the copy that UCX would make on shared memory, which takes less time than a call through
+   * JNI. It returns false if the access is one for UCX. Call this after {@link #use}.
+   */
+  boolean tryCopy(boolean put, ByteBuffer buffer, int position, int length, long remote) {
+    long offset = remote - address;
+    if (mapping == null || length > LONGEST_COPY || offset < 0 || offset > size - length)
+      return false;
+    if (put) {
+      mapping.put((int) offset, buffer, position, length);
+    } else {
+      buffer.put(position, mapping, (int) offset, length);
+    }
+    // UCX does not know of this access, so its fence or flush may leave out the CPU's barrier.
+    VarHandle.releaseFence();
+    return true;
   }
 
   @Override

@@ -14,6 +14,9 @@ import java.util.function.Consumer;
  * advances only while its worker is progressed.
  */
 public final class Request {
+  // A wait counts the calls of progress that have found nothing to do.
+  private static final int YIELD_AFTER = 500;
+  private static final int PARK_AFTER = 2500;
   private static final VarHandle PENDING;
 
   static {
@@ -25,6 +28,7 @@ public final class Request {
   }
 
   final Consumer<Request> callback;
+  private Memory memory;
   private Worker worker;
   private int slot;
   private FarpointException error;
@@ -32,6 +36,7 @@ public final class Request {
   private long value;
   private boolean pending;
 
+  /** Makes a request without a callback. It counts as done until an operation takes it. */
   public Request() {
     this(null);
   }
@@ -42,6 +47,32 @@ public final class Request {
    */
   public Request(Consumer<Request> callback) {
     this.callback = callback;
+  }
+
+  /**
+   * Names the memory that contains the buffers of this request's later operations, which saves UCX
+   * looking up their registration and type. Null, the default, names none. A buffer outside the
+   * memory fails with {@code OUT_OF_BOUNDS}. The memory may be closed while an operation uses it.
+   */
+  public Request memory(Memory value) {
+    memory = value;
+    return this;
+  }
+
+  boolean namesMemory() {
+    return memory != null;
+  }
+
+  /** Returns the request's memory or null, which the caller passes to {@link Memory#release}. */
+  static Memory.Registration acquireMemory(Request request) {
+    Memory named = request == null ? null : request.memory;
+    return named == null ? null : named.acquire();
+  }
+
+  /** Throws unless the CPU can copy into the memory that the request names, if any. */
+  static void requireHostMemory(Request request) {
+    Memory named = request == null ? null : request.memory;
+    if (named != null) named.requireHost();
   }
 
   void begin(Worker on, int inSlot) {
@@ -99,8 +130,8 @@ public final class Request {
     long limit = Checks.nanos(timeout);
     long start = limit < 0 ? 0 : System.nanoTime();
     for (int round = 1, idle = 0; !isDone(); round++) {
-      idle = worker.progressFor(this) == 0 ? Math.min(idle + 1, 4000) : 0;
-      if (isDone() || (idle < 2000 && round % 64 != 0)) continue;
+      idle = worker.progressFor(this) == 0 ? Math.min(idle + 1, PARK_AFTER) : 0;
+      if (isDone() || (idle < YIELD_AFTER && round % 64 != 0)) continue;
       if (Thread.currentThread().isInterrupted()) {
         throw new FarpointException(ErrorCode.CANCELLED, "the wait for a request was interrupted");
       }
@@ -110,9 +141,9 @@ public final class Request {
                 + ": is the peer progressing its worker?");
       }
       // Most waits are short; after that the core is better left to the peer.
-      if (idle == 4000) {
+      if (idle == PARK_AFTER) {
         LockSupport.parkNanos(50_000);
-      } else if (idle >= 2000) {
+      } else if (idle >= YIELD_AFTER) {
         Thread.yield();
       }
     }

@@ -16,6 +16,7 @@ public final class TagMessage implements AutoCloseable {
     child = worker.state.new Child(pointer, this);
   }
 
+  /** Returns the message's tag and size. */
   public TagInfo info() {
     return info;
   }
@@ -33,10 +34,13 @@ public final class TagMessage implements AutoCloseable {
 
   private Request recv(ByteBuffer into, long offset, long size, Request request) {
     boolean ended;
-    synchronized (worker.state) {
+    worker.state.lock();
+    try {
       ended = worker.operations.post(
           Verb.RECV_CLAIMED, child.pointer(), null, into, offset, size, 0, 0, request);
       child.close();
+    } finally {
+      worker.state.unlock();
     }
     return Operations.finish(ended, request);
   }

@@ -21,6 +21,8 @@ public final class Worker implements AutoCloseable {
   /** The mask under which a tag matches only itself. */
   public static final long EXACT_TAG = -1;
 
+  private static final int NATIVE_SPINS = 16;
+
   /** The JDK's one way to learn of an interrupt during a native call. */
   private final class Sleep extends AbstractInterruptibleChannel {
     boolean sleep(int descriptor, long nanos) {
@@ -56,24 +58,32 @@ public final class Worker implements AutoCloseable {
     Reference.reachabilityFence(context);
   }
 
+  /** Returns the object of {@link WorkerOptions#userData}, or null. */
   public Object userData() {
     return userData;
   }
 
   /** Returns the address with a checksum, for {@link #connect(ByteBuffer, EndpointOptions)}. */
   public ByteBuffer address() {
-    synchronized (state) {
+    state.lock();
+    try {
       return Checksummed.ADDRESS.wrap(Jni.address(state.pointer()));
+    } finally {
+      state.unlock();
     }
   }
 
   /** UCX's bare address, for a peer in C, C++ or JUCX. */
   public ByteBuffer rawAddress() {
-    synchronized (state) {
+    state.lock();
+    try {
       return Checksummed.direct(Jni.address(state.pointer()));
+    } finally {
+      state.unlock();
     }
   }
 
+  /** Connects to the worker whose {@link #address} this is. */
   public Endpoint connect(ByteBuffer address, EndpointOptions options) {
     return new Endpoint(this, options, Checksummed.ADDRESS.unwrap(address), null, null);
   }
@@ -104,22 +114,28 @@ public final class Worker implements AutoCloseable {
   int progressFor(Request awaited) {
     int work;
     int due;
-    synchronized (state) {
+    state.lock();
+    try {
       if (state.handlers != 0) {
         if (awaited == null) return 0;
         throw Checks.invalid("cannot wait inside an active message handler; use a callback");
       }
       // Another thread is closing the worker, which will cancel the request.
       if (awaited != null && !state.open) return 0;
-      work = poll();
+      // Spinning in native code holds the lock, so it is only for a thread that has it to itself.
+      boolean spin = awaited != null && state.isBiased() && !awaited.isDone();
+      work = poll(spin ? NATIVE_SPINS : 1);
       due = operations.dueCount();
+    } finally {
+      state.unlock();
     }
     if (due != 0) operations.runDue(due);
     return work + due;
   }
 
-  private int poll() {
-    long result = Jni.progress(state.pointer());
+  /** Progresses UCX until it has done something, at most {@code rounds} times. */
+  private int poll(int rounds) {
+    long result = Jni.progress(state.pointer(), rounds);
     int count = (int) (result >>> 32);
     ByteBuffer events = state.events;
     for (int at = Jni.EVENT; at <= count * Jni.EVENT; at += Jni.EVENT) {
@@ -140,7 +156,7 @@ public final class Worker implements AutoCloseable {
   private void onConnectionEvent(long kind, WorkerState.Child child, int code) {
     Object owner = child == null ? null : child.owner.get();
     if (kind == Jni.ENDPOINT_FAILED) {
-      if (owner instanceof Endpoint endpoint) operations.later(() -> endpoint.failed(code));
+      if (owner instanceof Endpoint endpoint) endpoint.failed(code);
       return;
     }
     ConnectionRequest client =
@@ -160,26 +176,40 @@ public final class Worker implements AutoCloseable {
 
   /** Orders each endpoint's earlier puts and atomics before its later ones. */
   public void fence() {
-    synchronized (state) {
+    state.lock();
+    try {
       if (state.handlers != 0) throw Checks.invalid("a fence may wait, so a handler cannot use it");
       Jni.fence(state.pointer());
+      state.fenced = state.clock;
+    } finally {
+      state.unlock();
     }
   }
 
   /** If this returns true and the next progress returns 0, you may sleep on {@link #eventFd}. */
   public boolean arm() {
-    synchronized (state) {
+    state.lock();
+    try {
       long pointer = state.pointer();
       return state.handlers == 0 && operations.dueCount() == 0 && Jni.arm(pointer);
+    } finally {
+      state.unlock();
     }
   }
 
+  /**
+   * Returns the descriptor for the caller's poll or epoll. The worker owns it; see {@link #arm}.
+   */
   public int eventFd() {
-    synchronized (state) {
+    state.lock();
+    try {
       return Jni.eventFd(state.pointer());
+    } finally {
+      state.unlock();
     }
   }
 
+  /** Like {@link #awaitEvents(Duration)}, without a timeout. */
   public void awaitEvents() throws InterruptedException {
     awaitEvents(null);
   }
@@ -192,21 +222,21 @@ public final class Worker implements AutoCloseable {
     long nanos = timeout == null ? Long.MAX_VALUE : Checks.nanos(timeout);
     if (Thread.interrupted()) throw new InterruptedException();
     int descriptor;
-    synchronized (state) {
+    state.lock();
+    try {
       descriptor = eventFd();
       if (state.sleeping) throw Checks.invalid("another thread is already asleep on this worker");
       // Verbs signal only the completions that arrive after arming, so poll once more.
-      if (!arm() || poll() != 0) return true;
+      if (!arm() || poll(1) != 0) return true;
       state.sleeping = true;
+    } finally {
+      state.unlock();
     }
     boolean woken;
     try {
       woken = new Sleep().sleep(descriptor, nanos);
     } finally {
-      synchronized (state) {
-        state.sleeping = false;
-        state.notifyAll();
-      }
+      state.sleeping = false;
     }
     if (Thread.interrupted()) throw new InterruptedException();
     return woken;
@@ -226,6 +256,7 @@ public final class Worker implements AutoCloseable {
     return operations.transfer(Verb.RECV, null, into, tag, mask, request);
   }
 
+  /** Receives one message into the buffers, one after the other. */
   public Request recv(ByteBuffer[] into, long tag, long mask, Request request) {
     return operations.transfer(Verb.RECV, null, into, tag, mask, request);
   }
@@ -238,16 +269,22 @@ public final class Worker implements AutoCloseable {
 
   /** Looks at the messages that have arrived, without progressing. */
   public Optional<TagInfo> probe(long tag, long mask) {
-    synchronized (state) {
+    state.lock();
+    try {
       return Jni.probe(state.pointer(), tag, mask) ? Optional.of(probed()) : Optional.empty();
+    } finally {
+      state.unlock();
     }
   }
 
   /** A probe that also reserves the message. */
   public Optional<TagMessage> claim(long tag, long mask) {
-    synchronized (state) {
+    state.lock();
+    try {
       long message = Jni.claim(state.pointer(), tag, mask);
       return message == 0 ? Optional.empty() : Optional.of(new TagMessage(this, message, probed()));
+    } finally {
+      state.unlock();
     }
   }
 
@@ -255,9 +292,13 @@ public final class Worker implements AutoCloseable {
     return new TagInfo(state.events.getLong(Jni.TAG), state.events.getLong(Jni.VALUE));
   }
 
+  /** Returns how many bytes the header of an active message may have. */
   public long maxActiveHeader() {
-    synchronized (state) {
+    state.lock();
+    try {
       return Jni.maxActiveHeader(state.pointer());
+    } finally {
+      state.unlock();
     }
   }
 
@@ -266,10 +307,13 @@ public final class Worker implements AutoCloseable {
    * inside UCX with the worker's lock held, and may post and close but not wait.
    */
   public void onActiveMessage(int id, Consumer<ActiveMessage> handler) {
-    synchronized (state) {
+    state.lock();
+    try {
       long pointer = state.pointer();
       if (!handlers.containsKey(id)) Jni.handleActive(pointer, id);
       handlers.put(id, handler);
+    } finally {
+      state.unlock();
     }
   }
 
@@ -290,10 +334,13 @@ public final class Worker implements AutoCloseable {
   }
 
   void cancel(Request request, int slot) {
-    synchronized (state) {
+    state.lock();
+    try {
       if (!state.open || !operations.holds(slot, request)) return;
       Jni.cancel(state.pointer(), slot);
       if (state.sleeping) state.signal();
+    } finally {
+      state.unlock();
     }
   }
 
@@ -304,7 +351,8 @@ public final class Worker implements AutoCloseable {
   @Override
   public void close() {
     int due;
-    synchronized (state) {
+    state.lock();
+    try {
       if (state.handlers != 0) {
         operations.later(this::close);
         return;
@@ -312,6 +360,8 @@ public final class Worker implements AutoCloseable {
       if (!state.close()) return;
       operations.cancelAll();
       due = operations.dueCount();
+    } finally {
+      state.unlock();
     }
     RuntimeException first = null;
     for (int i = 0; i < due; i++) {

@@ -29,6 +29,7 @@ public final class WorkerOptions {
     return this;
   }
 
+  /** The name that UCX's log gives the worker. */
   public WorkerOptions name(String value) {
     name = Objects.requireNonNull(value);
     return this;

@@ -14,11 +14,17 @@ import java.util.TreeMap;
  * A worker's native objects, and their lock. It refers to no user object except buffers, so the
  * cleaner can close a leaked worker while its buffers are still alive.
  */
-final class WorkerState {
+final class WorkerState extends BiasedLock {
   static final int EVENT_COUNT = 129;
 
-  /** An endpoint, key, listener, client or claimed message. */
-  final class Child {
+  /** Something of the worker that has a native object. */
+  interface Native {
+    /** Returns the object, or throws {@code CLOSED}. Call it with the lock held. */
+    long pointer();
+  }
+
+  /** An endpoint, key, listener, client, or a message that was claimed or kept. */
+  final class Child implements Native {
     private final long id;
     final WeakReference<Object> owner;
     /** Runs once the native object is gone. */
@@ -46,13 +52,15 @@ final class WorkerState {
       return object != 0 && open;
     }
 
-    long pointer() {
+    @Override
+    public long pointer() {
       if (!isOpen()) throw Handle.closed(object != 0 ? "Worker" : kind);
       return object;
     }
 
     void close() {
-      synchronized (WorkerState.this) {
+      lock();
+      try {
         if (object == 0) return;
         long freed = object;
         object = 0;
@@ -63,6 +71,8 @@ final class WorkerState {
           afterwards = null;
         });
         if (handlers == 0) freeClosed();
+      } finally {
+        unlock();
       }
     }
   }
@@ -74,11 +84,15 @@ final class WorkerState {
   Object[] borrowed = new Object[0];
   /** The number of running active message handlers. Nothing is freed while one runs in UCX. */
   int handlers;
-  boolean sleeping;
+  /** It is set under the lock, and cleared without it. */
+  volatile boolean sleeping;
   boolean open;
   /** Counts remote accesses, so that a key can tell whether a flush has covered its last one. */
   long clock;
-  long flushed;
+  /** The clock at the last fence. */
+  long fenced;
+  /** The clock at the start of the last good flush of the whole worker. */
+  private long flushed;
 
   private final Handle context;
   private final List<Runnable> closed = new ArrayList<>();
@@ -91,19 +105,35 @@ final class WorkerState {
     this.context = context;
   }
 
-  synchronized void open(Worker owner, byte[] options) {
+  void open(Worker owner, byte[] options) {
     long parent = context.acquire();
+    lock();
     try {
       pointer = Jni.openWorker(parent, options, owner, events, EVENT_COUNT);
       open = true;
     } finally {
       if (!open) context.release();
+      unlock();
     }
   }
 
   long pointer() {
     if (!open) throw Handle.closed("Worker");
     return pointer;
+  }
+
+  /** Notes that a flush has succeeded, which began at {@code start}. Null means every endpoint. */
+  void noteFlush(Child endpoint, long start) {
+    if (endpoint == null) {
+      flushed = Math.max(flushed, start);
+    } else {
+      endpoint.clock = Math.max(endpoint.clock, start);
+    }
+  }
+
+  /** Whether a flush has covered the endpoint's accesses up to that time of the clock. */
+  boolean isFlushed(Child endpoint, long time) {
+    return time <= flushed || time <= endpoint.clock;
   }
 
   long nextId() {
@@ -127,28 +157,25 @@ final class WorkerState {
   }
 
   /** Returns false if the worker was closed already. Never call this inside a handler. */
-  synchronized boolean close() {
-    if (!open) return false;
-    open = false;
-    boolean interrupted = false;
-    while (sleeping) {
-      trySignal();
-      try {
-        wait();
-      } catch (InterruptedException e) {
-        interrupted = true;
+  boolean close() {
+    lock();
+    try {
+      if (!open) return false;
+      open = false;
+      if (sleeping) trySignal();
+      for (long round = 0; sleeping; round++) pause(round);
+      freeClosed();
+      while (!children.isEmpty()) children.lastEntry().getValue().close();
+      long freed = pointer;
+      synchronized (signalLock) {
+        pointer = 0;
       }
+      Library.free(freed);
+      Arrays.fill(borrowed, null);
+      context.release();
+      return true;
+    } finally {
+      unlock();
     }
-    if (interrupted) Thread.currentThread().interrupt();
-    freeClosed();
-    while (!children.isEmpty()) children.lastEntry().getValue().close();
-    long freed = pointer;
-    synchronized (signalLock) {
-      pointer = 0;
-    }
-    Library.free(freed);
-    Arrays.fill(borrowed, null);
-    context.release();
-    return true;
   }
 }

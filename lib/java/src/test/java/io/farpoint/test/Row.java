@@ -14,12 +14,12 @@ import java.util.stream.Stream;
 
 /** A transport of the matrix, as in test/support/matrix.cpp. */
 record Row(String name, String ucxTransport, boolean onNic) {
+  static final Row SELF = new Row("self", "self", false);
   static final Row TCP = new Row("tcp", "tcp", false);
   static final Row SHM = new Row("shm", "posix", false);
-  private static final List<Row> ALL =
-      List.of(new Row("self", "self", false), SHM, TCP, new Row("rc_v", "rc_verbs", true),
-          new Row("ud_v", "ud_verbs", true), new Row("rc_x", "rc_mlx5", true),
-          new Row("ud_x", "ud_mlx5", true), new Row("dc_x", "dc_mlx5", true));
+  private static final List<Row> ALL = List.of(SELF, SHM, TCP, new Row("rc_v", "rc_verbs", true),
+      new Row("ud_v", "ud_verbs", true), new Row("rc_x", "rc_mlx5", true),
+      new Row("ud_x", "ud_mlx5", true), new Row("dc_x", "dc_mlx5", true));
 
   static Stream<Row> chosen() {
     boolean all = System.getenv().getOrDefault("FARPOINT_TEST_ROWS", "").isEmpty();
@@ -55,9 +55,10 @@ record Row(String name, String ucxTransport, boolean onNic) {
       options.setDefault("UD_VERBS_ETH_DGID_CHECK", "n");
     options.setDefault("FENCE_MODE", "weak");
     // UCX's self transport cannot wake a worker.
-    return !isSelf() ? options
-                     : options.features(
-                         EnumSet.complementOf(EnumSet.of(Feature.WAKEUP)).toArray(Feature[] ::new));
+    return !isSelf()
+        ? options
+        : options.features(EnumSet.complementOf(EnumSet.of(Feature.WAKEUP, Feature.EXPORTED_MEMORY))
+                               .toArray(Feature[] ::new));
   }
 
   NodeOptions nodeOptions(String node, String job) {

@@ -33,6 +33,7 @@ import java.io.IOException;
 import java.lang.ref.Reference;
 import java.lang.ref.WeakReference;
 import java.nio.ByteBuffer;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
@@ -127,6 +128,35 @@ class ThinSafetyTest {
       fails(CANCELLED, pending::await);
       fails(CLOSED, context::newWorker);
       assertEquals(7, view.putLong(0, 7).getLong(0));
+    }
+  }
+
+  /** In each turn the owner calls often enough to get the bias of the worker's lock. */
+  @Test
+  void anotherThreadWaitsForTheOneThatHadTheWorkerToItself() {
+    try (Context context = new Context(Row.SELF.contextOptions());
+         Worker worker = context.newWorker()) {
+      Endpoint endpoint =
+          worker.connect(worker.address(), new EndpointOptions().peerErrorHandling(false));
+      ByteBuffer empty = zeros(0);
+      Runnable send = () -> endpoint.sendActive(1, new byte[0], empty, null);
+      for (int turn = 0; turn < 6; turn++) {
+        for (int i = 0; i < 2048 << turn; i++) worker.progress();
+        List<String> order = new ArrayList<>();
+        Thread intruder = new Thread(send);
+        // On `self` a handler runs inside the send, with the lock held.
+        worker.onActiveMessage(1, message -> {
+          if (Thread.currentThread() != intruder) {
+            intruder.start();
+            eventually(() -> intruder.getState() != Thread.State.RUNNABLE);
+            worker.maxActiveHeader();
+          }
+          order.add(Thread.currentThread() == intruder ? "intruder" : "owner");
+        });
+        send.run();
+        eventually(() -> !intruder.isAlive());
+        assertEquals(List.of("owner", "intruder"), order);
+      }
     }
   }
 

@@ -51,6 +51,7 @@ import java.util.Optional;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
+import java.util.stream.LongStream;
 import org.junit.jupiter.api.Test;
 
 class ThinTest {
@@ -109,6 +110,28 @@ class ThinTest {
       ByteBuffer[] halves = {zeros(10), zeros(20)};
       assertEquals(30, w.finish(w.back.recvStream(halves, Fill.ALL, received)).size());
       assertEquals(pattern(30, 5).position(10), halves[1]);
+    }
+  }
+
+  @Test
+  void receivesEndInTheOrderOfTheirMessagesAndOnlyOnce() {
+    try (Workers w = new Workers(Row.SHM)) {
+      List<Long> tags = new ArrayList<>();
+      for (int i = 0; i < 300; i++)
+        w.far.recv(zeros(8), 0, 0, new Request(done -> tags.add(done.tag())));
+      Request tooShort = w.far.recv(zeros(1), 0, 0);
+      for (int tag = 0; tag <= 300; tag++) w.out.send(zeros(8), tag, null);
+      fails(ErrorCode.TRUNCATED, () -> w.finish(tooShort));
+      assertEquals(LongStream.range(0, 300).boxed().toList(), tags);
+
+      Request older = w.far.recv(zeros(8), 1, EXACT_TAG);
+      Request newer = w.far.recv(zeros(8), 2, EXACT_TAG);
+      older.cancel();
+      assertFalse(w.far.arm());
+      fails(CANCELLED, () -> w.finish(older));
+      assertFalse(newer.isDone());
+      w.out.send(zeros(8), 2, null);
+      assertEquals(2, w.finish(newer).tag());
     }
   }
 

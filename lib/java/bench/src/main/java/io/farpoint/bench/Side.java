@@ -42,6 +42,11 @@ abstract class Side {
 
   abstract void putImplicit();
 
+  /** An implicit put that always crosses JNI, as every put does on a NIC. */
+  void putFromAddress() {
+    putImplicit();
+  }
+
   /** Puts, and waits until the callback has run. */
   abstract void put() throws Exception;
 
@@ -88,6 +93,11 @@ abstract class Side {
     @Override
     void putImplicit() {
       endpoint.putImplicit(word, target, key);
+    }
+
+    @Override
+    void putFromAddress() {
+      endpoint.unsafePut(memory.address(), 8, target, key, null);
     }
 
     @Override

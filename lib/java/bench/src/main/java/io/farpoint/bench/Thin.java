@@ -73,6 +73,11 @@ public class Thin {
   }
 
   @Benchmark
+  public void putFromAddress() {
+    side.putFromAddress();
+  }
+
+  @Benchmark
   public long putWithCallback() throws Exception {
     side.put();
     return side.completions;
