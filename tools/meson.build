@@ -27,7 +27,7 @@ perf_library = static_library(
   'perf', 'perf/control.cpp', 'perf/node_runner.cpp', 'perf/output.cpp', 'perf/perf.cpp',
   'perf/plan.cpp', 'perf/report.cpp', 'perf/session.cpp', 'perf/spec.cpp', 'perf/thin_runner.cpp',
   'perf/thin_worker.cpp',
-  'perf/uct_runner.cpp',
+  'perf/uct_buffers.cpp', 'perf/uct_checks.cpp', 'perf/uct_runner.cpp', 'perf/uct_worker.cpp',
   include_directories: tool_includes,
   dependencies: [spdlog_dep, json_dep],
 )
