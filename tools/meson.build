@@ -24,12 +24,19 @@ measure_dep = declare_dependency(
 )
 
 perf_library = static_library(
-  'perf', 'perf/control.cpp', 'perf/node_runner.cpp', 'perf/output.cpp', 'perf/perf.cpp',
-  'perf/plan.cpp', 'perf/report.cpp', 'perf/session.cpp', 'perf/spec.cpp', 'perf/thin_runner.cpp',
+  'perf', 'perf/control.cpp', 'perf/node_runner.cpp', 'perf/session.cpp', 'perf/thin_runner.cpp',
   'perf/thin_worker.cpp',
   'perf/uct_buffers.cpp', 'perf/uct_checks.cpp', 'perf/uct_runner.cpp', 'perf/uct_worker.cpp',
   include_directories: tool_includes,
   dependencies: [spdlog_dep, json_dep],
+)
+
+perf_command_library = static_library(
+  'perf_command', 'perf/client.cpp', 'perf/compare.cpp', 'perf/outcome.cpp', 'perf/output.cpp',
+  'perf/perf.cpp', 'perf/plan.cpp', 'perf/plot.cpp', 'perf/report.cpp', 'perf/spec.cpp',
+  include_directories: tool_includes,
+  dependencies: [spdlog_dep, json_dep],
+  override_options: ['optimization=0'],  # None of it runs while the clock does.
 )
 
 check_library = static_library(
@@ -47,7 +54,7 @@ commands_dep = declare_dependency(
     'table.cpp', 'target.cpp', 'topo.cpp', 'topo_svg.cpp', 'topo_view.cpp',
     include_directories: tool_includes,
     dependencies: link_deps,
-    link_with: [check_library, perf_library],
+    link_with: [check_library, perf_command_library, perf_library],
     override_options: ['optimization=0'],  # The library moves their bytes.
   ),
   dependencies: measure_dep,

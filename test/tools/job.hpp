@@ -68,6 +68,12 @@ struct Job {
   TempDir files;
 };
 
+inline std::size_t occurrences(std::string_view text, std::string_view part) {
+  std::size_t count = 0;
+  for (std::size_t at = 0; (at = text.find(part, at)) != std::string_view::npos; ++at) ++count;
+  return count;
+}
+
 /// This variable hides a machine's real GPUs from a command.
 inline constexpr const char* no_gpus = "CUDA_VISIBLE_DEVICES=-1";
 

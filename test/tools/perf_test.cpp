@@ -1,8 +1,6 @@
 // perf must run and move the right bytes. Its speed is not checked here.
 
 #include <filesystem>
-#include <nlohmann/json.hpp>
-#include <sstream>
 
 #include "base/format.hpp"
 #include "measure/workload.hpp"
@@ -10,53 +8,21 @@
 #include "perf/spec.hpp"
 #include "support/matrix.hpp"
 #include "support/network.hpp"
-#include "tools/job.hpp"
+#include "tools/perf.hpp"
 
 namespace farpoint::test {
 namespace {
-
-using Json = nlohmann::json;
-
-Strings words_of(const std::string& text) {
-  std::istringstream stream(text);
-  return {std::istream_iterator<std::string>(stream), {}};
-}
-
-Strings lines_of(const std::string& text) {
-  Strings lines;
-  std::istringstream stream(text);
-  for (std::string line; std::getline(stream, line);) lines.push_back(line);
-  return lines;
-}
-
-std::vector<Json> results(const Job& job, const std::string& arguments) {
-  std::vector<Json> all;
-  for (const std::string& line : lines_of(job.ok(words_of("perf --json " + arguments))))
-    all.push_back(Json::parse(line));
-  return all;
-}
 
 /// A batch file with a line for each of ucx_perftest's tests, or for those that send messages.
 std::size_t write_batch(const Job& job, bool only_messages = false) {
   std::string batch;
   for (const auto& test : tools::perf::tests()) {
-    if (test.api != tools::perf::Api::ucp || (only_messages && !test.is_message()))
-      continue;
+    if (test.api != tools::perf::Api::ucp || (only_messages && !test.is_message())) continue;
     batch += fmt::format("{0} -t {0}{1}\n", test.name, test.is_atomic() ? " -s 8" : "");
   }
   write_file(job.files / "batch", batch);
   return lines_of(batch).size();
 }
-
-/// A server on a port of its own choice.
-struct PerfServer {
-  explicit PerfServer(const Job& job, const std::string& listen = "--listen 127.0.0.1")
-      : process(Job::command(words_of("perf -p 0 " + listen)), job.options()),
-        port(words_of(process.wait_for_line("ready")).back()) {}
-
-  Process process;
-  std::string port;
-};
 
 TEST_CASE("perf runs a node's tests on the transport and path that it reports", "[perf]") {
   const auto [flags, transport, path] = GENERATE(table<std::string, std::string, std::string>(
@@ -112,22 +78,61 @@ MATRIX_TEST("perf runs all of ucx_perftest's tests", "[perf]", .layer = Layer::t
   }
 }
 
-TEST_CASE("perf takes ucx_perftest's flags", "[perf]") {
-  const std::string flags =
-      GENERATE("-s 0 -t tag_lat", "-s 16,48,1k:3 -D iov,iov -O 3", "-s 300k -e peer -E sleep",
-               "-T 2 -M multi -m host,host --transports tcp -e");
+TEST_CASE("perf takes ucx_perftest's flags for messages", "[perf]") {
+  const std::string transport = GENERATE("--pair", "--pair --transports tcp", "-l");
   const Job job;
-  const std::size_t count = write_batch(job, true);
-  const bool single = flags.starts_with("-s 0");
-  CAPTURE(flags);
-  CHECK(results(job, "--pair -n 10 -w 2 " + flags + (single ? "" : " -b batch")).size() ==
-        (single ? 1 : count));
+  const std::size_t tests = write_batch(job, true);
+  const std::string ways =
+      "list -s 16,48,1k:3 -D iov,iov -O 3 -y\n"
+      "strided -s 700,30k,9 -i 40k -D iov,iov -z -r recv_data -H 100\n"
+      "gathered -s 700,3k,9 -i 4k -D iov -C -r recv_data -I\n"
+      "scattered -s 100k:3 -i 128k -D contig,iov -U -B\n"
+      "asleep -s 300k -epeer -E sleep -z -U -H 8\n"
+      "threads -T 2 -M multi -m host,host -e none\n";
+  write_file(job.files / "ways", ways);
+  CAPTURE(transport);
+  CHECK(results(job, transport + " -q -n 10 -w 2 -b ways -b batch").size() ==
+        tests * lines_of(ways).size());
+}
+
+TEST_CASE("perf runs one-sided tests without the responder, and refuses that over tcp", "[perf]") {
+  const Job job;
+  write_file(job.files / "batch",
+             "a -t ucp_put_lat -o\nb -t ucp_put_bw -o -z\nc -t ucp_get -o -B\nd -t tag_lat -s 0\n");
+  CHECK(results(job, "--pair --transports shm -n 50 -w 2 -b batch").size() == 4);
+  job.fails(1, "unless the responder progresses",
+            words_of("perf --pair --transports tcp -t ucp_put_bw -o"));
+}
+
+TEST_CASE("perf says once which flags a test ignores, and takes no host for a mode", "[perf]") {
+  const Job job;
+  PerfServer server(job);
+  const Output done =
+      run(Job::command(words_of(
+              "perf -t stream_bw -U -x posix -D zcopy -r recv --sweep 8:16 -n 1200 -w 0 -N -f -e "
+              "127.0.0.1 -p " +
+              server.port)),
+          job.options());
+  CHECK(done.err == "farpoint perf: stream_bw ignores -D zcopy, -U, -x\n");
+  CHECK(done.status == 0);
+  CHECK(words_of(lines_of(done.out).back()).at(1) == "1,200");
+  CHECK(server.process.wait() == 0);
+}
+
+TEST_CASE("a perf server tells a client of ucx_perftest what to run", "[perf]") {
+  const Job job;
+  const ProcessOptions on_loopback{.env = {"UCX_TLS=posix"}};
+  PerfServer server(job);
+  const std::string flags = GENERATE("-t tag_lat", "-t am_bw -x posix -d memory", "-b absent");
+  const Process client(words_of(ucx_perftest() + " 127.0.0.1 " + flags + " -p " + server.port),
+                       on_loopback);
+  CHECK(server.process.wait() == 1);
+  CHECK_THAT(server.process.err(),
+             contains("the client is ucx_perftest") && contains("run `farpoint perf`"));
 }
 
 TEST_CASE("perf prints ucx_perftest's columns and CSV header", "[perf]") {
-  std::string program = environment("FARPOINT_UCX_PERFTEST");
-  if (program.empty() && !have_program(program = "ucx_perftest"))
-    skip("ucx_perftest is not installed");
+  const std::string program = ucx_perftest();
   const Job job;
   write_file(job.files / "batch", "# a comment\r\n\r\nfirst -s 64\r\n");
   for (const std::string flags : {"-t tag_lat -R 99", "-t tag_bw -f", "-t ucp_get -v -b batch"}) {
@@ -147,12 +152,6 @@ TEST_CASE("perf prints ucx_perftest's columns and CSV header", "[perf]") {
     };
     CHECK(separators(ours.back()) == separators(theirs.back()));
   }
-}
-
-TEST_CASE("perf refuses a batch file whose lines end with CR alone", "[perf]") {
-  const Job job;
-  write_file(job.files / "batch", "a -t put\r# a comment\rb -t get\r");
-  job.fails(2, "CR alone", words_of("perf -l -b batch"));
 }
 
 TEST_CASE("a perf client meets its server by address or by name", "[perf]") {
@@ -198,7 +197,7 @@ TEST_CASE("a bad argument or a vanished peer ends both sides of perf with a mess
   SECTION("a bad argument") {
     const auto [flags, status, why] = GENERATE(
         table<std::string, int, std::string>({{" -t ucp_add -s 3", 2, "4 or 8 bytes"},
-                                              {" -t tag_lat -x rc", 2, "-x is ucx_perftest's"},
+                                              {" -t tag_lat -L warp", 2, "GPU kernels"},
                                               {" -t tag_lat --devices absent0", 1, "absent0"}}));
     job.fails(status, why, words_of(client + flags));
     CHECK(server.process.wait() == 1);
@@ -219,21 +218,6 @@ TEST_CASE("a bad argument or a vanished peer ends both sides of perf with a mess
     CHECK(survivor.wait() == 1);
     CHECK_THAT(survivor.err(), contains("peer") || contains("owner"));
   }
-}
-
-TEST_CASE("perf sweeps sizes into a self-contained HTML page, with names escaped", "[perf]") {
-  const Job job;
-  write_file(job.files / "batch", "<b>&,\" -t tag_lat\n=1+1 -t put\n");
-  const Strings csv = lines_of(
-      job.ok(words_of("perf --pair -b batch --sweep 8:20 -n 10 -w 1 -v -f --report out.html")));
-  REQUIRE(csv.size() == 7);
-  CHECK(csv[0].starts_with("batch,size,iterations,"));
-  CHECK(csv[3].starts_with("\"<b>&,\"\"\",20,10,"));
-  CHECK(csv[4].starts_with("'=1+1,8,10,"));
-  const std::string page = read_file(job.files / "out.html");
-  CHECK_THAT(page, contains("&lt;b&gt;&amp;") && contains("<polyline") && contains("<td>20 B"));
-  CHECK_THAT(page,
-             !contains("<b>") && !contains("http") && !contains("nan") && !contains("<script"));
 }
 
 TEST_CASE("perf needs no rendezvous, and leaves nothing behind", "[perf]") {
@@ -281,7 +265,8 @@ TEST_CASE("perf verifies a simulated GPU's memory in its tests of the thin layer
       std::string::npos)
     not_applicable("this UCX has no CUDA");
   write_file(job.files / "batch",
-             "a -t tag_bw\nb -t ucp_am_bw -s 100\nc -t ucp_put_bw -T 2\nd -t ucp_get\n");
+             "a -t tag_bw\nb -t ucp_am_bw -s 100\nc -t ucp_put_bw -T 2\nd -t ucp_get -m host,cuda\n"
+             "e -t ucp_put_lat\nf -t stream_lat -r recv_data\ng -t ucp_swap -s 8 -m cuda,host\n");
   const auto perf = [&](const std::string& flags) {
     return run(Job::command(words_of("perf --pair --json -m cuda -s 64k -n 3 -w 1 " + flags)),
                job.options(variables));
@@ -289,7 +274,7 @@ TEST_CASE("perf verifies a simulated GPU's memory in its tests of the thin layer
   const Output right = perf("-b batch");
   CAPTURE(right.err);
   REQUIRE(right.status == 0);
-  REQUIRE(lines_of(right.out).size() == 4);
+  REQUIRE(lines_of(right.out).size() == 7);
   for (const std::string& line : lines_of(right.out)) CHECK(Json::parse(line)["verified"] == true);
 
   std::ranges::copy(faulty_socket("flip"), std::back_inserter(variables));
@@ -310,7 +295,11 @@ TEST_CASE("perf refuses what it cannot measure", "[perf]") {
   refused(2, "\"pat\" is not a test", "-t pat");
   refused(2, "4 or 8 bytes", "-t fadd -s 16");
   refused(2, "-n: it must be at least 1", "-t put -n 0");
-  refused(2, "-U is ucx_perftest's", "-t tag_lat -U");
+  refused(2, "-g is for ucx_perftest's daemon", "-t ucp_am_bw --daemon-local 127.0.0.1");
+  refused(2, "needs a transport such as -x", "-t am_lat");
+  refused(2, "a piece of 16 bytes into -i 8", "-t tag_lat -s 4,16 -i 8 -D iov");
+  refused(1, "a header of at most", "-t ucp_am_lat -H 1M");
+  refused(1, "of memory", "-t tag_lat -s 10T");
   refused(2, "\"--colour\" is no option", "-t tag_lat --colour");
   refused(2, "put does not take -O", "-t put -O 4");
   refused(2, "cannot use -D iov", "-t ucp_get -D iov");
@@ -330,7 +319,8 @@ TEST_CASE("perf refuses what it cannot measure", "[perf]") {
 }
 
 TEST_CASE("the measurements' check finds any wrong byte, in a block or between two", "[perf]") {
-  auto workload = tools::Workload::strided(3, 5);
+  auto workload =
+      GENERATE(tools::Workload::strided(3, 5), tools::Workload::of_pieces({3, 0, 6, 1}, 0, 7));
   std::vector<std::byte> memory(workload.extent);
   workload.load(tools::Side::remote, memory);
   const auto check = [&] { workload.check(tools::Side::remote, memory); };

@@ -6,12 +6,6 @@
 namespace farpoint::test {
 namespace {
 
-std::size_t occurrences(std::string_view text, std::string_view part) {
-  std::size_t count = 0;
-  for (std::size_t at = 0; (at = text.find(part, at)) != std::string_view::npos; ++at) ++count;
-  return count;
-}
-
 TEST_CASE("the demo moves its data over shared memory and tcp, beside plain UCP", "[perf]") {
   const Output done = run({build_path("bench/demo")});
   CAPTURE(done.out);

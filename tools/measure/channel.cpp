@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <array>
 #include <climits>
 #include <cstring>
 
@@ -29,10 +30,7 @@ void Channel::send(std::string_view message, errc failure) const {
 std::string Channel::read(std::size_t size) const {
   std::string bytes(size, '\0');
   for (std::size_t done = 0; done < size;) {
-    if (!ready(timeout_)) {
-      throw make_error(errc::timed_out, "the peer has not answered for {}",
-                       format_duration(timeout_));
-    }
+    await();
     const ssize_t count = recv(socket_.get(), &bytes[done], size - done, 0);
     if (count <= 0) throw Error(errc::peer_lost, "the peer process has died");
     done += static_cast<std::size_t>(count);
@@ -62,7 +60,25 @@ bool Channel::poll_for(short events, Duration timeout) const {
 
 bool Channel::ready(Duration timeout) const { return poll_for(POLLIN, timeout); }
 
+void Channel::await() const {
+  if (!ready(timeout_))
+    throw make_error(errc::timed_out, "the peer has not answered for {}",
+                     format_duration(timeout_));
+}
+
 bool Channel::gone() const { return poll_for(POLLRDHUP, {}); }
+
+bool Channel::failed() const {
+  std::array<char, sizeof(std::uint32_t) + 1> head{};
+  recv(socket_.get(), head.data(), head.size(), MSG_PEEK | MSG_DONTWAIT);
+  return head.back() != 0;
+}
+
+std::optional<std::uint32_t> Channel::next_size() const {
+  std::uint32_t size = 0;
+  if (recv(socket_.get(), &size, sizeof size, MSG_PEEK | MSG_DONTWAIT) != sizeof size) return {};
+  return size;
+}
 
 void Channel::hang_up() const {
   shutdown(socket_.get(), SHUT_WR);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -20,7 +21,13 @@ class Channel {
   std::string receive() const;
   /// Returns true if a message starts to arrive, or the peer goes, within `timeout`.
   bool ready(Duration timeout = {}) const;
+  /// Waits until `ready`, or throws `timed_out`.
+  void await() const;
   bool gone() const;
+  /// Returns true if the next message has arrived, and is an error.
+  bool failed() const;
+  /// Returns the length that the next message claims, if that has arrived.
+  std::optional<std::uint32_t> next_size() const;
   /// Shuts down this side, and waits a few seconds for the peer to close its side.
   void hang_up() const;
   int descriptor() const { return socket_.get(); }

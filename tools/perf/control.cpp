@@ -22,22 +22,33 @@ using namespace std::chrono_literals;
 class SocketControl final : public Control {
  public:
   explicit SocketControl(const Channel& channel) : channel_(channel) {}
-  SocketControl(Fd socket, Duration timeout) : own_(std::move(socket), timeout), channel_(own_) {
+  /// `hint` is added to the error if the peer goes or stays silent without a single message.
+  SocketControl(Channel channel, std::string hint)
+      : own_(std::move(channel)), channel_(own_), hint_(std::move(hint)) {
     const int on = 1;
     setsockopt(own_.descriptor(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   }
 
   bool ready() const override { return channel_.ready(); }
-  bool gone() const override { return channel_.gone(); }
+  bool failed() const override { return channel_.gone() || channel_.failed(); }
 
  private:
   void send_text(std::string_view message, errc failure) const override {
     channel_.send(message, failure);
   }
-  std::string receive_text() const override { return channel_.receive(); }
+  std::string receive_text() const override try {
+    channel_.await();
+    if (channel_.failed()) hint_.clear();  // A peer that sends an error is one of ours.
+    std::string text = channel_.receive();
+    hint_.clear();
+    return text;
+  } catch (const Error& error) {
+    throw Error(error.code(), error.what() + hint_);
+  }
 
   Channel own_;
   const Channel& channel_;
+  mutable std::string hint_;
 };
 
 /// Sends control messages as tagged messages. The tag is an error code, or 0.
@@ -48,8 +59,11 @@ class NodeControl final : public Control {
 
   static constexpr TagFilter any{.mask = 0};
 
-  bool ready() const override { return node_.probe(any) || gone(); }
-  bool gone() const override { return static_cast<bool>(endpoint_.status()); }
+  bool ready() const override { return node_.probe(any) || endpoint_.status(); }
+  bool failed() const override {
+    const std::optional<Message> next = node_.probe(any);
+    return (next && next->tag != 0) || endpoint_.status();
+  }
   bool by_name() const override { return true; }
 
  private:
@@ -120,6 +134,17 @@ void Control::fail(const std::exception& why) const {
   send_text(fmt::format("the peer has failed: {}", why.what()), errc::peer_lost);
 }
 
+void Control::leave_out_run(const Error& why) const {
+  send_text(fmt::format("the peer cannot run it: {}", why.what()), errc::cancelled);
+  // Each side sends one such message and reads one, so nothing of this run is left unread.
+  try {
+    for (;;) receive();
+  } catch (const Error&) {
+    if (!peer_left_out_run()) throw;
+  }
+  failure_.reset();
+}
+
 std::unique_ptr<Control> control_over(const Channel& channel) {
   return std::make_unique<SocketControl>(channel);
 }
@@ -132,7 +157,15 @@ std::unique_ptr<Control> await_client(const ServerAddress& server, Duration time
   const std::vector<Fd> listeners =
       listen_on(addresses, fmt::format("cannot listen on port {}", server.port));
   listening(bound_address(listeners.front().get()).port());
-  return std::make_unique<SocketControl>(accept_one(listeners), timeout);
+  Channel channel(accept_one(listeners), timeout);
+  channel.await();
+  // ucx_perftest starts with the number of its API, from 0 to 2. No message of ours is that short.
+  if (channel.next_size().value_or(UINT32_MAX) <= 2) {
+    throw Error(errc::incompatible_peer,
+                "the client is ucx_perftest, which has a protocol of its own; on the client, run "
+                "`farpoint perf` with the same arguments, or run ucx_perftest here");
+  }
+  return std::make_unique<SocketControl>(std::move(channel), "");
 }
 
 std::unique_ptr<Control> connect_to_server(const ServerAddress& server, Duration timeout,
@@ -149,8 +182,11 @@ std::unique_ptr<Control> connect_to_server(const ServerAddress& server, Duration
       Fd made = checked_fd(socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC, 0),
                            "cannot make a socket");
       set_socket_option(made.get(), SOL_SOCKET, SO_SNDTIMEO, limit);
-      if (connect(made.get(), address.get(), address.size()) == 0)
-        return std::make_unique<SocketControl>(std::move(made), timeout);
+      if (connect(made.get(), address.get(), address.size()) == 0) {
+        return std::make_unique<SocketControl>(
+            Channel(std::move(made), timeout),
+            "; if the server is ucx_perftest, run `farpoint perf` there instead");
+      }
       if (failure != ECONNREFUSED) failure = errno == EINPROGRESS ? ETIMEDOUT : errno;
     }
     if (failure == ECONNREFUSED && Clock::now() < end) continue;

@@ -23,9 +23,15 @@ class Control {
   /// Sends the peer the error that ends this side.
   void fail(const std::exception& why) const;
 
-  /// Returns true if `receive` would not block. Any thread may call this and `gone`.
+  /// Gives up the current run, and returns when the peer has too. Both can then start another.
+  void leave_out_run(const Error& why) const;
+  /// Returns true if `receive` has thrown because the peer called `leave_out_run`.
+  bool peer_left_out_run() const { return failure_ && failure_->code() == errc::cancelled; }
+
+  /// Returns true if `receive` would not block. Any thread may call this and `failed`.
   virtual bool ready() const = 0;
-  virtual bool gone() const = 0;
+  /// Returns true if the peer has gone, or its next message is an error.
+  virtual bool failed() const = 0;
   /// Returns true if the sides met as nodes, so that this process has a node besides a test's.
   virtual bool by_name() const { return false; }
 

@@ -1,5 +1,7 @@
 #include "perf/output.hpp"
 
+#include <fmt/chrono.h>
+
 #include "command.hpp"
 
 namespace farpoint::tools::perf {
@@ -8,12 +10,6 @@ namespace {
 constexpr std::string_view rule =
     "+--------------+--------------+----------+---------+---------+----------+----------+"
     "-----------+-----------+";
-
-double rate_of(const Spec& spec, double mean) { return spec.threads / mean; }
-
-double bandwidth_of(const Spec& spec, double mean) {
-  return rate_of(spec, mean) * static_cast<double>(spec.size * spec.blocks);
-}
 
 /// Quotes a cell if necessary, and keeps a spreadsheet from reading it as a formula.
 std::string csv_cell(const std::string& name) {
@@ -26,51 +22,55 @@ std::string csv_cell(const std::string& name) {
 }
 
 void print_json(const Run& run, const Results& results) {
+  using Object = nlohmann::ordered_json;
+  const auto add_figures = [](Object& object, const Figures& figures) {
+    object["latency_us"] = {{"p50", figures.p50 * 1e6},
+                            {"p99", figures.p99 * 1e6},
+                            {"p99.9", figures.p999 * 1e6},
+                            {"mean", figures.mean * 1e6}};
+    object["bytes_per_second"] = figures.bytes_per_second;
+    object["ops_per_second"] = figures.ops_per_second;
+  };
   const Spec& spec = run.spec;
-  const Outcome outcome(run, results);
-  const nlohmann::ordered_json result{{"test", spec.test->name},
-                                      {"name", join(run.names, "/")},
-                                      {"size", spec.size},
-                                      {"blocks", spec.blocks},
-                                      {"threads", spec.threads},
-                                      {"memory", spec.heap ? "heap" : "allocate"},
-                                      {"transport", results.route.transport},
-                                      {"path", results.route.path},
-                                      {"devices", results.route.devices},
-                                      {"cpus", results.cpus},
-                                      {"peer_cpus", results.peer_cpus},
-                                      {"verified", spec.verifiable()},
-                                      {"iterations", results.iterations * spec.threads},
-                                      {"iterations_per_sample", results.iterations_per_sample},
-                                      {"latency_us",
-                                       {{"p50", outcome.p50 * 1e6},
-                                        {"p99", outcome.p99 * 1e6},
-                                        {"p99.9", outcome.p999 * 1e6},
-                                        {"mean", outcome.mean * 1e6}}},
-                                      {"bytes_per_second", outcome.bytes_per_second},
-                                      {"ops_per_second", outcome.ops_per_second}};
+  Object result{{"test", spec.test->name},
+                {"name", join(run.names, "/")},
+                {"size", spec.size},
+                {"blocks", spec.blocks},
+                {"threads", spec.threads},
+                {"memory", spec.heap ? "heap" : "allocate"},
+                {"transport", results.route.transport},
+                {"path", results.route.path},
+                {"devices", results.route.devices},
+                {"cpus", results.client.cpus},
+                {"peer_cpus", results.server.cpus},
+                {"host", results.client.host},
+                {"peer_host", results.server.host},
+                {"ucx", results.client.ucx},
+                {"peer_ucx", results.server.ucx},
+                {"date", date_now()},
+                {"verified", spec.verifiable()},
+                {"iterations", results.iterations * spec.threads},
+                {"iterations_per_sample", results.iterations_per_sample}};
+  add_figures(result, Figures::of(spec, results));
+  if (run.earlier) {
+    add_figures(result["earlier"], *run.earlier);
+    result["time_change_percent"] = 100 * run.change(results.mean);
+  }
   print("{}\n", result.dump(-1, ' ', true, Json::error_handler_t::replace));
+}
+
+/// Returns, for example, `mean 1.00 us -> 900 ns, 10.0% less time`.
+std::string comparison(const Run& run, const Figures& now) {
+  if (!run.earlier) return "no earlier run";
+  const double change = run.change(now.mean);
+  return fmt::format("mean {} -> {}, {:.1f}% {} time{}", format_seconds(run.earlier->mean),
+                     format_seconds(now.mean), 100 * std::abs(change), change < 0 ? "less" : "more",
+                     run.earlier->route == now.route ? "" : "; was " + escape(run.earlier->route));
 }
 
 }  // namespace
 
-Outcome::Outcome(const Run& run, const Results& results)
-    : title(run.spec.test->name),
-      size(run.spec.size),
-      p50(results.percentile(50)),
-      p99(results.percentile(99)),
-      p999(results.percentile(99.9)),
-      mean(results.mean),
-      ops_per_second(rate_of(run.spec, mean)),
-      bytes_per_second(bandwidth_of(run.spec, mean)) {
-  std::vector<std::string> names = run.names;
-  if (run.spec.flags.contains("--sweep")) names.pop_back();
-  if (run.spec.blocks > 1) title += fmt::format(" of {} blocks", run.spec.blocks);
-  if (!names.empty()) title = fmt::format("{} ({})", join(names, "/"), title);
-  const UsedRoute& taken = results.route;
-  route = fmt::format("{}{}, path {}", taken.transport,
-                      taken.devices.empty() ? "" : " on " + join(taken.devices), taken.path);
-}
+std::string date_now() { return fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr))); }
 
 void Printer::begin(const Run& run) {
   if (style_.format == Format::json) return;
@@ -79,8 +79,8 @@ void Printer::begin(const Run& run) {
     for (const std::string& column : style_.name_columns) write_output(csv_cell(column));
     print(
         "iterations,{:.1f}_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,overall_"
-        "mr\n",
-        style_.rank);
+        "mr{}\n",
+        style_.rank, style_.compares ? ",earlier_overall_lat,time_change_percent" : "");
   } else if (first) {
     print("+{0:-<14}+{0:-<14}+{0:-<30}+{0:-<21}+{0:-<23}+\n", "");
     print(
@@ -97,41 +97,61 @@ void Printer::begin(const Run& run) {
   }
 }
 
-void Printer::row(std::string_view stage, const Run& run, const Results& results) const {
-  constexpr double megabyte = 1 << 20;
+std::string Printer::row(std::string_view stage, const Run& run, const Results& results) const {
   const Spec& spec = run.spec;
+  const bool csv = style_.format == Format::csv;
   std::string head(stage);
-  if (style_.format == Format::csv) {
+  if (csv) {
     head.clear();
     for (const std::string& name : run.names) head += csv_cell(name);
   }
-  write_output(fmt::format(
-      fmt::runtime(
-          style_.format == Format::csv
-              ? "{}{},{:.3f},{:.3f},{:.3f},{:.2f},{:.2f},{:.0f},{:.0f}\n"
-              : "{:<10}{:18} {:10.3f} {:9.3f} {:9.3f} {:11.2f} {:10.2f} {:11.0f} {:11.0f}\n"),
-      head, results.iterations * spec.threads, results.percentile(style_.rank) * 1e6,
-      results.recent_mean * 1e6, results.mean * 1e6,
-      bandwidth_of(spec, results.recent_mean) / megabyte,
-      bandwidth_of(spec, results.mean) / megabyte, rate_of(spec, results.recent_mean),
-      rate_of(spec, results.mean)));
+  const auto count = [&](double value) {
+    const auto whole = static_cast<std::uint64_t>(std::round(value));
+    return style_.groups_digits && !csv ? fmt::format("{}", fmt::group_digits(whole))
+                                        : std::to_string(whole);
+  };
+  const double recent_rate = spec.threads / results.recent_mean;
+  const double rate = spec.threads / results.mean;
+  const double mebibytes = static_cast<double>(spec.size * spec.blocks) / mebibyte;
+  const std::string iterations = count(static_cast<double>(results.iterations * spec.threads));
+  // A long name takes the room before the count, so that the columns stay in line if they can.
+  constexpr std::size_t first_columns = 28;
+  if (!csv) head.resize(std::max(head.size() + 1, first_columns - iterations.size()), ' ');
+  return fmt::format(
+      fmt::runtime(csv ? "{}{},{:.3f},{:.3f},{:.3f},{:.2f},{:.2f},{},{}"
+                       : "{}{} {:10.3f} {:9.3f} {:9.3f} {:11.2f} {:10.2f} {:>11} {:>11}"),
+      head, iterations, results.percentile(style_.rank) * 1e6, results.recent_mean * 1e6,
+      results.mean * 1e6, recent_rate * mebibytes, rate * mebibytes, count(recent_rate),
+      count(rate));
+}
+
+std::string Printer::compared_cells(const Run& run, const Results& results) const {
+  if (!style_.compares || style_.format != Format::csv) return {};
+  if (!run.earlier) return ",,";
+  return fmt::format(",{:.3f},{:.1f}", run.earlier->mean * 1e6, 100 * run.change(results.mean));
 }
 
 void Printer::progress(const Run& run, const Results& results) const {
-  if (style_.format != Format::json && !style_.final_only) row("[running]", run, results);
+  if (style_.format != Format::json && !style_.final_only)
+    print("{}{}\n", row("[running]", run, results), compared_cells(run, results));
 }
 
 void Printer::result(const Run& run, const Results& results) const {
   if (style_.format == Format::json) return print_json(run, results);
-  if (style_.format == Format::csv || style_.final_only)
-    return row(without_controls(join(run.names, "/")), run, results);
-  // This comes before the final row, because scripts expect that row to be the last line.
-  const Outcome outcome(run, results);
+  if (style_.format == Format::csv)
+    return print("{}{}\n", row("", run, results), compared_cells(run, results));
+  const Figures figures = Figures::of(run.spec, results);
+  if (style_.final_only) {
+    return print("{}{}\n", row(without_controls(join(run.names, "/")), run, results),
+                 style_.compares ? "  " + comparison(run, figures) : "");
+  }
+  // These come before the final row, because scripts expect that row to be the last line.
   print("| {} x {} over {}; p50 {}, p99 {}, p99.9 {}; data {}\n", run.spec.blocks,
-        format_size(outcome.size), escape(outcome.route), format_seconds(outcome.p50),
-        format_seconds(outcome.p99), format_seconds(outcome.p999),
+        format_size(run.spec.size), escape(figures.route), format_seconds(figures.p50),
+        format_seconds(figures.p99), format_seconds(figures.p999),
         run.spec.verifiable() ? "verified" : "not verified");
-  row("Final:", run, results);
+  if (style_.compares) print("| {}\n", comparison(run, figures));
+  print("{}\n", row("Final:", run, results));
 }
 
 }  // namespace farpoint::tools::perf

@@ -1,29 +1,8 @@
 #pragma once
 
-#include "perf/session.hpp"
+#include "perf/outcome.hpp"
 
 namespace farpoint::tools::perf {
-
-/// One run to measure. It has a name from each batch file, and its size if it is part of a sweep.
-struct Run {
-  std::vector<std::string> names;
-  Spec spec;
-};
-
-/// The results of a run that all output formats share.
-struct Outcome {
-  Outcome(const Run& run, const Results& results);
-
-  std::string title;  // The title does not include the size.
-  std::uint64_t size;
-  double p50;
-  double p99;
-  double p999;
-  double mean;
-  double ops_per_second;
-  double bytes_per_second;
-  std::string route;
-};
 
 /// Prints results to stdout in ucx_perftest's layout, or as JSON.
 class Printer {
@@ -33,6 +12,8 @@ class Printer {
   struct Style {
     Format format = Format::table;
     bool final_only = false;
+    bool groups_digits = false;
+    bool compares = false;
     double rank = 50;
     std::vector<std::string> name_columns;
   };
@@ -44,13 +25,14 @@ class Printer {
   void result(const Run& run, const Results& results) const;
 
  private:
-  void row(std::string_view stage, const Run& run, const Results& results) const;
+  std::string row(std::string_view stage, const Run& run, const Results& results) const;
+  std::string compared_cells(const Run& run, const Results& results) const;
 
   Style style_;
   bool headed_ = false;
 };
 
-/// Returns a self-contained HTML page.
-std::string html_report(std::span<const Outcome> outcomes);
+/// Returns the time of day in UTC, such as `2031-05-17T09:30:00Z`.
+std::string date_now();
 
 }  // namespace farpoint::tools::perf

@@ -2,14 +2,12 @@
 
 #include <sched.h>
 
-#include <charconv>
-
 #include "base/network.hpp"
 #include "commands.hpp"
-#include "files.hpp"
 #include "measure/peer_process.hpp"
 #include "node/settings.hpp"
 #include "node_options.hpp"
+#include "perf/client.hpp"
 #include "perf/plan.hpp"
 
 namespace farpoint::tools::perf {
@@ -18,21 +16,15 @@ namespace {
 using namespace std::chrono_literals;
 
 struct Arguments {
-  Flags flags;
+  ClientOptions client;
   std::vector<std::string> extra;
-  std::vector<std::string> batch_files;
   NodeOptions node;
   ServerAddress server;
   std::optional<std::uint16_t> port;
   std::string peer;
   std::string cpus;
-  std::string rank = "50";
-  std::string report;
   bool pair = false;
   bool loopback = false;
-  bool final_only = false;
-  bool csv = false;
-  bool json = false;
 };
 
 std::uint16_t parse_port(std::string_view text) {
@@ -51,63 +43,6 @@ void pin_to_list(const std::string& list) {
     throw make_error(errc::invalid_argument, "-c: {}", error.what());
   }
 }
-
-/// The client's runs and output. The constructor checks them before anything runs.
-class Client {
- public:
-  explicit Client(const Arguments& arguments)
-      : runs_(plan(arguments.flags, arguments.batch_files)), printer_(style_of(arguments)) {
-    if (!arguments.report.empty()) report_.emplace(arguments.report);
-  }
-
-  void run(const Participant& self) {
-    std::vector<Outcome> outcomes;
-    for (const Run& run : runs_) {
-      const Results results = run_client(run.spec, self, [&](const Results& so_far) {
-        begin(run);
-        printer_.progress(run, so_far);
-      });
-      begin(run);
-      printer_.result(run, results);
-      outcomes.emplace_back(run, results);
-    }
-    end_session(self);
-    if (!report_) return;
-    const std::string page = html_report(outcomes);
-    report_->write(std::as_bytes(std::span(page)));
-    report_->commit();
-  }
-
- private:
-  static Printer::Style style_of(const Arguments& arguments) {
-    if (arguments.csv && arguments.json)
-      throw Error(errc::invalid_argument, "give either -v or --json");
-    Printer::Style style{.format = arguments.json  ? Printer::Format::json
-                                   : arguments.csv ? Printer::Format::csv
-                                                   : Printer::Format::table,
-                         .final_only = arguments.final_only,
-                         .name_columns = {}};
-    const char* const end = arguments.rank.data() + arguments.rank.size();
-    const auto [rest, error] = std::from_chars(arguments.rank.data(), end, style.rank);
-    if (error != std::errc() || rest != end || !(style.rank >= 0 && style.rank <= 100))
-      throw make_error(errc::invalid_argument, "-R: {} is not from 0 to 100",
-                       quote(arguments.rank));
-    for (const std::filesystem::path file : arguments.batch_files)
-      style.name_columns.push_back(file.filename());
-    if (arguments.flags.contains("--sweep")) style.name_columns.emplace_back("size");
-    return style;
-  }
-
-  /// Prints the heading with the first result, so that a run that cannot start prints nothing.
-  void begin(const Run& run) {
-    if (std::exchange(begun_, &run) != &run) printer_.begin(run);
-  }
-
-  std::vector<Run> runs_;
-  Printer printer_;
-  const Run* begun_ = nullptr;
-  std::optional<OutputFile> report_;
-};
 
 /// Runs `body` in the given role, and sends a failure to the peer.
 void run_as(Role role, const Arguments& arguments, const Control* control,
@@ -148,11 +83,23 @@ void serve(Arguments arguments) {
                          [](std::uint16_t port) { print("ready on port {}\n", port); })
           : await_client(arguments.node,
                          [&] { print("ready as {}\n", escape(arguments.node.name)); });
-  run_as(Role::server, arguments, control.get(), [](const Participant& self) {
-    run_server(self, [](const Spec& spec) {
-      print("{}, {} x {}\n", spec.test->name, spec.blocks, format_size(spec.size));
-    });
-  });
+  Flags& flags = arguments.client.flags;
+  bool all_ran = true;
+  const ServerOptions options{.device = flags["-d"],
+                              .begins =
+                                  [](const Spec& spec) {
+                                    print("{}, {} x {}\n", spec.test->name, spec.blocks,
+                                          format_size(spec.size));
+                                  },
+                              .left_out =
+                                  [&](const RunLeftOut& why) {
+                                    all_ran = false;
+                                    if (!flags.contains("-q"))
+                                      complain(fmt::format("a run was left out: {}", why.what()));
+                                  }};
+  run_as(Role::server, arguments, control.get(),
+         [&](const Participant& self) { run_server(self, options); });
+  if (!all_ran) throw Exit{some_left_out};
 }
 
 std::unique_ptr<Control> connect_control(const Arguments& arguments, Duration retry_for) {
@@ -184,7 +131,7 @@ void perf(Arguments arguments) {
     // As with ucx_perftest, the server may be given the client's test, and ignores it.
     if (ways == 0) return serve(arguments);
     pin_to_list(arguments.cpus);
-    client.emplace(arguments);
+    client.emplace(arguments.client);
   } catch (const Error& error) {
     try {
       if (remote && ways == 1) connect_control(arguments, {})->fail(error);
@@ -194,17 +141,20 @@ void perf(Arguments arguments) {
   }
 
   const auto run = [&](const Participant& self) { client->run(self); };
-  if (remote)
-    return run_as(Role::client, arguments,
-                  connect_control(arguments, *arguments.node.timeout).get(), run);
-  if (arguments.loopback) return run_as(Role::both, arguments, nullptr, run);
-  const PeerProcess server(
-      [&](const Channel& parent) {
-        const std::unique_ptr<Control> control = control_over(parent);
-        run_server({Role::server, arguments.node, control.get(), true}, [](const Spec&) {});
-      },
-      *arguments.node.timeout);
-  run_as(Role::client, arguments, control_over(server.channel()).get(), run);
+  if (remote) {
+    run_as(Role::client, arguments, connect_control(arguments, *arguments.node.timeout).get(), run);
+  } else if (arguments.loopback) {
+    run_as(Role::both, arguments, nullptr, run);
+  } else {
+    const PeerProcess server(
+        [&](const Channel& parent) {
+          const std::unique_ptr<Control> control = control_over(parent);
+          run_server({Role::server, arguments.node, control.get(), true}, {});
+        },
+        *arguments.node.timeout);
+    run_as(Role::client, arguments, control_over(server.channel()).get(), run);
+  }
+  client->finish();
 }
 
 }  // namespace
@@ -220,16 +170,16 @@ Command perf_command() {
       .example =
           "farpoint perf --pair -t put -s 4k --blocks 256 --transports tcp\n"
           "  farpoint perf & farpoint perf localhost -t tag_bw --sweep 8:1M --report bw.html",
-      .options = perf::run_options(arguments->flags, arguments->extra),
+      .options = perf::run_options(arguments->client.flags, arguments->extra),
       .run = [arguments] { perf::perf(*arguments); },
       .rest = {"[HOST]", "", "The server's host",
                [arguments](const std::string& word) { arguments->extra.push_back(word); }},
   };
   std::vector<Option> own{
       {"--sweep", "LEAST:MOST", "Run every size from LEAST to MOST, doubling each time",
-       [arguments](const std::string& text) { arguments->flags["--sweep"] = text; }},
+       [arguments](const std::string& text) { arguments->client.flags["--sweep"] = text; }},
       {"-b", "FILE", "Run each line of a batch file: a name, then options",
-       [arguments](const std::string& file) { arguments->batch_files.push_back(file); }},
+       [arguments](const std::string& file) { arguments->client.batch_files.push_back(file); }},
       {"--pair", "", "Start the peer process on this host", into(arguments->pair)},
       {"-l", "", "Measure this process against itself", into(arguments->loopback)},
       {"-p", "PORT", "The server's port (default: 13337)", into(arguments->port, perf::parse_port)},
@@ -241,11 +191,15 @@ Command perf_command() {
       {"--peer", "NODE", "Connect to the server with this node name, not to a HOST",
        into(arguments->peer)},
       {"-c", "CPUS", "Run on these CPUs, such as 0,1", into(arguments->cpus)},
-      {"-R", "RANK", "The percentile in the table (default: 50)", into(arguments->rank)},
-      {"-f", "", "Print only the final results", into(arguments->final_only)},
-      {"-v", "", "Print CSV", into(arguments->csv)},
-      {"--json", "", "Print one JSON object for each run", into(arguments->json)},
-      {"--report", "FILE", "Also write an HTML page with plots", into(arguments->report)}};
+      {"-R", "RANK", "The percentile in the table (default: 50)", into(arguments->client.rank)},
+      {"-f", "", "Print only the final results", into(arguments->client.final_only)},
+      {"-N", "", "Separate the thousands of counts in the table",
+       into(arguments->client.groups_digits)},
+      {"-v", "", "Print CSV", into(arguments->client.csv)},
+      {"--json", "", "Print one JSON object for each run", into(arguments->client.json)},
+      {"--report", "FILE", "Also write an HTML page with plots", into(arguments->client.report)},
+      {"--compare", "FILE", "Show the change since the runs that --json printed into FILE",
+       into(arguments->client.compare)}};
   for (Option& option : own) option.repeats = true;
   command.options.insert(command.options.end(), own.begin(), own.end());
   // perf has its own `--path` and `--listen`, so remove the node's.

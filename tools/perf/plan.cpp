@@ -21,6 +21,8 @@ std::vector<Line> read_batch(const std::string& path) {
   std::size_t number = 0;
   for (std::string text; std::getline(file, text) && lines.size() <= most_runs;) {
     if (++number == 1 && text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+    if (number == 1 && (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")))
+      throw make_error(errc::invalid_argument, "{} is UTF-16; save it as UTF-8", quote(path));
     if (const auto end = text.find('\r'); text.find_first_not_of('\r', end) != std::string::npos) {
       throw make_error(errc::invalid_argument, "{} ends a line with CR alone; use LF or CRLF",
                        quote(path));

@@ -3,7 +3,7 @@
 // Turns the command line and the batch files into a list of runs.
 
 #include "command.hpp"
-#include "perf/output.hpp"
+#include "perf/outcome.hpp"
 
 namespace farpoint::tools::perf {
 

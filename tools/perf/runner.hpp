@@ -13,9 +13,9 @@ enum class Role { client, server, both };
 
 /// The role and options of this side of a measurement, and its connection to the other side.
 struct Participant {
-  /// Throws if the other side has gone or another thread has failed.
+  /// Throws if the other side or another thread has failed.
   void check() const {
-    if (failed || (control != nullptr && control->gone()))
+    if (failed || (control != nullptr && control->failed()))
       throw Error(errc::peer_lost, "the peer process has died");
   }
 

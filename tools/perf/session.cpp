@@ -2,6 +2,9 @@
 
 #include "perf/session.hpp"
 
+#include <sys/utsname.h>
+
+#include <array>
 #include <future>
 
 #include "base/text.hpp"
@@ -58,19 +61,10 @@ void on_each_thread(const Spec& spec, const Participant& self,
 
 class ClientRun {
  public:
-  ClientRun(const Spec& spec, const Participant& self)
-      : spec_(spec), self_(self), runner_(make_runner(spec, self)) {
-    if (self.control == nullptr) {
-      runner_->connect(runner_->connection_info());
-      return;
-    }
-    const Json answer = command(
-        {{"protocol", protocol}, {"flags", spec.flags}, {"greeting", runner_->connection_info()}});
-    peer_cpus_ = answer.at("cpus").get<std::vector<int>>();
-    runner_->connect(answer.at("greeting"));
-  }
+  ClientRun(const Spec& spec, const Participant& self) : spec_(spec), self_(self) {}
 
-  Results run(const std::function<void(const Results&)>& progress) {
+  Results run(IfImpossible then, const std::function<void(const Results&)>& progress) {
+    const Machine server = connect(then);
     // The first flush completes UCX's wire-up, which should not be timed.
     on_both_sides("flush", &Runner::flush);
     const Duration warm_up_time = spec_.warm_up ? Duration::max() : 100ms;
@@ -82,8 +76,8 @@ class ClientRun {
     Results results = bursts(spec_.iterations.value_or(UINT64_MAX), time, progress);
     on_both_sides("flush", &Runner::flush);
     results.route = runner_->route();
-    results.cpus = spec_.threads > 1 ? allowed_cpus() : current_cpus();
-    results.peer_cpus = peer_cpus_;
+    results.client = Machine::here(spec_);
+    results.server = server;
     on_both_sides("close", &Runner::close);
     runner_.reset();  // End the link from this side, before the owner goes.
     if (self_.control != nullptr) self_.control->send({{"end", true}});
@@ -91,6 +85,20 @@ class ClientRun {
   }
 
  private:
+  Machine connect(IfImpossible then) {
+    runner_ = make_runner(spec_, self_);
+    if (self_.control == nullptr) {
+      runner_->connect(runner_->connection_info());
+      return {};
+    }
+    const Json answer = command({{"protocol", protocol},
+                                 {"flags", spec_.flags},
+                                 {"go_on", then == IfImpossible::go_on},
+                                 {"greeting", runner_->connection_info()}});
+    runner_->connect(answer.at("greeting"));
+    return {answer.at("host"), answer.at("ucx"), answer.at("cpus")};
+  }
+
   Json command(const Json& message) {
     if (self_.control == nullptr) return {};
     self_.control->send(message);
@@ -168,30 +176,31 @@ class ClientRun {
   const Spec& spec_;
   const Participant& self_;
   std::unique_ptr<Runner> runner_;
-  std::vector<int> peer_cpus_;
   std::vector<Sampler> samplers_{spec_.threads};
   double estimate_ = 1;  // The expected seconds per iteration.
   std::uint64_t longest_ = 1;
 };
 
-void serve_run(const Spec& spec, const Participant& self, const Json& connection_info) {
+void serve_run(const Spec& spec, const Participant& self, Runner& runner, const Json& greeting) {
   const Control& control = *self.control;
-  const std::unique_ptr<Runner> runner = make_runner(spec, self);
-  runner->connect(connection_info);
-  control.send({{"greeting", runner->connection_info()},
-                {"cpus", spec.threads > 1 ? allowed_cpus() : current_cpus()}});
+  runner.connect(greeting);
+  const Machine here = Machine::here(spec);
+  control.send({{"greeting", runner.connection_info()},
+                {"host", here.host},
+                {"ucx", here.ucx},
+                {"cpus", here.cpus}});
   for (std::uint64_t iterations = 0;;) {
-    runner->await_control();
+    runner.await_control();
     const Json command = control.receive();
     if (command.contains("end")) return;
-    if (command.contains("flush")) runner->flush();
-    if (command.contains("close")) runner->close();
-    if (command.contains("verify")) runner->verify(iterations);
-    if (command.contains("burst")) runner->prepare(command.at("seed"));
+    if (command.contains("flush")) runner.flush();
+    if (command.contains("close")) runner.close();
+    if (command.contains("verify")) runner.verify(iterations);
+    if (command.contains("burst")) runner.prepare(command.at("seed"));
     control.send(Json::object());
     if (!command.contains("burst")) continue;
     iterations = command.at("burst");
-    on_each_thread(spec, self, [&](unsigned thread) { runner->respond(thread, iterations); });
+    on_each_thread(spec, self, [&](unsigned thread) { runner.respond(thread, iterations); });
   }
 }
 
@@ -207,26 +216,74 @@ auto with_peer_error(const Participant& self, Body body) {
   }
 }
 
+/// Returns true for the errors that tell of a limit of this machine or of UCX, and of no fault.
+bool means_impossible(std::error_code code) {
+  constexpr std::array codes{errc::unsupported,      errc::not_found,        errc::unreachable,
+                             errc::too_large,        errc::invalid_argument, errc::resource_limit,
+                             errc::incompatible_peer};
+  return std::ranges::any_of(codes, [&](errc each) { return code == each; });
+}
+
+/// Runs `body`, and turns a failure into RunLeftOut where the other runs can go on. The runner must
+/// outlive the call, or the peer would take its end for a death.
+template <class Body>
+auto leaving_out(const Participant& self, const IfImpossible& then, Body body) {
+  try {
+    return with_peer_error(self, body);
+  } catch (const Error& error) {
+    const bool asked = self.control != nullptr && self.control->peer_left_out_run();
+    if (!asked && (then == IfImpossible::fail || !means_impossible(error.code()))) throw;
+    if (self.control != nullptr) self.control->leave_out_run(error);
+    self.failed = false;
+    throw RunLeftOut(error);
+  }
+}
+
+/// Serves the client's next run, and returns false if it has none.
+bool serve_next(const Participant& self, const ServerOptions& options) {
+  IfImpossible then = IfImpossible::fail;
+  std::optional<Spec> spec;
+  std::unique_ptr<Runner> runner;
+  return leaving_out(self, then, [&] {
+    const Json command = self.control->receive();
+    if (command.value("protocol", 0) != protocol)
+      throw Error(errc::incompatible_peer, "the client is another version of farpoint perf");
+    if (!command.contains("flags")) return false;
+    spec.emplace(command.at("flags").get<Flags>());
+    if (!options.device.empty()) spec->device = options.device;
+    if (command.value("go_on", false)) then = IfImpossible::go_on;
+    options.begins(*spec);
+    runner = make_runner(*spec, self);
+    serve_run(*spec, self, *runner, command.at("greeting"));
+    return true;
+  });
+}
+
 }  // namespace
 
-Results run_client(const Spec& spec, const Participant& self,
+Machine Machine::here(const Spec& spec) {
+  utsname system{};
+  uname(&system);
+  return {system.nodename, ucp::version(), spec.threads > 1 ? allowed_cpus() : current_cpus()};
+}
+
+Results run_client(const Spec& spec, const Participant& self, IfImpossible then,
                    const std::function<void(const Results&)>& progress) {
-  return with_peer_error(self, [&] { return ClientRun(spec, self).run(progress); });
+  ClientRun run(spec, self);
+  return leaving_out(self, then, [&] { return run.run(then, progress); });
 }
 
 void end_session(const Participant& self) {
   if (self.control != nullptr) self.control->send({{"protocol", protocol}});
 }
 
-void run_server(const Participant& self, const std::function<void(const Spec&)>& begins) {
-  for (;;) {
-    const Json command = self.control->receive();
-    if (command.value("protocol", 0) != protocol)
-      throw Error(errc::incompatible_peer, "the client is another version of farpoint perf");
-    if (!command.contains("flags")) return;
-    const Spec spec(command.at("flags").get<Flags>());
-    begins(spec);
-    with_peer_error(self, [&] { serve_run(spec, self, command.at("greeting")); });
+void run_server(const Participant& self, const ServerOptions& options) {
+  for (bool more = true; more;) {
+    try {
+      more = serve_next(self, options);
+    } catch (const RunLeftOut& why) {
+      options.left_out(why);
+    }
   }
 }
 

@@ -128,7 +128,8 @@ void read_flag(Spec& spec, const std::string& flag, const std::string& text) {
   if (flag == "--memory") spec.heap = one_of(text, {"allocate", "heap"}) == 1;
   if (flag == "--path") parse_path(text);
   if (flag == "-e") {
-    spec.error_handling = static_cast<ucp::ErrorHandling>(one_of(text, {"none", "peer"}));
+    spec.error_handling =
+        static_cast<ucp::ErrorHandling>(one_of(text, {"none", "peer", "failover"}));
   } else if (flag == "-A" && text != "thread") {
     spec.async_mode =
         static_cast<Spec::AsyncMode>(one_of(text, {"thread_spinlock", "thread_mutex", "signal"}));

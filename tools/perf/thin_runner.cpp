@@ -49,7 +49,7 @@ ucp::ContextOptions context_for(const Spec& spec, const Participant& self) {
                       .atomic64 = test.is_atomic() && spec.size == 8,
                       .stream = test.verb == Test::Verb::stream,
                       .active_messages = test.verb == Test::Verb::active,
-                      .wakeup = spec.sleeps};
+                      .wakeup = spec.wakeup || spec.sleeps};
   options.shared = spec.threads > 1;
   const auto set = [&](const char* key, const std::string& flag, const char* variable, auto spell) {
     const std::string value = flag.empty() ? environment(variable) : flag;
@@ -67,23 +67,30 @@ std::optional<device::UseDevice> use_gpu(const Spec& spec) {
   return std::optional<device::UseDevice>(std::in_place, 0);
 }
 
+Workload workload_for(const Spec& spec) {
+  if (spec.test->is_message()) {
+    return Workload::of_pieces(spec.pieces, spec.send_iov ? spec.stride : 0,
+                               spec.receive_iov ? spec.stride : 0);
+  }
+  // In ucp_put_lat the last byte signals arrival, so it holds no payload.
+  return Workload::whole(spec.size - (spec.test->shape == Test::Shape::ping_pong ? 1 : 0));
+}
+
 class ThinRunner final : public Runner {
  public:
   ThinRunner(const Spec& spec, const Participant& self)
       : spec_(spec),
         self_(self),
         gpu_(use_gpu(spec)),
-        // In ucp_put_lat the last byte signals arrival, so it holds no payload.
-        data_(Workload::whole(spec.size - (spec.test->name == "ucp_put_lat" ? 1 : 0))),
+        data_(workload_for(spec)),
         context_(context_for(spec, self)) {
-    for (unsigned i = 0; i < spec.threads; ++i) workers_.emplace_back(context_, spec, self);
+    for (unsigned i = 0; i < spec.threads; ++i) workers_.emplace_back(context_, spec, self, data_);
   }
 
   Json connection_info() const override {
     Json workers;
     for (const ThinWorker& worker : workers_) workers.push_back(worker.connection_info());
-    // The keys are part of the control protocol, so they must stay as older versions expect them.
-    return {{"stations", workers}, {"tcp_segments", segments()}};
+    return {{"workers", workers}, {"tcp_segments", segments()}};
   }
 
   void connect(const Json& peer) override {
@@ -92,13 +99,12 @@ class ThinRunner final : public Runner {
                   "the two sides differ in UCX_TCP_TX_SEG_SIZE or UCX_TCP_RX_SEG_SIZE, which "
                   "would crash one of them");
     }
-    for (std::size_t i = 0; i < workers_.size(); ++i)
-      workers_[i].connect(peer.at("stations").at(i));
+    for (std::size_t i = 0; i < workers_.size(); ++i) workers_[i].connect(peer.at("workers").at(i));
   }
 
   void prepare(std::uint32_t seed) override {
     data_.reseed(seed);
-    for (ThinWorker& worker : workers_) worker.prepare(data_);
+    for (ThinWorker& worker : workers_) worker.prepare();
   }
   void initiate(unsigned thread, std::uint64_t iterations, Sampler& sampler) override {
     const auto gpu = use_gpu(spec_);
@@ -106,11 +112,12 @@ class ThinRunner final : public Runner {
   }
   void respond(unsigned thread, std::uint64_t iterations) override {
     const auto gpu = use_gpu(spec_);
-    workers_[thread].respond(iterations);
-    workers_[thread].spin_until([this] { return self_.control->ready(); });
+    ThinWorker& worker = workers_[thread];
+    worker.respond(iterations);
+    worker.spin_until([this] { return self_.control->ready(); }, worker.as_responder());
   }
   void verify(std::uint64_t iterations) override {
-    for (const ThinWorker& worker : workers_) worker.verify(data_, iterations);
+    for (const ThinWorker& worker : workers_) worker.verify(iterations);
   }
 
   void await_control() override {
@@ -129,6 +136,7 @@ class ThinRunner final : public Runner {
 
   void flush() override {
     for (const ThinWorker& worker : workers_) finish(worker.endpoint().flush()).wait();
+    if (spec_.one_sided && self_.role == Role::client) require_one_sided();
   }
   // The other side may close first, which is no failure.
   void close() override {
@@ -137,6 +145,17 @@ class ThinRunner final : public Runner {
 
  private:
   Json segments() const { return {context_.tcp_segments().tx, context_.tcp_segments().rx}; }
+
+  /// With `-o`, ucx_perftest waits for ever where the responder's CPU has to move the bytes.
+  void require_one_sided() const {
+    const auto one_sided = [](const ucp::Lane& lane) {
+      return lane.messages && lane.transport != "tcp" && !lane.transport.starts_with("ud_");
+    };
+    if (std::ranges::any_of(workers_.front().endpoint().lanes(), one_sided)) return;
+    throw make_error(errc::unsupported,
+                     "-o: over {}, nothing moves unless the responder progresses",
+                     route().transport);
+  }
 
   void progress_all_until(const std::function<bool()>& done) {
     workers_.front().spin_until([&] {
