@@ -327,6 +327,12 @@ std::vector<Row> all_rows(const std::string& python) {
   table.perftest("posix", {"-t", "ucp_put_bw", "-n", "5000000"});
   table.perftest("tcp", {"-t", "tag_lat", "-n", "8000", "-w", "1000"});
   table.perftest("tcp", {"-t", "tag_bw", "-s", "1048576", "-n", "300", "-w", "30"});
+  table.perftest("posix", {"-t", "am_lat", "-x", "posix", "-d", "memory", "-n", "300000"});
+  table.perftest("posix", {"-t", "put_lat", "-x", "posix", "-d", "memory", "-n", "300000"});
+  table.perftest("posix", {"-t", "am_bw", "-x", "posix", "-d", "memory", "-n", "1000000"});
+  table.perftest("tcp", {"-t", "am_lat", "-x", "tcp", "-d", "lo", "-n", "8000", "-w", "1000"});
+  table.perftest("tcp", {"-t", "put_bw", "-x", "tcp", "-d", "lo", "-D", "zcopy", "-s", "1048576",
+                         "-n", "300", "-w", "30"});
   return rows;
 }
 

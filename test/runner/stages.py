@@ -36,8 +36,8 @@ GUEST_SECONDS = 2400
 # Emulation is slow, so the other folders meet UCX 1.22 in the guest only if they are asked for.
 GUEST_FOLDERS_WITH_UCX_1_22 = ["ucp", "node"]
 # The tests of each folder that the stage `device` runs with UCX 1.22, and with each older one.
-DEVICE_TESTS = {"ucp": "[device]", "device": "~[.]"}
-DEVICE_TESTS_WITH_OLDER_UCX = {"ucp": "[short]", "device": "[short]"}
+DEVICE_TESTS = {"ucp": "[device]", "device": "~[.]", "tools": "[short]"}
+DEVICE_TESTS_WITH_OLDER_UCX = {"ucp": "[short]", "device": "[short]", "tools": "[short]"}
 # The checks of test/package/run. Those that run programs have time limits, as tests do.
 PACKAGE_CHECKS_THAT_RUN = ["subproject", "maven", "pkg-config", "uninstalled", "static", "cmake",
                            "deb", "wheel"]

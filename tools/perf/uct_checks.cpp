@@ -134,7 +134,6 @@ class SupportCheck {
 uct::InterfaceOptions choose_interface(const Spec& spec, const Participant& self) {
   return {.transport = spec.transport,
           .device = choose_device(spec, self),
-          .thread_mode = spec.thread_mode,
           .async_mode = static_cast<uct::AsyncMode>(spec.async_mode)};
 }
 

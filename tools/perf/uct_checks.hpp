@@ -7,7 +7,7 @@
 
 namespace farpoint::tools::perf {
 
-/// Returns the transport, the device and the modes that the test runs with.
+/// Returns the transport, the device and the async mode that the test runs with.
 uct::InterfaceOptions choose_interface(const Spec& spec, const Participant& self);
 
 /// Throws unless the interface has the test's operation, layout, size and memory types.

@@ -1,5 +1,7 @@
 // ucx_perftest's tests of UCT, the transport layer below UCP.
 
+#include <thread>
+
 #include "base/format.hpp"
 #include "device/driver.hpp"
 #include "perf/uct_checks.hpp"
@@ -11,7 +13,7 @@ namespace {
 class UctRunner final : public Runner {
  public:
   UctRunner(const Spec& spec, const Participant& self)
-      : spec_(spec), options_(choose_interface(spec, self)) {
+      : spec_(spec), control_(self.control), options_(choose_interface(spec, self)) {
     if (spec.uses_cuda()) gpu_.emplace(0);
     worker_.emplace(spec, self, options_);
   }
@@ -41,17 +43,23 @@ class UctRunner final : public Runner {
 
   void prepare(std::uint32_t seed) override { worker_->prepare(seed); }
   void initiate(unsigned /*thread*/, std::uint64_t iterations, Sampler& sampler) override {
-    worker_->run(iterations, &sampler);
+    with_peer([&] { worker_->run(iterations, &sampler); });
   }
   void respond(unsigned /*thread*/, std::uint64_t iterations) override {
-    worker_->run(iterations, nullptr);
-    worker_->await_control(spec_.one_sided ? Progress::off : Progress::on);
+    with_peer([&] {
+      worker_->run(iterations, nullptr);
+      worker_->await_control(spec_.one_sided ? Progress::off : Progress::on);
+    });
   }
   void verify(std::uint64_t iterations) override { worker_->verify(iterations); }
 
-  void await_control() override { worker_->await_control(between_bursts_); }
+  void await_control() override {
+    with_peer([this] { worker_->await_control(between_bursts_); });
+  }
   UsedRoute route() const override { return {options_.transport, "uct", {options_.device}}; }
-  void flush() override { worker_->flush(); }
+  void flush() override {
+    with_peer([this] { worker_->flush(); });
+  }
   // UCT has no orderly close. A progress would report the peer's going as a failure.
   void close() override { between_bursts_ = Progress::off; }
 
@@ -59,12 +67,25 @@ class UctRunner final : public Runner {
   using Bytes = std::vector<std::byte>;
   using Progress = UctWorker::Progress;
 
+  /// A peer that fails closes its interface before it sends its reason. So if the transport loses
+  /// the peer, this waits a moment for that message, which the session reports instead.
+  void with_peer(const std::function<void()>& body) const try {
+    body();
+  } catch (const Error& error) {
+    if (error.code() != errc::peer_lost || control_ == nullptr) throw;
+    const Deadline end = deadline_after(std::chrono::seconds(2));
+    while (!control_->ready() && Clock::now() < end)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    throw;
+  }
+
   std::string settings() const {
     const std::string wire = worker_->interface().wire_settings();
     return fmt::format("-x {}{}{}", options_.transport, wire.empty() ? "" : " with ", wire);
   }
 
   const Spec& spec_;
+  const Control* const control_;
   const uct::InterfaceOptions options_;
   std::optional<device::UseDevice> gpu_;
   std::optional<UctWorker> worker_;

@@ -1,5 +1,6 @@
 #include "ucp/compat/uct_abi.hpp"
 
+#include "base/assert.hpp"
 #include "base/format.hpp"
 #include "ucp/compat/config_tables.hpp"
 #include "ucp/compat/imports.hpp"
@@ -10,13 +11,13 @@ namespace {
 
 constexpr unsigned newest_compared_minor = 22;
 
-void set_default(uct_iface_config_t& config, const std::string& prefix, const char* name,
+/// Earlier versions do not know the prefix of the transport's own table, and need `inner_name`.
+void set_default(uct_iface_config_t& config, const char* name, const char* inner_name,
                  const char* value) {
-  const std::string whole = prefix + name;
-  if (!setting_exists(whole) || set_in_environment(whole)) return;
-  // Later versions want the transport's prefix, and earlier ones do not know it.
-  if (uct_config_modify(&config, whole.c_str(), value) != UCS_OK)
-    uct_config_modify(&config, name, value);
+  if (!setting_exists(name) || set_in_environment(name)) return;
+  const bool changed = uct_config_modify(&config, name, value) == UCS_OK ||
+                       uct_config_modify(&config, inner_name, value) == UCS_OK;
+  FARPOINT_ASSERT(changed);
 }
 
 }  // namespace
@@ -52,10 +53,10 @@ ucs_status_t pack_key(uct_md_h domain, uct_mem_h registration, std::span<std::by
 void set_interface_defaults(uct_iface_config_t& config, const std::string& transport,
                             const std::string& device) {
   // A blocking connect outlasts every timeout.
-  if (transport == "tcp") set_default(config, "TCP_", "CONN_NB", "y");
+  if (transport == "tcp") set_default(config, "TCP_CONN_NB", "CONN_NB", "y");
   // UCX 1.13 otherwise drops the ud packets that Soft-RoCE delivers.
   if (transport == "ud_verbs" && device.starts_with("rxe"))
-    set_default(config, "UD_VERBS_", "ETH_DGID_CHECK", "n");
+    set_default(config, "UD_VERBS_ETH_DGID_CHECK", "UD_ETH_DGID_CHECK", "n");
 }
 
 }  // namespace farpoint::ucp::compat

@@ -63,8 +63,6 @@ void open_domain(InterfaceState& state, const InterfaceOptions& options) {
 void create_worker(InterfaceState& state, const InterfaceOptions& options) {
   constexpr std::array async_modes{UCS_ASYNC_MODE_THREAD_SPINLOCK, UCS_ASYNC_MODE_THREAD_MUTEX,
                                    UCS_ASYNC_MODE_SIGNAL};
-  constexpr std::array thread_modes{UCS_THREAD_MODE_SINGLE, UCS_THREAD_MODE_SERIALIZED,
-                                    UCS_THREAD_MODE_MULTI};
   ucs_async_context_t* async = nullptr;
   call_or_throw(state.cannot("make an async context"), [&] {
     return ucs_async_context_create(async_modes.at(static_cast<std::size_t>(options.async_mode)),
@@ -72,10 +70,8 @@ void create_worker(InterfaceState& state, const InterfaceOptions& options) {
   });
   state.async.reset(async);
   uct_worker_h worker = nullptr;
-  call_or_throw(state.cannot("make a worker"), [&] {
-    return uct_worker_create(async, thread_modes.at(static_cast<std::size_t>(options.thread_mode)),
-                             &worker);
-  });
+  call_or_throw(state.cannot("make a worker"),
+                [&] { return uct_worker_create(async, UCS_THREAD_MODE_SINGLE, &worker); });
   state.worker.reset(worker);
 }
 
@@ -162,9 +158,11 @@ std::optional<SizeLimits> Interface::limits(Operation operation, Method method) 
   const auto choose = [&](const auto& cap,
                           std::array<std::uint64_t, 3> flags) -> std::optional<SizeLimits> {
     const auto index = static_cast<std::size_t>(method);
-    if (!state_->has(flags.at(index))) return std::nullopt;
+    const std::size_t most = std::array{cap.max_short, cap.max_bcopy, cap.max_zcopy}.at(index);
+    // cuda_ipc keeps its flag when its gets are turned off.
+    if (!state_->has(flags.at(index)) || most == 0) return std::nullopt;
     return SizeLimits{.least = method == Method::zero_copy ? cap.min_zcopy : 0,
-                      .most = std::array{cap.max_short, cap.max_bcopy, cap.max_zcopy}.at(index),
+                      .most = most,
                       .most_pieces = cap.max_iov};
   };
   const auto& cap = state_->attributes.cap;

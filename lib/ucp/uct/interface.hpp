@@ -9,7 +9,7 @@
 #include <span>
 #include <string>
 
-#include "farpoint/ucp/worker.hpp"
+#include "farpoint/ucp/types.hpp"
 
 namespace farpoint::uct {
 
@@ -29,7 +29,6 @@ struct SizeLimits {
 struct InterfaceOptions {
   std::string transport;
   std::string device;
-  ucp::ThreadMode thread_mode = ucp::ThreadMode::single;
   AsyncMode async_mode = AsyncMode::thread_spinlock;
 };
 
