@@ -3,11 +3,11 @@
 #include "transfer/progress/event_loop.hpp"
 
 namespace farpoint::detail {
-namespace {
 
-/// The program now learns the outcome, as it would from `Request::status`.
-Completion complete(Queued& queued) {
-  Completion done{.id = queued.id, .request = std::move(queued.request)};
+Completion Completions::complete(Queued& queued) {
+  Completion done;
+  done.id = queued.id;
+  done.request_ = std::move(queued.request);
   if (!queued.state) {
     done.report = queued.in_call.report();
     return done;
@@ -22,8 +22,6 @@ Completion complete(Queued& queued) {
   if (queued.is_message) state.buffer_returned = true;
   return done;
 }
-
-}  // namespace
 
 void Completions::add(Queued queued) {
   std::unique_lock lock(mutex_);

@@ -36,6 +36,8 @@ class Completions : public std::enable_shared_from_this<Completions> {
  private:
   using Pending = std::multimap<std::uint64_t, Queued>;
 
+  /// The program now learns the outcome, as it would from `Request::status`.
+  static Completion complete(Queued& queued);
   void ended(const Pending::iterator& entry);
   bool exhausted() const { return closed_ && pending_.empty() && ended_.empty(); }
   void publish();

@@ -30,7 +30,7 @@ std::shared_ptr<Link> Connector::link_to(const std::string& name) {
   return known != links_.end() && known->second->check_alive() ? known->second : nullptr;
 }
 
-std::uint64_t Connector::connect(const std::string& name, Callback callback) {
+std::uint64_t Connector::connect(const std::string& name, IfAbsent if_absent, Callback callback) {
   const std::uint64_t waiter = ++last_waiter_;
   const auto [entry, is_new] = pending_.try_emplace(name);
   if (is_new) entry->second = std::make_shared<PendingConnect>(*this, name);
@@ -38,6 +38,7 @@ std::uint64_t Connector::connect(const std::string& name, Callback callback) {
   pending->waiters.emplace(waiter, std::move(callback));
   try {
     if (is_new) pending->begin();
+    if (if_absent == IfAbsent::fail) pending->check_presence(waiter);
   } catch (const Error& error) {
     pending->end(nullptr, error);
   }
@@ -46,9 +47,7 @@ std::uint64_t Connector::connect(const std::string& name, Callback callback) {
 
 void Connector::forget(const std::string& name, std::uint64_t waiter) {
   const auto pending = pending_.find(name);
-  if (pending == pending_.end()) return;
-  pending->second->waiters.erase(waiter);
-  if (pending->second->waiters.empty()) pending->second->end(nullptr, std::nullopt);
+  if (pending != pending_.end()) pending->second->forget(waiter);
 }
 
 Error Connector::timeout_error(const std::string& name, Duration timeout) const {

@@ -9,6 +9,14 @@ namespace farpoint::detail {
 
 class PendingConnect;
 
+/// What `connect` and `open` do about a name that is not there.
+enum class IfAbsent { wait, fail };
+
+struct NameWait {
+  IfAbsent if_absent;
+  Duration timeout;
+};
+
 /// Keeps one outgoing link to each peer, and the names and addresses by which the program knows it.
 /// Guarded by the node's lock.
 class Connector {
@@ -25,7 +33,7 @@ class Connector {
   /// Returns the link to that peer, or null if there is none or it has failed.
   std::shared_ptr<Link> link_to(const std::string& name);
   /// Calls `callback` with a link or an error, unless `forget` is given the returned id first.
-  std::uint64_t connect(const std::string& name, Callback callback);
+  std::uint64_t connect(const std::string& name, IfAbsent if_absent, Callback callback);
   void forget(const std::string& name, std::uint64_t waiter);
   /// Returns the error for a connect that has timed out, which names the step that it was stuck in.
   Error timeout_error(const std::string& name, Duration timeout) const;

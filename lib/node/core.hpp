@@ -33,6 +33,11 @@ class NodeCore {
   Connector& connector() { return connector_; }
   DeviceRanges& device_ranges() { return device_ranges_; }
   Duration timeout(std::optional<Duration> own) const { return own.value_or(engine_.timeout()); }
+  /// A timeout of zero only keeps `connect` and `open` from waiting for the name to appear.
+  NameWait name_wait(std::optional<Duration> own) const {
+    if (own && *own <= Duration::zero()) return {IfAbsent::fail, engine_.timeout()};
+    return {IfAbsent::wait, timeout(own)};
+  }
 
   /// Registers with the RMA rails now, since that is too slow to do under the node's lock later.
   /// Device memory is registered with every rail. Call this and `domains` without the lock.

@@ -95,10 +95,11 @@ Request<Endpoint> Node::connect(std::string_view name, const OperationOptions& o
       connected(link, std::nullopt);
       return;
     }
-    const Duration timeout = core.timeout(options.timeout);
+    const detail::NameWait wait = core.name_wait(options.timeout);
+    const Duration timeout = wait.timeout;
     request->begin(
         timeout, [&core, peer, timeout] { return core.connector().timeout_error(peer, timeout); });
-    const std::uint64_t waiter = core.connector().connect(peer, connected);
+    const std::uint64_t waiter = core.connector().connect(peer, wait.if_absent, connected);
     request->on_end = [&core, peer, waiter] { core.connector().forget(peer, waiter); };
   };
   return detail::start<Endpoint, detail::ConnectRequest>(handle_, begin, handle_);

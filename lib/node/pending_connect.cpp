@@ -52,6 +52,47 @@ void PendingConnect::begin() {
   }
 }
 
+void PendingConnect::check_presence(std::uint64_t waiter) {
+  if (ended_) return;
+  PresenceCheck& check = checks_[waiter];
+  check.earlier_attempts = waiters.size() == 1 ? 0 : attempts_;
+  check.unlisted = directory_ == nullptr;
+  if (check.unlisted) return fail_absent_waiters();
+  check.read = directory_->find_node(
+      name_, [this, &reactor = reactor_, weak = weak_from_this(), waiter](
+                 const std::optional<NodeInfo>& record, const Directory::Failure& failure) {
+        const Reactor::Change change(reactor, Reactor::Then::leave);
+        const auto self = weak.lock();
+        if (!self || !checks_.contains(waiter)) return;
+        checks_.at(waiter).unlisted = !record && !failure;
+        fail_absent_waiters();
+      });
+}
+
+void PendingConnect::fail_absent_waiters() {
+  if (checks_.empty() || dial_ || link_) return;
+  const auto self = shared_from_this();
+  const bool worth_trying = by_card_ || (address_ && !engine_.token().empty()) ||
+                            engine_.connections().find(name_) != nullptr;
+  std::vector<std::uint64_t> absent;
+  for (const auto& [waiter, check] : checks_) {
+    if (check.unlisted && (!worth_trying || last_failed_attempt_ > check.earlier_attempts))
+      absent.push_back(waiter);
+  }
+  for (const std::uint64_t waiter : absent) {
+    const Connector::Callback callback = std::move(waiters.at(waiter));
+    forget(waiter);
+    callback(nullptr, absence_error());
+  }
+}
+
+void PendingConnect::forget(std::uint64_t waiter) {
+  if (const auto check = checks_.extract(waiter); check && check.mapped().read)
+    directory_->forget(*check.mapped().read);
+  waiters.erase(waiter);
+  if (waiters.empty()) end(nullptr, std::nullopt);
+}
+
 void PendingConnect::card_has_come() {
   record_ = connector_.cards_.at(name_);
   by_card_ = true;
@@ -114,6 +155,7 @@ void PendingConnect::attempt() {
   const auto self = shared_from_this();
   give_up_attempt();
   retry_at_ = Deadline::max();
+  ++attempts_;
   try {
     if (auto connection = find_connection()) {
       if (record_ && !connection->local()) retry_at_ = reactor_.now() + reuse_patience;
@@ -205,6 +247,12 @@ void PendingConnect::attempt_failed(const Error& error) try {
     directory_->suspect(record_->peer.incarnation, Suspicion::unanswered);
     if (by_card_ && !look_up_) look_up();
   }
+  // The record may be that of a dead node, and go away.
+  for (const auto& [waiter, check] : checks_) {
+    if (check.read) directory_->keep_watching(*check.read);
+  }
+  last_failed_attempt_ = attempts_;
+  fail_absent_waiters();
   retry_at_ = reactor_.now() + backoff_.next();
   on_timer(reactor_.now());
 } catch (const Error& failure) {
@@ -249,6 +297,9 @@ void PendingConnect::end(const std::shared_ptr<Link>& link, const std::optional<
   connector_.pending_.erase(name_);
   if (look_up_) directory_->forget(*look_up_);
   if (dial_request_) directory_->forget(*dial_request_);
+  for (const auto& [waiter, check] : std::exchange(checks_, {})) {
+    if (check.read) directory_->forget(*check.read);
+  }
   give_up_attempt();
   if (link) {
     connector_.links_[name_] = link;
@@ -265,11 +316,27 @@ Error PendingConnect::cannot_connect(const Error& why) const {
   return make_error(why.code(), "cannot connect to {}: {}", quote(name_), why.what());
 }
 
+// With a store, a name that looks like an address may be just a name.
+bool PendingConnect::address_is_guessed() const {
+  return !record_ && directory_ != nullptr && !link_ && address_ &&
+         !parse_ip_address(address_->host, 0);
+}
+
+Error PendingConnect::absence_error() const {
+  if (failure_ && (by_card_ || (address_ && !address_is_guessed()))) return *failure_;
+  if (directory_ == nullptr) {
+    return make_error(errc::not_found,
+                      "no node {} was introduced or has connected, and there is no store to look "
+                      "in; give its card to `introduce`, or connect to HOST:PORT",
+                      quote(name_));
+  }
+  return make_error(errc::not_found, "there is no node {} at {}; `farpoint ls` shows who is there",
+                    quote(name_), directory_->url());
+}
+
 Error PendingConnect::timeout_error(Duration timeout) const {
   const std::string time = format_duration(timeout);
-  // With a store, a name that looks like an address may be just a name.
-  const bool guessed = !record_ && directory_ != nullptr && !link_ && address_ &&
-                       !parse_ip_address(address_->host, 0);
+  const bool guessed = address_is_guessed();
   if (failure_ && !guessed) return *failure_;
   if ((dial_ || link_) && !guessed) {
     return make_error(errc::timed_out,

@@ -16,6 +16,9 @@ class PendingConnect final : public Actor {
   PendingConnect(Connector& connector, std::string name);
 
   void begin();
+  /// Fails that waiter as soon as the peer turns out to be absent. The others go on waiting.
+  void check_presence(std::uint64_t waiter);
+  void forget(std::uint64_t waiter);
   void end(const std::shared_ptr<Link>& link, const std::optional<Error>& error);
   Error timeout_error(Duration timeout) const;
 
@@ -27,6 +30,17 @@ class PendingConnect final : public Actor {
   std::map<std::uint64_t, Connector::Callback> waiters;
 
  private:
+  /// The evidence for one waiter of `check_presence`. What was learnt before it came may be stale,
+  /// so it reads the store for itself, and counts only the attempts that began after it.
+  struct PresenceCheck {
+    std::uint64_t earlier_attempts = 0;
+    std::optional<Directory::Ticket> read{};
+    bool unlisted = false;
+  };
+
+  void fail_absent_waiters();
+  Error absence_error() const;
+  bool address_is_guessed() const;
   void look_up();
   void on_record(std::optional<NodeInfo> record, const Directory::Failure& failure);
   void attempt();
@@ -63,6 +77,10 @@ class PendingConnect final : public Actor {
   Backoff backoff_{std::chrono::milliseconds(10), std::chrono::milliseconds(500)};
   Deadline retry_at_ = Deadline::max();
   bool ended_ = false;
+
+  std::map<std::uint64_t, PresenceCheck> checks_;  // By waiter.
+  std::uint64_t attempts_ = 0;
+  std::uint64_t last_failed_attempt_ = 0;
 };
 
 }  // namespace farpoint::detail

@@ -30,6 +30,9 @@ class FARPOINT_API Endpoint {
 
   /// Opens the peer's segment `name`. The request waits for the peer to publish the segment, and
   /// fails with `not_found` if it has not done so by the timeout.
+  ///
+  /// With a timeout of zero it does not wait for the segment: it fails with `not_found` once the
+  /// peer has said that it has no such segment. That answer may take the node's timeout.
   [[nodiscard]] Request<RemoteSegment> open(std::string_view name,
                                             const OperationOptions& options = {}) const;
 

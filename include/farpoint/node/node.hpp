@@ -75,6 +75,9 @@ class FARPOINT_API Node {
   /// Yields a new Endpoint to the node `name`, and reuses the link to it if that still works. The
   /// request waits for the peer to join the job, and fails with `not_found` if it has not done so
   /// by the timeout. `name` may also be `HOST:PORT`, if both nodes have the same `token`.
+  ///
+  /// With a timeout of zero it does not wait for the peer to join: it fails with `not_found` once
+  /// the store has said that there is no such node. The answers may take the node's timeout.
   [[nodiscard]] Request<Endpoint> connect(std::string_view name,
                                           const OperationOptions& options = {}) const;
   /// Ends the links to and from the node `name`, and fails the operations that are pending on them.

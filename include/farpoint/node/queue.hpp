@@ -11,6 +11,7 @@
 
 namespace farpoint {
 namespace detail {
+class Completions;
 struct Handles;
 struct QueueHandle;
 
@@ -26,12 +27,13 @@ struct Queued {
 }  // namespace detail
 
 /// The end of one request that was added to a Queue. Its buffer is the program's again.
-struct Completion {
+class Completion {
+ public:
   /// Returns the value of a `Request<T>` that was moved into the queue, or throws its error, as
   /// `Request::wait` does. Throws `invalid_argument` for another type, or if you kept the request.
   template <class T>
   [[nodiscard]] T value() const {
-    const auto* const kept = std::any_cast<std::shared_ptr<Request<T>>>(&request);
+    const auto* const kept = std::any_cast<std::shared_ptr<Request<T>>>(&request_);
     if (kept == nullptr)
       throw Error(errc::invalid_argument, "the completion holds no request of that type");
     return (*kept)->wait();
@@ -41,7 +43,10 @@ struct Completion {
   std::error_code status{};  ///< No error after success.
   Report report{};
   std::optional<Error> error{};  ///< Set after a failure. Its `what` is the message.
-  std::any request{};            ///< For `value`.
+
+ private:
+  friend detail::Completions;
+  std::any request_;
 };
 
 /// Tells which of many requests have ended, at a cost that does not depend on how many are pending.

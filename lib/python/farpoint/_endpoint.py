@@ -69,7 +69,10 @@ class Endpoint:
         return self._native.status()
 
     def open(self, name: str, *, timeout: float | None = None) -> Request[RemoteSegment]:
-        """Opens the peer's segment. It waits for that to appear, and then fails with NotFound."""
+        """Opens the peer's segment. It waits for that to appear, and then fails with NotFound.
+
+        With `timeout=0` it only asks the peer, and fails with NotFound if the segment is not there.
+        """
         return self._native.open(name, timeout)._convert(RemoteSegment)
 
     def put(self, source: object, to: RemoteAddress | None = None, *,

@@ -171,7 +171,8 @@ class Node:
     def connect(self, peer: str | Peer, *, timeout: float | None = None) -> Request[Endpoint]:
         """Yields a new Endpoint. It waits for the peer to join, and then fails with NotFound.
 
-        `peer` is a name, or "HOST:PORT" if both nodes have the same `token`.
+        `peer` is a name, or "HOST:PORT" if both nodes have the same `token`. With `timeout=0` it
+        only asks the store, and fails with NotFound if the peer has not joined.
         """
         name = peer.name if isinstance(peer, Peer) else peer
         return self._native.connect(name, timeout)._convert(Endpoint)

@@ -43,7 +43,7 @@ def test_failures_are_exceptions_with_a_code(local_pair: Pair) -> None:
     with pytest.raises(fp.Misaligned):
         ep.fetch_add(kv.at(1), 1).wait()
     with pytest.raises(fp.NotFound):
-        node.connect("nobody", timeout=0.01).wait()
+        node.connect("nobody", timeout=0).wait()
     with pytest.raises(fp.NameTaken):
         fp.Node("owner")
     owner.run("kv.withdraw().wait()")
@@ -166,8 +166,9 @@ def test_a_hidden_file_is_opened_once_published(local_pair: Pair, tmp_path: Path
     (tmp_path / "file").write_bytes(b"before")
     local_pair.owner.run(f"kv = node.expose_file('kv', '{tmp_path}/file', hidden=True)")
     with pytest.raises(fp.NotFound):
-        local_pair.ep.open("kv", timeout=0.01).wait()
+        local_pair.ep.open("kv", timeout=0).wait()
     local_pair.owner.run("kv.publish().wait()")
+    assert local_pair.ep.open("kv", timeout=0).wait().name == "kv"
     fp.with_failover(local_pair.node, "owner", "kv", lambda ep, kv: ep.put(b"after ", kv.at(0)))
     assert (tmp_path / "file").read_bytes() == b"after "
 
