@@ -12,8 +12,20 @@ jni_dep = declare_dependency(
   compile_args: ['-isystem' + jdk / 'include', '-isystem' + jdk / 'include/linux'],
 )
 
+# The loader finds a copy that the process has already by this name.
+jni_soname = 'libfarpoint_jni.so.' + meson.project_version()
+jni_folder = get_option('libdir') / 'jni'
 java_natives = [
-  shared_module('farpoint_loader', 'jni/loader.c', dependencies: jni_dep),
+  shared_module(
+    'farpoint_loader', 'jni/loader.c',
+    c_args: [
+      '-DFARPOINT_VERSION="@0@"'.format(meson.project_version()),
+      '-DFARPOINT_JNI_SONAME="@0@"'.format(jni_soname),
+    ],
+    dependencies: [jni_dep, cpp.find_library('dl')],
+    install: true,
+    install_dir: jni_folder,
+  ),
   # Its symbols stay visible, since lib/ucp stands in for some of UCX's.
   shared_library(
     'farpoint_jni', 'jni/endpoint.cpp', 'jni/glue.cpp', 'jni/memory.cpp', 'jni/node.cpp',
@@ -22,18 +34,35 @@ java_natives = [
     dependencies: [jni_dep, link_deps],
     link_with: libfarpoint.get_static_lib(),
     gnu_symbol_visibility: 'inlineshidden',
+    link_args: '-Wl,-soname,' + jni_soname,
+    install: true,
+    install_dir: jni_folder,
   ),
 ]
 
 make_jar = [find_program('make_jar.sh'), jdk, '@OUTPUT@']
+jar_folder = get_option('datadir') / 'java'
+main_sources = meson.current_source_dir() / 'src/main/java'
+# It lies apart, or javac would take every folder that it compiles against these for a module.
+module_info = files('module/module-info.java')
 farpoint_jar = custom_target(
   output: 'farpoint.jar',
-  input: java_natives,
+  input: [module_info, java_natives],
   depfile: 'farpoint.jar.d',
-  command: [make_jar, '.', meson.current_source_dir() / 'src/main/java', '@INPUT@'],
+  command: [make_jar, '.', main_sources, '@INPUT@'],
   build_by_default: true,
   install: true,
-  install_dir: get_option('datadir') / 'java',
+  install_dir: jar_folder,
+)
+make_docs = find_program('make_docs.sh')
+custom_target(
+  'javadoc',
+  output: ['farpoint-sources.jar', 'farpoint-javadoc.jar'],
+  input: module_info,
+  depfile: 'farpoint-sources.jar.d',
+  command: [make_docs, jdk, '@OUTPUT@', main_sources, '@INPUT@'],
+  install: true,
+  install_dir: jar_folder,
 )
 
 junit = []

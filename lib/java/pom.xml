@@ -7,7 +7,7 @@
   <description>Put, get and flush between processes, over UCX</description>
 
   <properties>
-    <!-- Meson builds the native libraries; `./dev build` puts them here. -->
+    <!-- Meson builds the native libraries and the Javadoc; `./dev build` puts them here. -->
     <farpoint.build>${project.basedir}/../../build/lib/java</farpoint.build>
     <farpoint.architecture>${os.arch}</farpoint.architecture>
     <maven.compiler.release>17</maven.compiler.release>
@@ -41,15 +41,48 @@
     </resources>
     <plugins>
       <plugin>
+        <groupId>org.codehaus.mojo</groupId>
+        <artifactId>build-helper-maven-plugin</artifactId>
+        <version>3.4.0</version>
+        <executions>
+          <execution>
+            <goals>
+              <goal>add-source</goal>
+              <goal>attach-artifact</goal>
+            </goals>
+            <configuration>
+              <sources>
+                <source>module</source>
+              </sources>
+              <artifacts>
+                <artifact>
+                  <file>${farpoint.build}/farpoint-sources.jar</file>
+                  <classifier>sources</classifier>
+                </artifact>
+                <artifact>
+                  <file>${farpoint.build}/farpoint-javadoc.jar</file>
+                  <classifier>javadoc</classifier>
+                </artifact>
+              </artifacts>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+      <plugin>
         <artifactId>maven-compiler-plugin</artifactId>
         <version>3.11.0</version>
+        <configuration>
+          <!-- The tests run on the class path, where they reach io.farpoint.internal. -->
+          <useModulePath>false</useModulePath>
+        </configuration>
       </plugin>
       <plugin>
         <artifactId>maven-surefire-plugin</artifactId>
         <version>3.2.5</version>
         <configuration>
+          <useModulePath>false</useModulePath>
           <argLine>-Xcheck:jni -Xms64m -Xmx64m -XX:MaxDirectMemorySize=1g -XX:+AlwaysPreTouch
-            -XX:+UseSerialGC -XX:TieredStopAtLevel=1</argLine>
+            -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -Djava.library.path=${farpoint.build}</argLine>
           <systemPropertyVariables>
             <farpoint.build>${farpoint.build}</farpoint.build>
           </systemPropertyVariables>

@@ -13,7 +13,7 @@ else
 fi
 "$1/bin/java" -Xcheck:jni -Xms64m -Xmx64m -XX:MaxDirectMemorySize=1g -XX:+UseSerialGC \
   -XX:TieredStopAtLevel=1 '-Xlog:cds*=off' "${options[@]}" -Dfarpoint.build="$2" \
-  -cp "$2/tests.jar:$3" io.farpoint.test.Runner "${@:4}" 2>&1 | tee "$output"
+  -Djava.library.path="$2" -cp "$2/tests.jar:$3" io.farpoint.test.Runner "${@:4}" 2>&1 | tee "$output"
 # Another run may be reading the archive, so it is replaced whole.
 [[ ! -f $archive.$$ ]] || mv -f "$archive.$$" "$archive"
 # -Xcheck:jni only prints most of what it finds.

@@ -5,9 +5,9 @@
 namespace farpoint::java {
 namespace {
 
+constexpr const char* library_class = "io/farpoint/internal/Library";
+
 JavaVM* jvm;
-jclass library_class;
-jmethodID make_exception;
 
 struct Attachment {
   ~Attachment() {
@@ -19,8 +19,34 @@ struct Attachment {
 void raise(JNIEnv* env, int code, std::string_view message) {
   jbyteArray text = to_array(env, std::as_bytes(std::span(message)));
   if (text == nullptr) return;
-  jobject made = env->CallStaticObjectMethod(library_class, make_exception, code, text);
+  // FindClass asks the class loader of the native method that is running.
+  jclass library = env->FindClass(library_class);
+  if (library == nullptr) return;
+  jmethodID make = env->GetStaticMethodID(library, "exception", "(I[B)Ljava/lang/Throwable;");
+  if (make == nullptr) return;
+  jobject made = env->CallStaticObjectMethod(library, make, code, text);
   if (!env->ExceptionCheck()) env->Throw(static_cast<jthrowable>(made));
+}
+
+void add_free(const Natives& natives) {
+  natives.add("free", [](Box& object) { delete &object; });
+}
+
+void add_library_natives(JNIEnv* env) {
+  const Natives natives(env, library_class);
+  add_free(natives);
+  natives.add("share", [](Box& object) { return object.share()->handle(); });
+  natives.add("wrap", [](jlong address, jint size) {
+    return attached()->NewDirectByteBuffer(reinterpret_cast<void*>(address), size);
+  });
+  natives.add("defineNativeFree", [](ByteArray code) -> jobject {
+    JNIEnv* own = attached();
+    jclass type = own->DefineClass("io/farpoint/internal/NativeFree", nullptr,
+                                   reinterpret_cast<const jbyte*>(code.text.data()),
+                                   static_cast<jsize>(code.text.size()));
+    if (type != nullptr) add_free(Natives(own, type));
+    return type;
+  });
 }
 
 }  // namespace
@@ -34,6 +60,14 @@ JNIEnv* attached() {
     attachment.made = jvm->AttachCurrentThreadAsDaemon(&env, &arguments) == JNI_OK;
   }
   return static_cast<JNIEnv*>(env);
+}
+
+std::shared_ptr<_jobject> global_reference(jobject object) {
+  jobject global = attached()->NewGlobalRef(object);
+  if (global == nullptr) throw std::bad_alloc();
+  return {global, [](jobject held) {
+            if (JNIEnv* env = attached()) env->DeleteGlobalRef(held);
+          }};
 }
 
 void throw_to_java(JNIEnv* env) noexcept {
@@ -91,27 +125,17 @@ void Natives::bind(std::string name, std::string signature, void* function) cons
   if (!env_->ExceptionCheck()) env_->RegisterNatives(class_, &method, 1);
 }
 
-extern "C" JNIEXPORT jint JNICALL JNI_OnLoad(JavaVM* vm, void* /*reserved*/) {
-  jvm = vm;
-  JNIEnv* env = attached();
-  constexpr const char* library = "io/farpoint/internal/Library";
-  library_class = static_cast<jclass>(env->NewGlobalRef(env->FindClass(library)));
-  if (library_class == nullptr) return JNI_ERR;
-  make_exception = env->GetStaticMethodID(library_class, "exception", "(I[B)Ljava/lang/Throwable;");
-  if (make_exception == nullptr) return JNI_ERR;
-  Buffer::address_field = env->GetFieldID(env->FindClass("java/nio/Buffer"), "address", "J");
-  if (Buffer::address_field == nullptr) return JNI_ERR;
-
-  const Natives natives(env, library);
-  natives.add("free", [](Box& object) { delete &object; });
-  natives.add("wrap", [](jlong address, jint size) {
-    return attached()->NewDirectByteBuffer(reinterpret_cast<void*>(address), size);
-  });
-  for (const auto add : {add_request_natives, add_node_natives, add_memory_natives,
-                         add_endpoint_natives, add_thin_natives}) {
+/// loader.c calls this for each class loader, one at a time. A failure is a pending exception.
+extern "C" JNIEXPORT void farpoint_bind_natives(JNIEnv* env) {
+  if (jvm == nullptr) {
+    Buffer::address_field = env->GetFieldID(env->FindClass("java/nio/Buffer"), "address", "J");
+    if (Buffer::address_field == nullptr) return;
+    env->GetJavaVM(&jvm);
+  }
+  for (const auto add : {add_library_natives, add_request_natives, add_node_natives,
+                         add_memory_natives, add_endpoint_natives, add_thin_natives}) {
     if (!env->ExceptionCheck()) add(env);
   }
-  return env->ExceptionCheck() ? JNI_ERR : JNI_VERSION_10;
 }
 
 }  // namespace farpoint::java

@@ -2,10 +2,14 @@
 
 // Turns C++ lambdas into native methods. They trust their arguments: the Java side checks them,
 // and keeps each object alive for the length of a call.
+//
+// All class loaders share this library, so no static may hold a class of Farpoint's, or the id of
+// one of its methods or fields.
 
 #include <jni.h>
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -20,15 +24,27 @@ namespace farpoint::java {
 /// Returns null once the JVM is shutting down.
 JNIEnv* attached();
 
+/// Keeps a Java object from being collected. Any thread may drop the last copy.
+std::shared_ptr<_jobject> global_reference(jobject object);
+
 /// A native object that Java holds as a `long`, and frees with `Library.free`.
 struct Box {
   virtual ~Box() = default;
+  /// Returns a new box that refers to the same memory.
+  virtual Box* share() const { throw Error(errc::unsupported, "this object cannot be shared"); }
   jlong handle() { return reinterpret_cast<jlong>(this); }
 };
 
 template <class T>
 struct Boxed final : Box {
   explicit Boxed(T made) : value(std::move(made)) {}
+  Box* share() const override {
+    if constexpr (std::is_copy_constructible_v<T>) {
+      return new Boxed(value);
+    } else {
+      return Box::share();
+    }
+  }
   T value;
 };
 
@@ -145,6 +161,7 @@ using Raw = typename decltype(java_type<T>)::Raw;
 class Natives {
  public:
   Natives(JNIEnv* env, const char* name) : env_(env), class_(env->FindClass(name)) {}
+  Natives(JNIEnv* env, jclass type) : env_(env), class_(type) {}
 
   /// A reference parameter of `body` is a boxed object. The JVM compares the types with the Java
   /// declaration here, so a mismatch fails when the library is loaded.

@@ -48,7 +48,7 @@ std::vector<std::span<std::byte>> read_regions(jobjectArray buffers, Reader& in)
 }
 
 /// A second mapping of a region's pages, which Java's buffers may use after the segment is gone.
-struct Alias final : Box {
+struct Alias {
   // With an old size of 0, mremap maps the pages of a shared mapping a second time.
   Alias(void* pages, std::size_t length)
       : start(mremap(pages, 0, length, MREMAP_MAYMOVE)), size(length) {
@@ -57,7 +57,9 @@ struct Alias final : Box {
                 "cannot give a buffer for this segment, which needs host memory: " +
                     std::generic_category().message(errno));
   }
-  ~Alias() override { munmap(start, size); }
+  Alias(const Alias&) = delete;
+  Alias& operator=(const Alias&) = delete;
+  ~Alias() { munmap(start, size); }
   void* start;
   std::size_t size;
 };
@@ -84,16 +86,12 @@ void add_memory_natives(JNIEnv* env) {
   natives.add("allocate", [](Node& node, ByteArray name, Reader sizes, Reader in) {
     return describe(node.allocate(name.text, read_numbers(sizes), segment_options(in)));
   });
-  natives.add("expose", [](Node& node, ByteArray name, jobjectArray buffers, Reader regions,
-                           Reader in) {
-    SegmentOptions options = segment_options(in);
-    if (buffers != nullptr) {
-      options.keep_alive = std::shared_ptr<void>(attached()->NewGlobalRef(buffers), [](void* held) {
-        if (JNIEnv* own = attached()) own->DeleteGlobalRef(static_cast<jobject>(held));
-      });
-    }
-    return describe(node.expose(name.text, read_regions(buffers, regions), options));
-  });
+  natives.add("expose",
+              [](Node& node, ByteArray name, jobjectArray buffers, Reader regions, Reader in) {
+                SegmentOptions options = segment_options(in);
+                if (buffers != nullptr) options.keep_alive = global_reference(buffers);
+                return describe(node.expose(name.text, read_regions(buffers, regions), options));
+              });
   natives.add("exposeFile", [](Node& node, ByteArray name, ByteArray file, Reader in) {
     return describe(node.expose_file(name.text, file.text, segment_options(in)));
   });
@@ -112,14 +110,16 @@ void add_memory_natives(JNIEnv* env) {
   natives.add("route", [](RemoteSegment& segment, ByteArray location) {
     const auto rail = [](auto& each) { return Fields(each.local_device, each.remote_device); };
     const Route route = segment.route(location.text);
-    return Fields(route.path, route.transport, route.reason, Fields::list(route.rails, rail));
+    return Fields(route.path, route.transport, route.reason, Fields::list(route.rails, rail),
+                  route.staged);
   });
   natives.add("alias", [](jlong address, std::size_t size) {
-    return (new Alias(reinterpret_cast<void*>(address), size))->handle();
+    return box(std::make_shared<Alias>(reinterpret_cast<void*>(address), size));
   });
-  natives.add("aliasAddress", [](Alias& alias) { return reinterpret_cast<jlong>(alias.start); });
-  natives.add("detachAlias", [](Alias& alias) {
-    return mmap(alias.start, alias.size, PROT_READ | PROT_WRITE,
+  natives.add("aliasAddress",
+              [](std::shared_ptr<Alias>& alias) { return reinterpret_cast<jlong>(alias->start); });
+  natives.add("detachAlias", [](std::shared_ptr<Alias>& alias) {
+    return mmap(alias->start, alias->size, PROT_READ | PROT_WRITE,
                 MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != MAP_FAILED;
   });
   add_grants(natives);

@@ -1,5 +1,6 @@
-// The native methods of a Node, but for those that make memory.
+// The native methods of a Node, but for those that make memory, and of the log.
 
+#include "farpoint/base/log.hpp"
 #include "request.hpp"
 
 namespace farpoint::java {
@@ -13,10 +14,49 @@ Fields encode_latency(const Latency& latency) {
   return all;
 }
 
+bool thread_is_interrupted() {
+  JNIEnv* env = attached();
+  jclass type = env->FindClass("java/lang/Thread");
+  jobject thread = env->CallStaticObjectMethod(
+      type, env->GetStaticMethodID(type, "currentThread", "()Ljava/lang/Thread;"));
+  const bool interrupted =
+      !env->ExceptionCheck() &&
+      env->CallBooleanMethod(thread, env->GetMethodID(type, "isInterrupted", "()Z")) != JNI_FALSE;
+  env->ExceptionClear();
+  env->DeleteLocalRef(thread);
+  env->DeleteLocalRef(type);
+  return interrupted;
+}
+
+/// `sink` is a Farpoint.Sink.
+LogSink log_sink(jobject sink) {
+  jmethodID write = attached()->GetMethodID(attached()->GetObjectClass(sink), "write", "(I[B)V");
+  return [held = global_reference(sink), write](LogLevel level, std::string_view line) {
+    JNIEnv* env = attached();
+    if (env == nullptr) return;
+    // A native method may log while it unwinds, and Java cannot be called with an exception set.
+    jthrowable pending = env->ExceptionOccurred();
+    env->ExceptionClear();
+    if (jbyteArray text = to_array(env, std::as_bytes(std::span(line)))) {
+      env->CallVoidMethod(held.get(), write, static_cast<jint>(level), text);
+      env->DeleteLocalRef(text);
+    }
+    if (env->ExceptionCheck()) env->ExceptionDescribe();
+    if (pending != nullptr) env->Throw(pending);
+  };
+}
+
+void add_log(const Natives& natives) {
+  natives.add("setLogLevel", [](jint level) { set_log_level(static_cast<LogLevel>(level)); });
+  natives.add("setLogSink",
+              [](jobject sink) { set_log_sink(sink != nullptr ? log_sink(sink) : nullptr); });
+}
+
 }  // namespace
 
 void add_node_natives(JNIEnv* env) {
   const Natives natives(env, node_api_class);
+  add_log(natives);
   natives.add("openNode", [](Reader in) {
     NodeOptions options{.name = in.text(),
                         .rendezvous = in.text(),
@@ -30,7 +70,8 @@ void add_node_natives(JNIEnv* env) {
                         .token = in.text(),
                         .metadata = in.text(),
                         .serve = in.flag(),
-                        .insecure = in.flag()};
+                        .insecure = in.flag(),
+                        .interrupted = thread_is_interrupted};
     if (const auto encrypt = in.number(); encrypt >= 0) options.encrypt = encrypt != 0;
     if (const auto path = in.number(); path >= 0) options.path = static_cast<Path>(path);
     if (const auto index = in.number(); index >= 0) options.gid_index = static_cast<int>(index);

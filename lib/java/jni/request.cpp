@@ -5,9 +5,6 @@
 namespace farpoint::java {
 namespace {
 
-jclass operation_class;
-jmethodID operation_ended;
-
 void add_queue(const Natives& natives) {
   natives.add("queue", [](Node& node) { return box(node.queue()); });
   natives.add("enqueue", [](Queue& queue, jlong request, std::uint64_t id) {
@@ -37,21 +34,20 @@ Fields encode(const RemoteSegment& segment) {
                 segment.metadata(), Fields::list(segment.region_sizes(), std::identity()));
 }
 
-void announce(jlong id) {
+void run(jobject runnable) {
   JNIEnv* env = attached();
   if (env == nullptr) return;
-  env->CallStaticVoidMethod(operation_class, operation_ended, id);
+  static auto* const method = env->GetMethodID(env->FindClass("java/lang/Runnable"), "run", "()V");
+  env->CallVoidMethod(runnable, method);
   if (env->ExceptionCheck()) env->ExceptionDescribe();
 }
 
 void add_request_natives(JNIEnv* env) {
-  operation_class = static_cast<jclass>(env->NewGlobalRef(env->FindClass("io/farpoint/Operation")));
-  operation_ended = env->GetStaticMethodID(operation_class, "ended", "(J)V");
   const Natives natives(env, node_api_class);
   natives.add("await",
               [](Pending& request, Duration timeout) { return request.wait_for(timeout); });
   natives.add("cancel", [](Pending& request) { request.cancel(); });
-  natives.add("watch", [](Pending& request, jlong id) { return request.watch(id); });
+  natives.add("watch", [](Pending& request, jobject ended) { return request.watch(ended); });
   natives.add("result", [](Pending& request) { return request.result(); });
   natives.add("report", [](Pending& request) {
     const Report report = request.report();

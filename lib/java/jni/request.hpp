@@ -26,8 +26,8 @@ Fields encode(const RemoteSegment& segment);
 struct Pending : Box {
   virtual bool wait_for(Duration timeout) = 0;
   virtual void cancel() = 0;
-  /// Has `Operation.ended(id)` called on completion. Returns false if it is complete already.
-  virtual bool watch(jlong id) = 0;
+  /// Has a Runnable run on completion. Returns false if the request is complete already.
+  virtual bool watch(jobject runnable) = 0;
   virtual void add_to(const Queue& queue, std::uint64_t id) = 0;
   virtual Report report() = 0;
   virtual Fields result() = 0;
@@ -36,8 +36,7 @@ struct Pending : Box {
   std::vector<Memory> kept;
 };
 
-/// Calls `Operation.ended(id)`.
-void announce(jlong id);
+void run(jobject runnable);
 
 template <class T>
 struct PendingOf final : Pending {
@@ -46,9 +45,10 @@ struct PendingOf final : Pending {
     return timeout == Duration::zero() ? request.await_ready() : request.wait_for(timeout);
   }
   void cancel() override { request.cancel(); }
-  bool watch(jlong id) override {
+  bool watch(jobject runnable) override {
     if (request.await_ready()) return false;
-    request.then([id](const Request<T>& /*ended*/) { announce(id); });
+    request.then(
+        [held = global_reference(runnable)](const Request<T>& /*ended*/) { run(held.get()); });
     return true;
   }
   void add_to(const Queue& queue, std::uint64_t id) override { queue.add(request, id); }

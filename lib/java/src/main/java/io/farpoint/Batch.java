@@ -17,8 +17,6 @@ import java.util.concurrent.CompletableFuture;
  * as soon as it has been posted. Its description crosses JNI only after a change.
  */
 public final class Batch {
-  private static final int MOST_BLOCKS = 1 << 24;
-
   // compile_batch in jni/endpoint.cpp reads these words. An entry has one of three layouts:
   //   BUFFER, segment, index of the buffer, position, size, remote offset
   //   BLOCKS, segment, memory, count, block size, the local offsets, the remote offsets
@@ -38,7 +36,7 @@ public final class Batch {
   /** The RemoteSegment and Memory objects that {@code words} refers to. */
   private final Map<Handle, Object> owners = new IdentityHashMap<>();
 
-  private Handle compiled;
+  private long compiled;
   /** What the native batch uses. Both are null after a change. */
   private Handle[] handles;
   private Object[] borrowed;
@@ -95,9 +93,9 @@ public final class Batch {
 
   /** Starts an entry of {@code length} words, and returns the place of its next word. */
   private int append(int kind, RemoteSegment remote, int count, int length) {
-    if (count > MOST_BLOCKS - listed) {
+    if (count > Limits.BATCH_BLOCKS - listed) {
       throw new FarpointException(ErrorCode.TOO_LARGE,
-          "a batch cannot list more than " + MOST_BLOCKS + " blocks or pages; split it");
+          "a batch cannot list more than " + Limits.BATCH_BLOCKS + " blocks or pages; split it");
     }
     if (length > words.length - used) words = Arrays.copyOf(words, used + Math.max(used, length));
     handles = null;
@@ -163,9 +161,9 @@ public final class Batch {
       throw Checks.invalid("a get writes to its batch, which has a read-only buffer");
     long timeout = Checks.nanos(options.timeout);
     TransferOptions.GpuWork after = options.after;
-    if (compiled == null) {
-      compiled = new Handle(Jni.newBatch(), "Batch", null);
-      Library.CLEANER.register(this, compiled::close);
+    if (compiled == 0) {
+      compiled = Jni.newBatch();
+      Library.freeWhenCollected(this, compiled);
     }
     boolean fresh = handles == null;
     Handle[] needed = fresh ? owners.keySet().toArray(new Handle[0]) : handles;
@@ -174,10 +172,10 @@ public final class Batch {
     int acquired = 0;
     try {
       for (; acquired < needed.length; acquired++) needed[acquired].acquire();
-      CompletableFuture<Void> posted = endpoint.work(kept, through -> {
+      CompletableFuture<Void> posted = endpoint.work(kept, options.notification, through -> {
         long[] changed = fresh ? words : null;
-        return Jni.copyBatch(through, get, compiled.pointer(), changed, used, local,
-            options.notification, timeout, options.grant, after.kind(), after.handle());
+        return Jni.copyBatch(through, get, compiled, changed, used, local, options.notification,
+            timeout, options.grant, after.kind(), after.handle());
       });
       handles = needed;
       borrowed = kept;

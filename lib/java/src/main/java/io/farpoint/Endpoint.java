@@ -49,7 +49,10 @@ public final class Endpoint implements AutoCloseable {
     return open(name, null);
   }
 
-  /** Waits for the segment to be published, and fails with {@code NOT_FOUND} on a timeout. */
+  /**
+   * Waits for the segment to be published, and fails with {@code NOT_FOUND} on a timeout. With
+   * {@link Duration#ZERO} it only asks the peer, and fails so if the segment is not there.
+   */
   public CompletableFuture<RemoteSegment> open(String name, Duration timeout) {
     LongUnaryOperator start = self -> Jni.open(self, Fields.utf8(name), nanos(timeout));
     return node.post(handle, this, Kind.WAIT, start, null, in -> new RemoteSegment(node, in));
@@ -82,7 +85,7 @@ public final class Endpoint implements AutoCloseable {
     TransferOptions.GpuWork after = options.after;
     long segment = remote.handle.acquire();
     try {
-      return work(buffer,
+      return work(buffer, options.notification,
           self
           -> Jni.copy(self, get, buffer, position, size, segment, offset, options.notification,
               timeout, options.grant, after.kind(), after.handle()));
@@ -122,7 +125,7 @@ public final class Endpoint implements AutoCloseable {
       LongUnaryOperator start = self
           -> Jni.copyMemory(self, get, memory, offset, size, segment, remoteOffset,
               options.notification, timeout, options.grant, after.kind(), after.handle());
-      return work(local, start);
+      return work(local, options.notification, start);
     }));
   }
 
@@ -199,7 +202,7 @@ public final class Endpoint implements AutoCloseable {
   /** Copies the payload, and delivers it after this endpoint's earlier transfers. */
   public CompletableFuture<Void> notify(byte[] payload, Duration timeout) {
     Objects.requireNonNull(payload);
-    return work(null, self -> Jni.notifyPeer(self, payload, nanos(timeout)));
+    return work(null, payload, self -> Jni.notifyPeer(self, payload, nanos(timeout)));
   }
 
   public CompletableFuture<Void> send(long tag, ByteBuffer message) {
@@ -210,7 +213,8 @@ public final class Endpoint implements AutoCloseable {
   public CompletableFuture<Void> send(long tag, ByteBuffer message, Duration timeout) {
     int position = message.position();
     int size = Checks.length(message, position, false);
-    return work(message, self -> Jni.send(self, tag, message, position, size, nanos(timeout)));
+    return work(
+        message, null, self -> Jni.send(self, tag, message, position, size, nanos(timeout)));
   }
 
   /** Flushes and closes this endpoint, but no other. Closing again does nothing. */
@@ -239,7 +243,9 @@ public final class Endpoint implements AutoCloseable {
     }
   }
 
-  CompletableFuture<Void> work(Object borrowed, LongUnaryOperator start) {
-    return node.post(handle, this, Kind.WORK, start, borrowed, null);
+  /** {@code notification} is null if the operation has none. */
+  CompletableFuture<Void> work(Object borrowed, byte[] notification, LongUnaryOperator start) {
+    int notified = notification == null ? 0 : notification.length;
+    return node.post(handle, this, Kind.WORK, start, borrowed, notified, null);
   }
 }

@@ -8,13 +8,15 @@ final class Jni {
 
   static native boolean await(long request, long timeout);
   static native void cancel(long request);
-  static native boolean watch(long request, long id);
+  static native boolean watch(long request, Object ended);
   static native byte[] result(long request);
   static native byte[] report(long request);
   static native long queue(long node);
   static native void enqueue(long queue, long request, long id);
   static native byte[] completions(long queue, long timeout, int most);
   static native int queueFd(long queue);
+  static native void setLogLevel(int level);
+  static native void setLogSink(Object sink);
   static native byte[] openNode(byte[] fields);
   static native void closeNode(long node, long timeout);
   static native byte[] allocate(long node, byte[] name, byte[] sizes, byte[] options);

@@ -1,5 +1,6 @@
 package io.farpoint;
 
+import static io.farpoint.VirtualThreads.onPlatformThread;
 import static io.farpoint.internal.Checks.nanos;
 import static io.farpoint.internal.Fields.utf8;
 
@@ -17,6 +18,7 @@ import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.BiFunction;
 import java.util.function.Function;
 import java.util.function.LongFunction;
 import java.util.function.LongUnaryOperator;
@@ -40,11 +42,12 @@ public final class Node implements AutoCloseable {
   /** Claims the name in the store. Throws {@code NAME_TAKEN} if a live node has it. */
   public static Node open(NodeOptions options) {
     Library.load();
-    Node node = new Node(new Fields.Reader(Jni.openNode(options.fields())), options.executor);
+    byte[] opened = onPlatformThread(() -> Jni.openNode(options.fields()));
+    Node node = new Node(new Fields.Reader(opened), options.executor);
     Handle handle = node.handle;
     Children children = node.children;
     // A pending operation keeps its node reachable, so none is left when this runs.
-    Library.CLEANER.register(node, () -> {
+    handle.whenCollected(node, () -> {
       children.close();
       handle.close();
     });
@@ -126,7 +129,9 @@ public final class Node implements AutoCloseable {
 
   private Segment segment(
       String name, ByteBuffer[] exposed, boolean writable, LongFunction<byte[]> make) {
-    return call(handle, node -> new Segment(this, name, make.apply(node), exposed, writable));
+    // Making a segment waits for the store.
+    return onPlatformThread(
+        () -> call(handle, node -> new Segment(this, name, make.apply(node), exposed, writable)));
   }
 
   /** Registers local memory for transfers, without publishing it. */
@@ -136,8 +141,15 @@ public final class Node implements AutoCloseable {
 
   /** Registers many buffers as the regions of one Memory. */
   public Memory registerMemory(List<ByteBuffer> buffers) {
+    return registerMemory(buffers, "");
+  }
+
+  /**
+   * The same for buffers at a known location, such as {@code cpu:1}, which is then not detected.
+   */
+  public Memory registerMemory(List<ByteBuffer> buffers, String location) {
     Regions regions = Regions.of(buffers, true);
-    return register(regions, regions.fields(), "");
+    return register(regions, regions.fields(), location);
   }
 
   /** <b>Unsafe:</b> the memory, which may be a device's, must outlive every use of it. */
@@ -179,7 +191,8 @@ public final class Node implements AutoCloseable {
   }
 
   /**
-   * Waits for the peer to appear, and fails with {@code NOT_FOUND} on a timeout. The name may also
+   * Waits for the peer to appear, and fails with {@code NOT_FOUND} on a timeout. With {@link
+   * Duration#ZERO} it only asks the store, and fails so if the peer is not there. The name may also
    * be {@code HOST:PORT}, if both nodes have the same token.
    */
   public CompletableFuture<Endpoint> connect(String name, Duration timeout) {
@@ -214,6 +227,25 @@ public final class Node implements AutoCloseable {
   /** Flushes every endpoint. */
   public CompletableFuture<Void> flush(Duration timeout) {
     return post(Kind.FLUSH, node -> Jni.flushNode(node, nanos(timeout)), null, null);
+  }
+
+  public void withFailover(String peer, String segment,
+      BiFunction<Endpoint, RemoteSegment, CompletableFuture<?>> transfer) {
+    withFailover(peer, segment, transfer, new FailoverOptions());
+  }
+
+  /**
+   * Connects to the peer, opens its segment, calls {@code transfer}, and blocks until its future
+   * and a flush have ended. If the link fails, it repeats all of that on a new link. So the
+   * transfer must be idempotent: it must use no atomics, and its notification may arrive twice.
+   *
+   * <p>It throws the last attempt's failure, or {@code PEER_LOST} if the peer has restarted. A
+   * failure to connect is not retried. When it returns or throws, all that {@code transfer} posted
+   * on the endpoint has ended, and the endpoint and the segment are closed.
+   */
+  public void withFailover(String peer, String segment,
+      BiFunction<Endpoint, RemoteSegment, CompletableFuture<?>> transfer, FailoverOptions options) {
+    Failover.run(this, peer, segment, transfer, options);
   }
 
   /** Makes an empty completion queue. */
@@ -271,7 +303,7 @@ public final class Node implements AutoCloseable {
 
   /** Lists the other nodes of the job in the order of their names. It blocks on the store. */
   public List<Peer> peers() {
-    return new Fields.Reader(call(handle, Jni::peers)).list(Peer::read);
+    return new Fields.Reader(onPlatformThread(() -> call(handle, Jni::peers))).list(Peer::read);
   }
 
   /** The first call starts watching, and reports the nodes that are there as joined. */
@@ -315,6 +347,10 @@ public final class Node implements AutoCloseable {
       closed.join();
       return;
     }
+    VirtualThreads.runOnPlatformThread(() -> end(limit));
+  }
+
+  private void end(long limit) {
     List<Operation<?>> ended = new ArrayList<>();
     try {
       // Calls that began before this may still add operations and children, until they return.
@@ -355,7 +391,7 @@ public final class Node implements AutoCloseable {
       remove.run();
       if (afterwards != null) afterwards.run();
     }));
-    if (owner != null) Library.CLEANER.register(owner, child::close);
+    if (owner != null) child.whenCollected(owner, child::close);
     return child;
   }
 
@@ -373,12 +409,20 @@ public final class Node implements AutoCloseable {
 
   <T> CompletableFuture<T> post(Handle used, Endpoint endpoint, Kind kind, LongUnaryOperator start,
       Object borrowed, Function<Fields.Reader, T> decoder) {
+    return post(used, endpoint, kind, start, borrowed, 0, decoder);
+  }
+
+  <T> CompletableFuture<T> post(Handle used, Endpoint endpoint, Kind kind, LongUnaryOperator start,
+      Object borrowed, int notified, Function<Fields.Reader, T> decoder) {
+    if (endpoint != null && VirtualThreads.isCurrent() && operations.postMayBlock())
+      return onPlatformThread(() -> post(used, endpoint, kind, start, borrowed, notified, decoder));
     long pointer = used.acquire();
     try {
       if (closing.get()) throw Handle.closed("Node");
       long request = start.applyAsLong(pointer);
       if (request < 0 || request == 0 && kind != Kind.FLUSH) return new Succeeded<>(request);
-      Operation<T> operation = new Operation<>(this, endpoint, kind, request, borrowed, decoder);
+      Operation<T> operation =
+          new Operation<>(this, endpoint, kind, request, borrowed, notified, decoder);
       operation.start();
       return operation;
     } finally {

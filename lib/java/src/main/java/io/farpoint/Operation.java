@@ -2,10 +2,10 @@ package io.farpoint;
 
 import io.farpoint.internal.Fields;
 import io.farpoint.internal.Handle;
-import java.util.Map;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.TimeUnit;
@@ -27,21 +27,22 @@ final class Operation<T> extends CompletableFuture<T> {
     FLUSH
   }
 
-  /** A blocked thread checks for interrupts this often. */
+  /** A thread that is blocked in the library checks for interrupts this often. */
   static final long SLICE = TimeUnit.MILLISECONDS.toNanos(20);
   private static final AtomicLong IDS = new AtomicLong();
-  /** Keeps each operation, and so its buffers and its node, reachable until it has ended. */
-  private static final Map<Long, Operation<?>> RUNNING = new ConcurrentHashMap<>();
 
   final long id = IDS.incrementAndGet();
   final Kind kind;
   /** Null for an operation of the node or a segment. */
   final Endpoint endpoint;
+  final int notificationBytes;
   private final Node node;
   private final Handle request;
   private final Function<Fields.Reader, T> decoder;
   private final Object lock = new Object();
   private Object borrowed;
+  /** Who is woken when this is resolved, or null if nobody is. */
+  private List<Waiters> toWake;
   private T value;
   private Report report = Report.EMPTY;
   private FarpointException failure;
@@ -49,12 +50,13 @@ final class Operation<T> extends CompletableFuture<T> {
   private volatile boolean seen;
 
   Operation(Node node, Endpoint endpoint, Kind kind, long request, Object borrowed,
-      Function<Fields.Reader, T> decoder) {
+      int notificationBytes, Function<Fields.Reader, T> decoder) {
     this.node = node;
     this.endpoint = endpoint;
     this.kind = kind;
     this.request = new Handle(request, "request", null);
     this.borrowed = borrowed;
+    this.notificationBytes = notificationBytes;
     this.decoder = decoder;
   }
 
@@ -67,9 +69,9 @@ final class Operation<T> extends CompletableFuture<T> {
     long pointer = request.acquire();
     boolean watched;
     try {
-      RUNNING.put(id, this);
       node.operations.add(this);
-      watched = Jni.watch(pointer, id);
+      // The library keeps this, and so its buffers and its node, reachable until it has ended.
+      watched = Jni.watch(pointer, (Runnable) this::ended);
     } catch (FarpointException noCallbackThread) {
       Jni.cancel(pointer);
       Jni.await(pointer, Long.MAX_VALUE);
@@ -82,15 +84,13 @@ final class Operation<T> extends CompletableFuture<T> {
   }
 
   /** Called from native code, on a node's callback thread. */
-  private static void ended(long id) {
-    Operation<?> operation = RUNNING.remove(id);
-    if (operation == null) return;
-    operation.resolve();
-    if (operation.isDone()) return;
+  private void ended() {
+    resolve();
+    if (isDone()) return;
     try {
-      operation.node.executor.execute(operation::deliver);
+      node.executor.execute(this::deliver);
     } catch (RejectedExecutionException e) {
-      operation.deliver();
+      deliver();
     }
   }
 
@@ -153,7 +153,32 @@ final class Operation<T> extends CompletableFuture<T> {
       borrowed = null;
       resolved = true;
       node.operations.remove(this);
+      if (toWake != null) toWake.forEach(Waiters::wake);
+      toWake = null;
     }
+  }
+
+  void wakeOnEnd(Waiters waiters) {
+    synchronized (lock) {
+      if (resolved) {
+        waiters.wake();
+        return;
+      }
+      if (toWake == null) toWake = new ArrayList<>(1);
+      toWake.add(waiters);
+    }
+  }
+
+  private void stopWaking(Waiters waiters) {
+    synchronized (lock) {
+      if (toWake != null) toWake.remove(waiters);
+    }
+  }
+
+  Report report() {
+    if (!await(0)) return Report.EMPTY;
+    resolve();
+    return report;
   }
 
   /** Returns the failure, unless the program has waited for this future or added a stage to it. */
@@ -162,7 +187,6 @@ final class Operation<T> extends CompletableFuture<T> {
   }
 
   void deliver() {
-    RUNNING.remove(id);
     if (failure == null) {
       super.complete(value);
     } else if (failure.code() == ErrorCode.CANCELLED) {
@@ -178,17 +202,43 @@ final class Operation<T> extends CompletableFuture<T> {
     deliver();
   }
 
-  /** A waiting thread progresses the node itself, which saves waking two other threads. */
-  private void drive() {
-    seen = true;
-    while (!isDone()) {
-      if (await(SLICE)) finish();
+  /**
+   * Completes the future on this thread, unless {@code nanos} pass first or the thread is
+   * interrupted. A platform thread progresses the node meanwhile, which saves waking two others.
+   */
+  private void finishWithin(long nanos) {
+    if (isDone()) return;
+    if (VirtualThreads.isCurrent()) {
+      Waiters waiters = new Waiters();
+      wakeOnEnd(waiters);
+      try {
+        if (waiters.await(() -> isDone() || await(0), nanos) && !isDone()) finish();
+      } finally {
+        stopWaking(waiters);
+      }
+      return;
     }
+    long start = System.nanoTime();
+    for (long left = nanos; !await(Math.min(left, SLICE));) {
+      left = nanos - (System.nanoTime() - start);
+      if (left <= 0 || isDone() || Thread.currentThread().isInterrupted()) return;
+    }
+    finish();
+  }
+
+  private void finishUninterruptibly() {
+    seen = true;
+    boolean interrupted = false;
+    while (!isDone()) {
+      finishWithin(Long.MAX_VALUE);
+      if (!isDone()) interrupted |= Thread.interrupted();
+    }
+    if (interrupted) Thread.currentThread().interrupt();
   }
 
   @Override
   public T join() {
-    drive();
+    finishUninterruptibly();
     return super.join();
   }
 
@@ -197,7 +247,7 @@ final class Operation<T> extends CompletableFuture<T> {
     while (!isDone()) {
       if (Thread.interrupted()) throw new InterruptedException();
       seen = true;
-      if (await(SLICE)) finish();
+      finishWithin(Long.MAX_VALUE);
     }
     seen = true;
     return super.get();
@@ -206,16 +256,11 @@ final class Operation<T> extends CompletableFuture<T> {
   @Override
   public T get(long timeout, TimeUnit unit)
       throws InterruptedException, ExecutionException, TimeoutException {
-    long start = System.nanoTime();
-    long limit = Math.max(0, unit.toNanos(timeout));
-    while (!isDone()) {
+    if (!isDone() && Thread.interrupted()) throw new InterruptedException();
+    finishWithin(Math.max(0, unit.toNanos(timeout)));
+    if (!isDone()) {
       if (Thread.interrupted()) throw new InterruptedException();
-      long left = limit - (System.nanoTime() - start);
-      if (await(Math.max(0, Math.min(left, SLICE)))) {
-        finish();
-      } else if (left <= 0) {
-        throw new TimeoutException();
-      }
+      throw new TimeoutException();
     }
     seen = true;
     return super.get();
@@ -225,7 +270,7 @@ final class Operation<T> extends CompletableFuture<T> {
   @Override
   public boolean cancel(boolean mayInterruptIfRunning) {
     requestCancel();
-    drive();
+    finishUninterruptibly();
     return isCancelled();
   }
 

@@ -14,16 +14,26 @@ import java.util.TreeMap;
  */
 final class PendingOperations {
   private static final int FAILURES_KEPT = 16;
+  // A post blocks once its link has queued 65,536 operations, or 32 MiB of notifications.
+  private static final int MANY_OPERATIONS = 60_000;
+  private static final long MANY_NOTIFICATION_BYTES = 16 << 20;
 
   private final TreeMap<Long, Operation<?>> pending = new TreeMap<>();
   private final Map<Endpoint, Deque<Operation<?>>> failed = new HashMap<>();
+  private long notificationBytes;
 
   synchronized void add(Operation<?> operation) {
     pending.put(operation.id, operation);
+    notificationBytes += operation.notificationBytes;
+  }
+
+  /** Whether so much is pending that a link's queue may be full. */
+  synchronized boolean postMayBlock() {
+    return pending.size() >= MANY_OPERATIONS || notificationBytes >= MANY_NOTIFICATION_BYTES;
   }
 
   synchronized void remove(Operation<?> operation) {
-    pending.remove(operation.id);
+    if (pending.remove(operation.id) != null) notificationBytes -= operation.notificationBytes;
     if (operation.endpoint == null || operation.kind == Operation.Kind.WAIT) return;
     if (operation.unseenFailure() == null) return;
     failed.values().removeIf(each -> {

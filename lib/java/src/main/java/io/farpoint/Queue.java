@@ -3,7 +3,6 @@ package io.farpoint;
 import io.farpoint.internal.Checks;
 import io.farpoint.internal.Fields;
 import io.farpoint.internal.Handle;
-import io.farpoint.internal.Library;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -29,12 +28,13 @@ public final class Queue implements AutoCloseable {
   private final Object lock = new Object();
   private final Map<Long, Entry> bySerial = new HashMap<>();
   private final Map<Long, Set<Entry>> byId = new HashMap<>();
+  private final Waiters waiters = new Waiters();
   private long serials;
 
   Queue(Node node, long pointer) {
     this.node = node;
     handle = new Handle(pointer, "Queue", null);
-    Library.CLEANER.register(this, handle::close);
+    handle.whenCollected(this, handle::close);
   }
 
   /**
@@ -49,8 +49,10 @@ public final class Queue implements AutoCloseable {
       try {
         if (future instanceof Operation<?> operation) {
           operation.addTo(queue, entry.serial);
+          operation.wakeOnEnd(waiters);
         } else {
           Jni.enqueue(queue, 0, entry.serial);
+          waiters.wake();
         }
       } catch (FarpointException e) {
         unlist(entry.serial);
@@ -83,6 +85,7 @@ public final class Queue implements AutoCloseable {
    */
   public List<Completion> await(Duration timeout, int most) throws InterruptedException {
     long limit = Checks.nanos(Objects.requireNonNull(timeout));
+    if (VirtualThreads.isCurrent()) return park(limit, most);
     long start = System.nanoTime();
     while (true) {
       if (Thread.interrupted()) throw new InterruptedException();
@@ -90,6 +93,14 @@ public final class Queue implements AutoCloseable {
       List<Completion> some = take(Math.min(left, Operation.SLICE), most);
       if (!some.isEmpty() || left <= Operation.SLICE) return some;
     }
+  }
+
+  private List<Completion> park(long nanos, int most) throws InterruptedException {
+    if (Thread.interrupted()) throw new InterruptedException();
+    List<Completion> some = new ArrayList<>();
+    if (!waiters.await(() -> some.addAll(take(0, most)), nanos) && Thread.interrupted())
+      throw new InterruptedException();
+    return some;
   }
 
   /**
@@ -135,6 +146,7 @@ public final class Queue implements AutoCloseable {
       bySerial.clear();
       byId.clear();
     }
+    waiters.wake();
   }
 
   /** A negative timeout only polls. */

@@ -54,13 +54,17 @@ public final class RemoteSegment implements AutoCloseable {
     return path;
   }
 
+  public Route route() {
+    return route("*");
+  }
+
   /** Returns the route from local memory at {@code location}, where {@code *} means anywhere. */
   public Route route(String location) {
     Fields.Reader in =
         new Fields.Reader(node.call(handle, segment -> Jni.route(segment, Fields.utf8(location))));
     Reference.reachabilityFence(this);
     return new Route(in.oneOf(Path.values()), in.text(), in.text(),
-        List.copyOf(in.list(rail -> new Route.RailPair(rail.text(), rail.text()))));
+        List.copyOf(in.list(rail -> new Route.RailPair(rail.text(), rail.text()))), in.flag());
   }
 
   /** Closing does not stop the transfers that were already posted. */

@@ -167,6 +167,7 @@ public final class Segment implements AutoCloseable {
   public void close() {
     aliases.detach();
     // A pending request may keep the native segment alive, so freeing it is not enough.
-    handle.closeAfter(Jni::startWithdrawing);
+    // Freeing it waits for its importers if the memory was exposed by address.
+    VirtualThreads.runOnPlatformThread(() -> handle.closeAfter(Jni::startWithdrawing));
   }
 }

@@ -2,6 +2,7 @@ package io.farpoint.internal;
 
 import io.farpoint.ErrorCode;
 import io.farpoint.FarpointException;
+import java.lang.ref.Cleaner;
 import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.util.concurrent.atomic.AtomicLong;
@@ -20,6 +21,7 @@ public final class Handle {
   private final AtomicLong state = new AtomicLong(OPEN);
   private Runnable afterwards;
   private volatile boolean freed;
+  private volatile Cleaner.Cleanable cleanable;
 
   /** {@code afterwards} runs once the object is freed, and keeps its captures alive until then. */
   public Handle(long pointer, String kind, Runnable afterwards) {
@@ -30,6 +32,15 @@ public final class Handle {
 
   public static FarpointException closed(String kind) {
     return new FarpointException(ErrorCode.CLOSED, "this " + kind + " is closed");
+  }
+
+  /**
+   * Runs {@code action} when {@code owner} is collected, or else once the object has been freed.
+   * From then on, the cleaner no longer keeps the class loader alive.
+   */
+  public void whenCollected(Object owner, Runnable action) {
+    cleanable = Library.CLEANER.register(owner, action);
+    if (freed) cleanable.clean();
   }
 
   /** The pointer is valid only between an acquire and its release. */
@@ -106,19 +117,15 @@ public final class Handle {
     while (!freed) LockSupport.parkNanos(PAUSE_NANOS);
   }
 
-  /** Returns a buffer over this object's memory, which keeps the object until it is collected. */
+  /** Returns a buffer over this object's memory, which keeps that memory until it is collected. */
   public ByteBuffer view(long address, int size) {
-    acquire();
-    try {
-      ByteBuffer view =
-          size == 0 ? ByteBuffer.allocateDirect(0) : (ByteBuffer) Library.wrap(address, size);
+    return call(this, object -> {
+      if (size == 0) return ByteBuffer.allocateDirect(0);
+      ByteBuffer view = (ByteBuffer) Library.wrap(address, size);
       // Slices and duplicates refer to the buffer that they were made from.
-      Library.CLEANER.register(view, this::release);
+      Library.freeWhenCollected(view, Library.share(object));
       return view;
-    } catch (RuntimeException | Error e) {
-      release();
-      throw e;
-    }
+    });
   }
 
   private void free() {
@@ -127,5 +134,6 @@ public final class Handle {
     Runnable task = afterwards;
     afterwards = null;
     if (task != null) task.run();
+    if (cleanable != null) cleanable.clean();
   }
 }

@@ -5,56 +5,49 @@ import io.farpoint.FarpointException;
 import java.io.IOException;
 import java.io.InputStream;
 import java.lang.ref.Cleaner;
+import java.lang.reflect.Constructor;
 import java.nio.charset.StandardCharsets;
-import java.nio.file.Files;
-import java.nio.file.Path;
 
-/** Loads the native library out of the jar. */
+/** The native library, and the freeing of its objects. */
 public final class Library {
+  public static final String VERSION = Loader.VERSION;
+  /**
+   * A registered action keeps this class loader alive, and with it an owner that a static field
+   * reaches. So closing an object must remove its action, as {@link Handle#whenCollected} does.
+   */
   public static final Cleaner CLEANER = Cleaner.create();
 
-  private static final String ARCHITECTURE =
-      System.getProperty("os.arch").replace("amd64", "x86_64");
-  private static boolean loaderLoaded;
-  private static boolean loaded;
+  private static final String NATIVE_FREE = "io.farpoint.internal.NativeFree";
+  private static volatile Constructor<?> nativeFree;
 
   private Library() {}
 
   /** Loads it once. A failure is thrown anew by each call. */
-  public static synchronized void load() {
-    if (loaded) return;
-    if (!loaderLoaded) load("libfarpoint_loader.so");
-    loaderLoaded = true;
-    if (!maskSignals()) throw new OutOfMemoryError("cannot copy the environment");
-    try {
-      load("libfarpoint_jni.so");
-    } finally {
-      unmaskSignals();
-    }
-    loaded = true;
+  public static void load() {
+    Loader.load();
   }
 
-  private static void load(String name) {
-    String resource = "/io/farpoint/native/" + ARCHITECTURE + "/" + name;
-    try (InputStream in = Library.class.getResourceAsStream(resource)) {
-      if (in == null) {
-        throw new FarpointException(ErrorCode.UNSUPPORTED,
-            "this jar has no native library for " + ARCHITECTURE + "; build it on such a machine");
-      }
-      Path file = Files.createTempFile("farpoint", name);
+  /** Frees a native object when its owner, which has no way to be closed, is collected. */
+  public static void freeWhenCollected(Object owner, long object) {
+    try {
+      if (nativeFree == null) nativeFree = nativeFreeClass().getConstructor(long.class);
+      CLEANER.register(owner, (Runnable) nativeFree.newInstance(object));
+    } catch (ReflectiveOperationException | IOException e) {
+      throw new FarpointException(ErrorCode.IO_ERROR, "cannot load " + NATIVE_FREE, e);
+    }
+  }
+
+  private static Class<?> nativeFreeClass() throws IOException, ClassNotFoundException {
+    // The literal is the same object in all class loaders, and only the first defines the class.
+    synchronized (NATIVE_FREE) {
       try {
-        Files.write(file, in.readAllBytes());
-        System.load(file.toAbsolutePath().toString());
-      } finally {
-        Files.delete(file);
+        return Class.forName(NATIVE_FREE, true, null);
+      } catch (ClassNotFoundException absent) {
+        try (InputStream in = Library.class.getResourceAsStream("NativeFree.class")) {
+          if (in == null) throw absent;
+          return (Class<?>) defineNativeFree(in.readAllBytes());
+        }
       }
-    } catch (IOException | UnsatisfiedLinkError e) {
-      throw new FarpointException(ErrorCode.UNSUPPORTED,
-          "cannot load Farpoint's native library: " + e.getMessage()
-              + ". Install UCX 1.13 or later (libucx0 in Debian and Ubuntu, ucx in Fedora),"
-              + " OpenSSL 3 and any other library named here, or put them on LD_LIBRARY_PATH."
-              + " java.io.tmpdir must be writable and allow programs to run",
-          e);
     }
   }
 
@@ -63,11 +56,12 @@ public final class Library {
     return new FarpointException(ErrorCode.of(code), new String(message, StandardCharsets.UTF_8));
   }
 
-  private static native boolean maskSignals();
-
-  private static native void unmaskSignals();
-
   public static native void free(long object);
 
+  /** Returns a second reference to a native object, which keeps it until both are freed. */
+  static native long share(long object);
+
   static native Object wrap(long address, int size);
+
+  private static native Object defineNativeFree(byte[] code);
 }

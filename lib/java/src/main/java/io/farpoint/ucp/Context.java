@@ -25,7 +25,7 @@ public final class Context implements AutoCloseable {
     Library.load();
     CompletableFuture<Void> end = freed;
     handle = new Handle(Jni.openContext(options.fields()), "Context", () -> end.complete(null));
-    Library.CLEANER.register(this, handle::close);
+    handle.whenCollected(this, handle::close);
   }
 
   /** Returns the version of the loaded UCX, such as "1.13.1". */

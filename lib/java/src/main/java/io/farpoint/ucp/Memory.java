@@ -5,7 +5,6 @@ import io.farpoint.FarpointException;
 import io.farpoint.internal.Checks;
 import io.farpoint.internal.Fields;
 import io.farpoint.internal.Handle;
-import io.farpoint.internal.Library;
 import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.security.SecureRandom;
@@ -50,7 +49,7 @@ public final class Memory implements AutoCloseable {
     type = in.oneOf(MemoryType.values());
     imported = in.flag();
     registration = new Registration(own, contextFreed);
-    Library.CLEANER.register(this, () -> {
+    own.whenCollected(this, () -> {
       if (own.isOpen() && PACKED.containsKey(key)) {
         contextFreed.thenRun(own::close);
       } else {

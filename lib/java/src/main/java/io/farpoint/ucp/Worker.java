@@ -2,7 +2,6 @@ package io.farpoint.ucp;
 
 import io.farpoint.internal.Checks;
 import io.farpoint.internal.Fields;
-import io.farpoint.internal.Library;
 import io.farpoint.ucp.Jni.Verb;
 import java.lang.ref.Reference;
 import java.net.InetSocketAddress;
@@ -54,7 +53,6 @@ public final class Worker implements AutoCloseable {
     operations = new Operations(this, state);
     userData = options.userData;
     state.open(this, options.fields());
-    Library.CLEANER.register(this, state::close);
     Reference.reachabilityFence(context);
   }
 

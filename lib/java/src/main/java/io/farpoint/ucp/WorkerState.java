@@ -2,6 +2,7 @@ package io.farpoint.ucp;
 
 import io.farpoint.internal.Handle;
 import io.farpoint.internal.Library;
+import java.lang.ref.Cleaner;
 import java.lang.ref.WeakReference;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -32,6 +33,7 @@ final class WorkerState extends BiasedLock {
     /** The worker's clock at a key's last use, or at the start of an endpoint's last good flush. */
     long clock;
     private final String kind;
+    private final Cleaner.Cleanable cleanable;
     private long object;
 
     Child(long object, Object owner) {
@@ -45,7 +47,7 @@ final class WorkerState extends BiasedLock {
       this.owner = new WeakReference<>(owner);
       kind = owner.getClass().getSimpleName();
       children.put(id, this);
-      Library.CLEANER.register(owner, this::close);
+      cleanable = Library.CLEANER.register(owner, this::close);
     }
 
     boolean isOpen() {
@@ -65,6 +67,7 @@ final class WorkerState extends BiasedLock {
         long freed = object;
         object = 0;
         children.remove(id);
+        cleanable.clean();
         closed.add(() -> {
           Library.free(freed);
           if (afterwards != null) afterwards.run();
@@ -98,6 +101,7 @@ final class WorkerState extends BiasedLock {
   private final List<Runnable> closed = new ArrayList<>();
   /** Lets {@code signal} go without the worker's lock. */
   private final Object signalLock = new Object();
+  private Cleaner.Cleanable cleanable;
   private long pointer;
   private long lastId;
 
@@ -111,6 +115,7 @@ final class WorkerState extends BiasedLock {
     try {
       pointer = Jni.openWorker(parent, options, owner, events, EVENT_COUNT);
       open = true;
+      cleanable = Library.CLEANER.register(owner, this::close);
     } finally {
       if (!open) context.release();
       unlock();
@@ -162,6 +167,7 @@ final class WorkerState extends BiasedLock {
     try {
       if (!open) return false;
       open = false;
+      cleanable.clean();
       if (sleeping) trySignal();
       for (long round = 0; sleeping; round++) pause(round);
       freeClosed();

@@ -12,23 +12,17 @@ import io.farpoint.Node;
 import io.farpoint.NodeOptions;
 import io.farpoint.RemoteSegment;
 import io.farpoint.TransferOptions;
-import java.io.File;
 import java.io.IOException;
 import java.lang.ref.Reference;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
-import java.util.ArrayList;
 import java.util.List;
-import java.util.Map;
-import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
 /** Tests that need a JVM of their own. */
 class ProcessTest {
-  private static final Path BUILD = Path.of(System.getProperty("farpoint.build")).toAbsolutePath();
-
   @TempDir Path directory;
 
   /** Loads UCX while compiled code takes null pointer faults, and exits with a node still open. */
@@ -79,8 +73,9 @@ class ProcessTest {
     public static void main(String[] args) throws Exception {
       Node node = Node.open(NodeOptions.named("owner"));
       Grant grant = node.allocate("kv", 4096).grant();
-      Process peer = new ProcessBuilder(System.getProperty("java.home") + "/bin/java", "-cp",
-          System.getProperty("java.class.path"), Silent.class.getName(), "" + grant.id())
+      Process peer = new ProcessBuilder(System.getProperty("java.home") + "/bin/java",
+          "-Djava.library.path=", "-cp", System.getProperty("java.class.path"),
+          Silent.class.getName(), "" + grant.id())
                          .start();
       try {
         grant.landed(1).join();
@@ -110,62 +105,38 @@ class ProcessTest {
     }
   }
 
-  private String run(Map<String, String> environment, int status, String... arguments)
-      throws Exception {
-    List<String> command = new ArrayList<>(List.of(System.getProperty("java.home") + "/bin/java",
-        "-Xcheck:jni", "--enable-native-access=ALL-UNNAMED", "-XX:+UseSerialGC",
-        // This compiler never replaces a faulting null check with a test.
-        "-XX:TieredStopAtLevel=1", "-cp",
-        System.getProperty("java.class.path") + ":" + BUILD.resolve("shuffle.jar")));
-    command.addAll(List.of(arguments));
-    File log = directory.resolve("log").toFile();
-    ProcessBuilder builder =
-        new ProcessBuilder(command).redirectErrorStream(true).redirectOutput(log);
-    builder.environment().keySet().removeIf(name -> name.startsWith("UCX_"));
-    builder.environment().put("FARPOINT_RENDEZVOUS", "file://" + directory.resolve("store"));
-    builder.environment().put("FARPOINT_DEVICES", "lo");
-    builder.environment().putAll(environment);
-    Process process = builder.start();
-    try {
-      assertTrue(process.waitFor(2 * PATIENCE.toSeconds(), TimeUnit.SECONDS));
-    } finally {
-      process.descendants().forEach(ProcessHandle::destroyForcibly);
-      process.destroyForcibly();
-    }
-    String output = Files.readString(log.toPath());
-    assertEquals(status, process.exitValue(), output);
-    return output;
-  }
-
   @Test
   void ucxMayLoadLateInABusyJvm() throws Exception {
-    assertEquals("survived\n", run(Map.of(), 0, Busy.class.getName()));
+    assertEquals("survived\n", new Jvm(directory).run(0, Busy.class.getName()));
     // With this, UCX would keep SIGSEGV for good and not only while it loads.
-    assertEquals("survived\n", run(Map.of("UCX_HANDLE_ERRORS", "bt"), 0, Busy.class.getName()));
+    assertEquals("survived\n",
+        new Jvm(directory).with("UCX_HANDLE_ERRORS", "bt").run(0, Busy.class.getName()));
   }
 
   @Test
   void aUcxThatCannotBeLoadedGivesAdvice() throws Exception {
     Files.createFile(directory.resolve("libucp.so.0"));
-    String output = run(Map.of("LD_LIBRARY_PATH", directory.toString()), 1, Busy.class.getName());
+    String output = new Jvm(directory)
+                        .with("LD_LIBRARY_PATH", directory.toString())
+                        .run(1, Busy.class.getName());
     assertTrue(output.contains("libucp.so.0") && output.contains("Install UCX"), output);
   }
 
   @Test
   void aRevocationAndACloseSayThatAPeerMayStillWrite() throws Exception {
-    assertEquals("TIMED_OUT\nTIMED_OUT\n", run(Map.of(), 0, Owner.class.getName()));
+    assertEquals("TIMED_OUT\nTIMED_OUT\n", new Jvm(directory).run(0, Owner.class.getName()));
   }
 
   @Test
   void aTransferCannotWaitForGpuWorkWithoutAGpu() throws Exception {
     assertEquals("ok\nUNSUPPORTED\nINVALID_ARGUMENT\n",
-        run(Map.of("CUDA_VISIBLE_DEVICES", ""), 0, AfterGpuWork.class.getName()));
+        new Jvm(directory).with("CUDA_VISIBLE_DEVICES", "").run(0, AfterGpuWork.class.getName()));
   }
 
   @Test
   void theShuffleChecksItsBlocksAndReportsTheLostMapper() throws Exception {
-    String output =
-        run(Map.of(), 0, "Shuffle", BUILD.resolve("mapper").toString(), directory.toString());
+    String output = new Jvm(directory).run(
+        0, "Shuffle", Jvm.BUILD.resolve("mapper").toString(), directory.toString());
     List<String> expected =
         List.of("cpp-mapper: 64 blocks are right", "java-mapper: 64 blocks are right",
             "doomed-mapper: lost after 16 blocks", "the job lost doomed-mapper");

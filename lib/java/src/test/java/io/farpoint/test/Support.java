@@ -4,6 +4,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertInstanceOf;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import io.farpoint.ErrorCode;
 import io.farpoint.FarpointException;
@@ -28,6 +29,12 @@ final class Support {
       Long.parseLong(System.getenv().getOrDefault("FARPOINT_TEST_TIME_SCALE", "1")));
 
   private Support() {}
+
+  /** Skips the test if the machine lacks something. In CI that is a failure. */
+  static void require(boolean present, String absence) {
+    if ("1".equals(System.getenv("FARPOINT_TEST_NO_SKIPS"))) assertTrue(present, absence);
+    assumeTrue(present, absence);
+  }
 
   static ByteBuffer zeros(int size) {
     return ByteBuffer.allocateDirect(size).order(ByteOrder.nativeOrder());
