@@ -16,6 +16,7 @@ using uct::Posted;
 constexpr unsigned posts_per_progress = 16;
 // A check of the peer makes system calls, which should not delay what is being timed.
 constexpr unsigned spins_per_check = 2048;
+constexpr std::uint64_t long_transfer = std::uint64_t{64} << 10U;
 
 const uct::Interface& checked(const Spec& spec, const Participant& self,
                               const uct::Interface& interface) {
@@ -28,9 +29,12 @@ const uct::Interface& checked(const Spec& spec, const Participant& self,
 /// Ends a wait if the peer has died, or if nothing has happened for the timeout.
 class UctWorker::Watchdog {
  public:
-  [[gnu::cold]] void check(const Participant& self, unsigned events) {
+  [[gnu::cold]] void check(const UctWorker& worker, unsigned events) {
+    const Participant& self = worker.self_;
     self.check();
-    if (events != 0 || deadline_ == Deadline()) deadline_ = deadline_after(*self.options.timeout);
+    // Only a long transfer may outlast the timeout. On ud, resending to a stopped peer is an event.
+    const bool moves = events != 0 && worker.spec_.size > long_transfer;
+    if (moves || deadline_ == Deadline()) deadline_ = deadline_after(*self.options.timeout);
     if (Clock::now() >= deadline_) {
       throw make_error(errc::timed_out, "the peer has been silent for {}, and may be stopped",
                        format_duration(*self.options.timeout));
@@ -61,7 +65,7 @@ template <class Done>
   Watchdog watchdog;
   for (unsigned spins = 1, events = 0; !done(); ++spins) {
     if (progress == Progress::on) events |= interface_.progress();
-    if (spins % spins_per_check == 0) watchdog.check(self_, std::exchange(events, 0));
+    if (spins % spins_per_check == 0) watchdog.check(*this, std::exchange(events, 0));
   }
 }
 
