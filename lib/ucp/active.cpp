@@ -72,6 +72,9 @@ std::uint32_t send_flags(ActiveOptions options) {
                                              const OutgoingMessage& message, Waiter waiter) {
   const CallbackLock lock(*endpoint.worker);
   if (!endpoint.status.ok() && !endpoint.inherited()) return waiter.end_now(endpoint.status);
+  if (message.options.protocol == Protocol::rendezvous) {
+    if (const Status usable = check_protocols(endpoint, waiter); !usable.ok()) return usable;
+  }
   return send_on(*endpoint.worker, endpoint.native, &endpoint, message, waiter);
 }
 
@@ -108,6 +111,7 @@ std::size_t capacity(const Buffer& buffer) {
 ucs_status_t Access::deliver(void* slot, const void* header, std::size_t header_size, void* data,
                              std::size_t size, const ucp_am_recv_param_t* param) {
   const HandlerSlot& receiver = *static_cast<const HandlerSlot*>(slot);
+  ++receiver.worker->receives;
   if (!receiver.handler) return UCS_OK;
   ActiveMessage message;
   message.worker_ = receiver.worker;

@@ -18,6 +18,13 @@ inline bool may_be_on_device(MemoryType type) {
   return type == MemoryType::detect ? device::driver_loaded() : type != MemoryType::host;
 }
 
+/// The half of `device::driver_loaded` that makes no call, for which a plain operation would have
+/// to save its registers.
+inline bool driver_may_be_loaded() {
+  return __atomic_load_n(device::detail::load_sign.load(std::memory_order_relaxed),
+                         __ATOMIC_RELAXED) != nullptr;
+}
+
 /// Returns the type that a context should be told for memory that the driver knows.
 MemoryType type_of(const device::Allocation& allocation, const ContextState& context);
 

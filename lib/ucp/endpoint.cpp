@@ -2,6 +2,8 @@
 
 #include "farpoint/ucp/endpoint.hpp"
 
+#include <algorithm>
+
 #include "base/log.hpp"
 #include "ucp/compat/endpoint_ends.hpp"
 #include "ucp/compat/error_modes.hpp"
@@ -11,14 +13,40 @@ namespace farpoint::ucp {
 using namespace detail;
 namespace {
 
+/// Returns the status of an endpoint that has failed, and logs what the status cannot say.
+errc diagnose(const EndpointState& endpoint, ucs_status_t status) {
+  log::debug("an endpoint failed: {}", ucs_status_string(status));
+  const auto modes = compat::take_differing_modes(endpoint.native);
+  if (modes && status == UCS_ERR_UNSUPPORTED) {
+    log::warn("an endpoint failed because {}", *modes);
+    return errc::incompatible_peer;
+  }
+  const errc code = to_errc(status);
+  // tcp and verbs may report a broken connection as a mere I/O error or timeout.
+  if (code != errc::io_error && code != errc::timed_out && code != errc::peer_lost) return code;
+  // The end that finds the modes to differ drops the connection, and does not tell the other why.
+  // A request's message has this hint, but a tag receive does not fail with its endpoint.
+  WorkerState& worker = *endpoint.worker;
+  const auto waits = [](const Operation& each) {
+    return each.request != nullptr && each.endpoint == nullptr;
+  };
+  if (worker.features.tag && !worker.hinted_at_modes &&
+      worker.receives == endpoint.receives_before &&
+      std::ranges::any_of(worker.operations, waits)) {
+    worker.hinted_at_modes = true;
+    log::warn(
+        "a peer ended a connection before any message came from it. If it did not die, the two "
+        "ends may differ in error handling: this one has {}, and the peer must choose the same",
+        compat::name_of(endpoint.error_handling));
+  }
+  return errc::peer_lost;
+}
+
 void on_failure(void* argument, ucp_ep_h native, ucs_status_t status) {
   auto* endpoint = static_cast<EndpointState*>(argument);
   endpoint->worker->partial_messages.endpoint_failed(native);
   if (!endpoint->status.ok()) return;
-  log::debug("an endpoint failed: {}", ucs_status_string(status));
-  const errc code = to_errc(status);
-  // tcp and verbs may report a broken connection as a mere I/O error or timeout.
-  endpoint->status = code == errc::io_error || code == errc::timed_out ? errc::peer_lost : code;
+  endpoint->end_with(diagnose(*endpoint, status));
   ++endpoint->users;
   const Status failure = endpoint->status;
   compat::endpoint_ended(native, failure);
@@ -77,13 +105,13 @@ Status close_endpoint(EndpointState& endpoint, CloseMode mode, Waiter waiter) {
   const CallbackLock lock(worker);
   const Status before = endpoint.status;
   if (before == errc::closed) return waiter.end_now({});
-  if (mode == CloseMode::force && !endpoint.handles_errors) {
+  if (mode == CloseMode::force && !endpoint.handles_errors()) {
     return waiter.end_now(errc::unsupported, "UCX forces a close only with error handling");
   }
   handler.swap(endpoint.on_error);
-  endpoint.status = errc::closed;
+  endpoint.end_with(errc::closed);
   endpoint.closed_by_force =
-      endpoint.handles_errors && (mode == CloseMode::force || before.failed());
+      endpoint.handles_errors() && (mode == CloseMode::force || before.failed());
 
   // A graceful close of a failed endpoint releases it, but reports the failure.
   const bool undelivered = mode == CloseMode::graceful && before.failed();
@@ -128,7 +156,7 @@ Status flush_endpoint(EndpointState& endpoint, Waiter waiter) {
 
 void EndpointState::drop() noexcept {
   WorkerState& parent = *worker;
-  close_endpoint(*this, handles_errors ? CloseMode::force : CloseMode::graceful, {});
+  close_endpoint(*this, handles_errors() ? CloseMode::force : CloseMode::graceful, {});
   {
     const Lock lock(parent);
     release();
@@ -140,7 +168,10 @@ Endpoint detail::make_endpoint(WorkerState& worker, ucp_ep_params_t params, Endp
                                std::string_view what) {
   auto endpoint = std::make_unique<EndpointState>();
   endpoint->worker = &worker;
-  endpoint->handles_errors = options.error_handling != ErrorHandling::none;
+  endpoint->error_handling = options.error_handling;
+  endpoint->few_protocols = compat::has_few_protocols(options.error_handling);
+  endpoint->plain_in = worker.plain_in;
+  endpoint->plain_tags = worker.features.tag && !endpoint->few_protocols;
   endpoint->on_error = std::move(options.on_error);
 
   // The handler is set even without error handling, or a failure in UCX's CMA transport aborts.
@@ -157,6 +188,7 @@ Endpoint detail::make_endpoint(WorkerState& worker, ucp_ep_params_t params, Endp
     const Lock lock(worker);
     call_or_throw(what, [&] { return ucp_ep_create(worker.native, &params, &endpoint->native); });
     ++worker.holds;
+    endpoint->receives_before = worker.receives;
     worker.wake();
   }
 

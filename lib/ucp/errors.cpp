@@ -4,6 +4,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "ucp/compat/error_modes.hpp"
 
 namespace farpoint::ucp::detail {
 
@@ -49,6 +50,8 @@ Error ucx_error(ucs_status_t status, std::string_view what, std::string_view log
   // UCX returns an I/O error when descriptors or locked memory run out. Only its log says which.
   const auto mentions = [&](const char* text) { return logged.find(text) != std::string::npos; };
   if (mentions("Too many open files")) return system_error(what, EMFILE);
+  if (const auto modes = compat::explain_differing_modes(logged))
+    return make_error(errc::incompatible_peer, "{}: {}", what, *modes);
   rlimit locked{};
   getrlimit(RLIMIT_MEMLOCK, &locked);
   if (mentions("locked memory") && locked.rlim_cur != RLIM_INFINITY) {

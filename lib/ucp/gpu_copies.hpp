@@ -25,7 +25,8 @@ class GpuCopies {
   bool must_hold(const EndpointState& endpoint) const;
   /// `operation` is pending already, and depends on the endpoint if there is one.
   void hold(Operation& operation, Call call);
-  bool any_ready() const { return !held_.empty() && first_ready() != held_.end(); }
+  bool any_held() const { return !held_.empty(); }
+  bool any_ready() const { return any_held() && first_ready() != held_.end(); }
   /// Makes the calls that wait for nothing more, and returns their number. It can run Completions.
   unsigned release(WorkerState& worker);
 

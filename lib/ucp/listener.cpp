@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "ucp/compat/async_thread.hpp"
 #include "ucp/compat/error_modes.hpp"
+#include "ucp/compat/socket_events.hpp"
 #include "ucp/compat/workarounds.hpp"
 #include "ucp/state.hpp"
 
@@ -57,10 +58,10 @@ struct detail::ListenerState : std::enable_shared_from_this<ListenerState> {
 
   void close() {
     const Lock lock(*worker);
-    if (native == nullptr || inherited()) return;
-    for (ucp_conn_request_h request : waiting) ucp_listener_reject(native, request);
+    if (native.get() == nullptr || inherited()) return;
+    for (ucp_conn_request_h request : waiting) native.reject(request);
     waiting.clear();
-    ucp_listener_destroy(std::exchange(native, nullptr));
+    native.close();
   }
 
   static void on_connection(ucp_conn_request_h request, void* argument) {
@@ -78,7 +79,7 @@ struct detail::ListenerState : std::enable_shared_from_this<ListenerState> {
   }
 
   void offer(ucp_conn_request_h request, const SocketAddress& client, std::uint64_t id) {
-    if (const Lock lock(*worker); native == nullptr) return;
+    if (const Lock lock(*worker); native.get() == nullptr) return;
     ConnectionRequest offered;
     offered.listener_ = shared_from_this();
     offered.request_ = request;
@@ -106,7 +107,7 @@ struct detail::ListenerState : std::enable_shared_from_this<ListenerState> {
   }
 
   std::shared_ptr<WorkerState> worker;
-  ucp_listener_h native = nullptr;
+  compat::NativeListener native;
   SocketAddress address;
   std::function<void(ConnectionRequest)> on_request;
   std::set<ucp_conn_request_h> waiting;  // Requests that are not yet accepted or rejected.
@@ -162,13 +163,13 @@ Listener::Listener(const Worker& worker, const SocketAddress& address,
   const Lock lock(parent);
   const std::string what =
       fmt::format("cannot listen on {} port {}", quote(address.host), address.port);
-  call_or_throw(what, [&] { return ucp_listener_create(parent.native, &params, &state_->native); });
+  call_or_throw(what, [&] { return state_->native.open(parent.native, params); });
   compat::require_async_thread(what);
 
   ucp_listener_attr_t attributes{};
   attributes.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR;
   call_or_throw("cannot read a listener's port",
-                [&] { return ucp_listener_query(state_->native, &attributes); });
+                [&] { return ucp_listener_query(state_->native.get(), &attributes); });
   state_->address = from_native(attributes.sockaddr);
 }
 
@@ -181,7 +182,7 @@ void Listener::close() const {
 ucp_listener* Listener::native() const {
   if (!state_) return nullptr;
   const Lock lock(*state_->worker);
-  return state_->native;
+  return state_->native.get();
 }
 
 ConnectionRequest& ConnectionRequest::operator=(ConnectionRequest&& other) noexcept {
@@ -214,7 +215,7 @@ void ConnectionRequest::reject() noexcept {
   const auto listener = std::move(listener_);
   if (!listener || listener->inherited()) return;
   const Lock lock(*listener->worker);
-  if (listener->waiting.erase(request_) != 0) ucp_listener_reject(listener->native, request_);
+  if (listener->waiting.erase(request_) != 0) listener->native.reject(request_);
 }
 
 }  // namespace farpoint::ucp

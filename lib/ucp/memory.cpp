@@ -116,6 +116,9 @@ std::shared_ptr<MemoryState> map(const Context& context, std::byte* data, std::s
     state->type = from_native(attributes.mem_type);
   }
   if (state->type == MemoryType::host) state->plain_for = &owner;
+  state->plain_param = host_param;
+  state->plain_param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+  state->plain_param.memh = mapped;
   return state;
 }
 
@@ -241,9 +244,7 @@ RemoteKey Endpoint::unpack(std::span<const std::byte> packed, RemoteRange range)
   const compat::KeyHeader header = compat::read_key_header(packed);
   key->domains = header.domains;
   key->on_gpu = header.memory_type == UCS_MEMORY_TYPE_CUDA;
-  if (const WorkerState& worker = *endpoint.worker;
-      !key->on_gpu && !worker.mutex && worker.features.rma)
-    key->plain_in = worker.generation;
+  if (!key->on_gpu && endpoint.worker->features.rma) key->plain_on = &endpoint;
   key->flush_misses_copies = key->on_gpu && compat::flush_misses_copies() &&
                              endpoint.worker->context->supports(MemoryType::cuda);
   call_or_throw(what,

@@ -10,6 +10,7 @@ ucp_sources += files(
   'compat/imports.cpp',
   'compat/partial_messages.cpp',
   'compat/peer_death.cpp',
+  'compat/socket_events.cpp',
   'compat/sockets.cpp',
   'compat/uct_abi.cpp',
   'compat/workarounds.cpp',

@@ -15,6 +15,7 @@ Request<T> transfer(const char* what, const std::shared_ptr<EndpointState>& stat
   return as_request<T>(what, state, [&](EndpointState& endpoint, const Waiter& waiter) {
     const Lock lock(*endpoint.worker);
     if (!check_usable(endpoint, feature, waiter).ok()) return;
+    if (std::is_void_v<T> && !check_protocols(endpoint, waiter).ok()) return;
     if (!check_memory(*endpoint.worker, buffer, waiter).ok()) return;
     post(*endpoint.worker, {.endpoint = &endpoint, .memory = memory_of(buffer)}, waiter,
          [&](ucp_request_param_t& param, Operation& operation) {
@@ -34,7 +35,7 @@ Request<TagInfo> receive_tag(const std::shared_ptr<WorkerState>& state, Buffer b
         if (!check_usable(worker, &Features::tag, waiter).ok()) return;
         if (!check_memory(worker, buffer, waiter).ok()) return;
         std::optional<compat::ProgressGuard> guard;  // The receive may match a partial message.
-        if (!worker.partial_messages.empty()) guard.emplace(worker.partial_messages);
+        if (!worker.partial_messages.empty()) guard.emplace(&worker.partial_messages);
         post(worker, {.memory = memory_of(buffer)}, waiter,
              [&](ucp_request_param_t& param, Operation&) {
                describe(param, buffer);
@@ -55,14 +56,46 @@ ucp_tag_message_h probe_tag(const std::shared_ptr<WorkerState>& state, Tag tag, 
   return ucp_tag_probe_nb(worker.native, tag, mask, remove, &info);
 }
 
-}  // namespace
+/// Returns the parameters for contiguous host memory that names no Memory, and otherwise null.
+[[gnu::always_inline]] inline const ucp_request_param_t* plain_param_for(const auto& buffer) {
+  if (Access::is_iov(buffer) || Access::memory(buffer) != nullptr) return nullptr;
+  return detail::plain_param(Access::type(buffer));
+}
 
-[[gnu::flatten]] Request<> Endpoint::send(const ConstBuffer& buffer, Tag tag) const {
+[[gnu::noinline, gnu::flatten]] Request<> send_in_general(
+    const std::shared_ptr<EndpointState>& state, const ConstBuffer& buffer, Tag tag) {
   return transfer<void>(
-      "a tag send", state_, &Features::tag, buffer,
+      "a tag send", state, &Features::tag, buffer,
       [&](ucp_ep_h endpoint, void* data, std::size_t count, auto& param, Operation&) {
         return ucp_tag_send_nbx(endpoint, data, count, tag, &param);
       });
+}
+
+[[gnu::noinline, gnu::flatten]] Request<TagInfo> recv_in_general(
+    const std::shared_ptr<WorkerState>& state, const Buffer& buffer, Tag tag, Tag mask) {
+  return receive_tag(state, buffer,
+                     [&](ucp_worker_h worker, void* data, std::size_t count, auto& param) {
+                       return ucp_tag_recv_nbx(worker, data, count, tag, mask, &param);
+                     });
+}
+
+}  // namespace
+
+[[gnu::flatten]] Request<> Endpoint::send(const ConstBuffer& buffer, Tag tag) const {
+  const ucp_request_param_t* const param = plain_param_for(buffer);
+  if (param == nullptr || !state_ || !state_->is_plain() || !state_->plain_tags) [[unlikely]]
+    return send_in_general(state_, buffer, tag);
+  return as_request<void>("a tag send", state_.get(), [&](EndpointState& endpoint, Waiter waiter) {
+    void* const request = endpoint.worker->mark.around([&] {
+      return ucp_tag_send_nbx(endpoint.native, Access::data(buffer), Access::count(buffer), tag,
+                              param);
+    });
+    if (request == nullptr) [[likely]] {
+      waiter.end_now({});
+    } else {
+      adopt(request, {.endpoint = &endpoint}, waiter.request, nullptr);
+    }
+  });
 }
 
 Request<> Endpoint::send_sync(const ConstBuffer& buffer, Tag tag) const {
@@ -74,10 +107,23 @@ Request<> Endpoint::send_sync(const ConstBuffer& buffer, Tag tag) const {
 }
 
 [[gnu::flatten]] Request<TagInfo> Worker::recv(const Buffer& buffer, Tag tag, Tag mask) const {
-  return receive_tag(state_, buffer,
-                     [&](ucp_worker_h worker, void* data, std::size_t count, auto& param) {
-                       return ucp_tag_recv_nbx(worker, data, count, tag, mask, &param);
-                     });
+  const ucp_request_param_t* const plain = plain_param_for(buffer);
+  if (plain == nullptr || !state_ || !state_->is_plain() || !state_->features.tag ||
+      !state_->partial_messages.empty()) [[unlikely]]
+    return recv_in_general(state_, buffer, tag, mask);
+  return as_request<TagInfo>(
+      "a tag receive", state_.get(), [&](WorkerState& worker, Waiter waiter) {
+        post(worker, {}, waiter, [&](ucp_request_param_t& param, Operation&) {
+          param.op_attr_mask |= plain->op_attr_mask;
+          param.memory_type = UCS_MEMORY_TYPE_HOST;
+          compat::always_report_tag(param);
+          param.cb.recv = on_tag;
+          return worker.mark.around([&] {
+            return ucp_tag_recv_nbx(worker.native, Access::data(buffer), Access::count(buffer), tag,
+                                    mask, &param);
+          });
+        });
+      });
 }
 
 std::optional<TagInfo> Worker::probe(Tag tag, Tag mask) const {
@@ -152,6 +198,7 @@ std::optional<StreamData> Endpoint::recv_stream_data() const {
   data.worker_ = &worker;
   data.bytes_ = {static_cast<const std::byte*>(first), size};
   ++worker.holds;
+  ++worker.receives;
   return data;
 }
 

@@ -34,6 +34,14 @@ class CallMark {
   const void* clear() const { return replace(nullptr); }
   void restore(const void* previous) const { thread_.store(previous, std::memory_order_relaxed); }
 
+  /// Makes a call under the mark, which must not be set already.
+  auto around(auto call) const {
+    restore(__builtin_thread_pointer());
+    const auto result = call();
+    restore(nullptr);
+    return result;
+  }
+
   bool is_on_this_thread() const {
     return thread_.load(std::memory_order_relaxed) == __builtin_thread_pointer() &&
            generation_ == fork_generation();

@@ -37,6 +37,30 @@ void on_sent(void* request, ucs_status_t status, void* operation);
 void on_bytes(void* request, ucs_status_t status, std::size_t size, void* operation);
 void on_tag(void* request, ucs_status_t status, const ucp_tag_recv_info_t* info, void* operation);
 
+void on_adopted(void* request, ucs_status_t status, void* nothing);
+
+/// Most short sends and puts complete inside their call, so the plain ones are posted with these
+/// constant parameters and no Operation. If UCX returns a request or an error, `adopt` takes it.
+inline constexpr ucp_request_param_t untyped_param = [] {
+  ucp_request_param_t param{};
+  param.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK;
+  param.cb.send = on_adopted;
+  return param;
+}();
+inline constexpr ucp_request_param_t host_param = [] {
+  ucp_request_param_t param = untyped_param;
+  param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+  param.memory_type = UCS_MEMORY_TYPE_HOST;
+  return param;
+}();
+Status adopt(void* request, const Dependencies& needs, RequestBase* handle, Completion* completion);
+
+/// Returns one of those, or null if memory of that stated type needs `inspect`.
+inline const ucp_request_param_t* plain_param(MemoryType type) {
+  if (type == MemoryType::host) return &host_param;
+  return type == MemoryType::detect && !driver_may_be_loaded() ? &untyped_param : nullptr;
+}
+
 inline void set_flags(ucp_request_param_t& param, std::uint32_t flags) {
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
   param.flags = flags;
@@ -75,6 +99,15 @@ inline Status check_not_inherited(const WorkerState& worker, const Waiter& waite
   if (worker.inherited()) [[unlikely]]
     return waiter.end_now(errc::invalid_argument, made_before_fork);
   return {};
+}
+
+/// Refuses a message or an atomic that the endpoint has no protocol for.
+inline Status check_protocols(const EndpointState& endpoint, const Waiter& waiter) {
+  if (!endpoint.few_protocols) [[likely]]
+    return {};
+  return waiter.end_now(errc::unsupported,
+                        "with ErrorHandling::failover, this UCX has only eager active messages, "
+                        "puts and gets; use ErrorHandling::peer");
 }
 
 /// Checks the feature. A UCX built without parameter checks would crash.
@@ -150,7 +183,7 @@ inline void track(Operation& operation, Dependencies needs, const Waiter& waiter
   operation.has_handle = waiter.request != nullptr;
   if (waiter.request != nullptr) {
     Access::set_pending(*waiter.request, operation);
-    ++(needs.endpoint != nullptr ? needs.endpoint->holds : operation.worker->holds);
+    ++holds_of(operation);
   }
   operation.worker->wake();
 }

@@ -1,6 +1,7 @@
 #include "farpoint/ucp/request.hpp"
 
 #include "base/backoff.hpp"
+#include "ucp/compat/error_modes.hpp"
 #include "ucp/post.hpp"
 
 namespace farpoint::ucp::detail {
@@ -9,9 +10,13 @@ namespace {
 const char* reason(std::error_code code) {
   switch (static_cast<errc>(code.value())) {
     case errc::peer_lost:
-      return "the peer died or closed the connection";
+      return "the peer died or closed the connection, as it also does if its end has another "
+             "ErrorHandling";
+    case errc::incompatible_peer:
+      return "the two ends differ in ErrorHandling, and must choose the same; the log names both";
     case errc::unreachable:
-      return "the peer cannot be reached, or refused the connection";
+      return "the peer cannot be reached, or refused the connection, as a listener also does if it "
+             "accepts with another ErrorHandling";
     case errc::cancelled:
       return "it was cancelled, by `cancel`, a close or UCX itself";
     case errc::closed:
@@ -38,7 +43,39 @@ const char* reason(std::error_code code) {
                                                                  : status;
 }
 
+/// UCX ends an endpoint's operations before it reports the endpoint's own failure.
+[[gnu::cold]] Status failure_of(const Operation& operation, ucs_status_t status) {
+  const bool incompatible = status == UCS_ERR_UNSUPPORTED && operation.endpoint != nullptr &&
+                            (operation.endpoint->status == errc::incompatible_peer ||
+                             compat::has_differing_modes(operation.endpoint->native));
+  return incompatible ? errc::incompatible_peer : to_errc(status);
+}
+
+/// A request's link is null unless `adopt` has set it.
+Operation*& link_of(void* request) { return *static_cast<Operation**>(request); }
+
 }  // namespace
+
+Status adopt(void* request, const Dependencies& needs, RequestBase* handle,
+             Completion* completion) {
+  const Waiter waiter{handle, completion};
+  if (UCS_PTR_IS_ERR(request)) return waiter.end_now(to_errc(UCS_PTR_RAW_STATUS(request)));
+  if (const ucs_status_t status = ucp_request_check_status(request); status != UCS_INPROGRESS) {
+    ucp_request_free(request);
+    return waiter.end_now(to_status(status));
+  }
+  Operation& operation = needs.endpoint->worker->acquire();
+  operation.outcome.status = Status::in_progress();
+  operation.request = request;
+  link_of(request) = &operation;
+  track(operation, needs, waiter);
+  return Status::in_progress();
+}
+
+void on_adopted(void* request, ucs_status_t status, void* /*nothing*/) {
+  if (Operation* const operation = std::exchange(link_of(request), nullptr))
+    on_sent(request, status, operation);
+}
 
 void on_sent(void* request, ucs_status_t status, void* operation) {
   Operation& ended = *static_cast<Operation*>(operation);
@@ -48,34 +85,62 @@ void on_sent(void* request, ucs_status_t status, void* operation) {
   }
   ucp_request_free(request);
   ended.request = nullptr;
-  ended.worker->finish(ended, to_status(status));
+  ended.worker->finish(ended, status == UCS_OK ? Status() : failure_of(ended, status));
 }
 
 void on_bytes(void* request, ucs_status_t status, std::size_t size, void* operation) {
   Operation& ended = *static_cast<Operation*>(operation);
+  if (status == UCS_OK) ++ended.worker->receives;
   ended.outcome.value = status == UCS_OK ? size : 0;
   on_sent(request, status == UCS_OK ? status : receive_failure(ended, status), operation);
 }
 
 void on_tag(void* request, ucs_status_t status, const ucp_tag_recv_info_t* info, void* operation) {
   Operation& ended = *static_cast<Operation*>(operation);
-  if (status != UCS_OK) status = receive_failure(ended, status);
+  if (status != UCS_OK) [[unlikely]]
+    status = receive_failure(ended, status);
   const bool matched = status == UCS_OK || status == UCS_ERR_MESSAGE_TRUNCATED;
   ended.outcome.tag = matched ? info->sender_tag : 0;
   ended.outcome.value = matched ? info->length : 0;
-  on_sent(request, status, operation);
+  if (matched) ++ended.worker->receives;
+  // A receive that a Request polls for needs none of the steps of `finish`.
+  if (status == UCS_OK && ended.request != nullptr && ended.has_handle && !ended.callback &&
+      !ended.memory) [[likely]] {
+    ended.outcome.status = {};
+    ucp_request_free(std::exchange(ended.request, nullptr));
+  } else {
+    on_sent(request, status, operation);
+  }
+}
+
+[[gnu::noinline]] Status Access::poll_in_general(RequestBase& request) {
+  const Operation& operation = *request.operation_;
+  if (operation.worker->inherited()) {
+    set_outcome(request, {.status = errc::invalid_argument}, made_before_fork);
+  } else {
+    const StateLock lock(*operation.worker);
+    if (operation.outcome.status.pending()) return Status::in_progress();
+    request.outcome_ = operation.outcome;
+  }
+  request.release();
+  return request.outcome_.status;
 }
 
 Status RequestBase::poll() {
-  if (operation_->worker->inherited()) [[unlikely]] {
-    Access::set_outcome(*this, {.status = errc::invalid_argument}, made_before_fork);
+  Operation& operation = *operation_;
+  WorkerState& worker = *operation.worker;
+  if (!worker.is_plain()) [[unlikely]]
+    return Access::poll_in_general(*this);
+  const Status status = operation.outcome.status;
+  if (status.pending()) return status;
+  outcome_ = {status, operation.outcome.tag, operation.outcome.value};
+  if (unsigned& holds = holds_of(operation); holds > 1 && !operation.callback) [[likely]] {
+    --holds;
+    worker.recycle(*std::exchange(operation_, nullptr));
   } else {
-    const StateLock lock(*operation_->worker);
-    if (operation_->outcome.status.pending()) return Status::in_progress();
-    outcome_ = operation_->outcome;
+    release();
   }
-  release();
-  return outcome_.status;
+  return status;
 }
 
 void RequestBase::release() noexcept {
@@ -85,11 +150,12 @@ void RequestBase::release() noexcept {
   EndpointState* const endpoint = operation.endpoint;
   {
     const StateLock lock(worker);
+    unsigned& holds = holds_of(operation);
     operation.has_handle = false;
     if (!operation.callback) {
       operation.outcome.status.pending() ? worker.cancel(operation) : worker.recycle(operation);
     }
-    if (--(endpoint != nullptr ? endpoint->holds : worker.holds) != 0) return;
+    if (--holds != 0) return;
   }
   endpoint != nullptr ? endpoint->drop() : worker.drop();
 }

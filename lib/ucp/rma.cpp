@@ -12,13 +12,22 @@ namespace {
 
 using compat::AtomicSlot;
 
-/// Whether an access is valid, and needs neither a lock nor a GPU. On shared memory a call costs
-/// UCX about 100 instructions, so the common case is told apart in as few as possible. Any other
-/// goes through the checks below, which say what is wrong.
+/// Like `within`, but false for a `size` of 0, which makes it shorter.
+[[gnu::always_inline]] inline bool has_bytes_within(std::uint64_t first, std::uint64_t size,
+                                                    RemoteRange range) {
+  std::uint64_t room = 0;
+  if (__builtin_sub_overflow(range.size, first - range.address, &room)) [[unlikely]]
+    return false;
+  return size - 1 < room;
+}
+
+/// Whether an access is valid and not empty, and needs neither a lock nor a GPU. On shared memory a
+/// call costs UCX about 100 instructions, so the common case is told apart in as few as possible.
+/// Any other goes through the checks below, which say what is wrong.
 [[gnu::always_inline]] inline bool is_plain(const EndpointState& endpoint, const KeyState* key,
                                             std::uint64_t address, std::size_t size) {
-  return key != nullptr && key->plain_in == fork_generation() && key->endpoint == &endpoint &&
-         endpoint.status.ok() && within(address, size, key->range);
+  return key != nullptr && key->plain_on == &endpoint && endpoint.is_plain() &&
+         has_bytes_within(address, size, key->range);
 }
 
 [[gnu::always_inline]] inline Status check_target(const EndpointState& endpoint,
@@ -79,17 +88,22 @@ template <auto call, class Byte>
 }
 
 /// The rest of a plain put or get that UCX has not completed at once with success.
-[[gnu::noinline]] Status settle(void* request, Operation& operation, KeyState& key,
-                                const Memory* memory, RequestBase* handle, Completion* completion) {
-  const Waiter waiter{handle, completion};
-  const Status status = outcome_of(request, operation);
-  if (!status.pending()) {
-    operation.worker->recycle(operation);
-    return waiter.end_now(status);
-  }
-  track(operation, {key.endpoint, &key, memory != nullptr ? &Access::state(*memory) : nullptr},
-        waiter);
-  return status;
+[[gnu::noinline]] Status settle(void* request, KeyState& key, const Memory* memory,
+                                RequestBase* handle, Completion* completion) {
+  return adopt(request, {key.endpoint, &key, memory != nullptr ? &Access::state(*memory) : nullptr},
+               handle, completion);
+}
+
+/// Returns the parameters for a plain put or get of these bytes, or null if it is not plain.
+[[gnu::always_inline]] inline const ucp_request_param_t* plain_param(
+    const WorkerState& worker, std::span<const std::byte> bytes, const Local& local) {
+  if (local.memory == nullptr) return detail::plain_param(local.type);
+  const MemoryState* const memory = Access::state(*local.memory).get();
+  const bool plain = memory != nullptr && memory->plain_for == worker.context.get() &&
+                     has_bytes_within(reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size(),
+                                      {reinterpret_cast<std::uintptr_t>(memory->bytes.data()),
+                                       memory->bytes.size()});
+  return plain ? &memory->plain_param : nullptr;
 }
 
 /// `call` is ucp_put_nbx or ucp_get_nbx.
@@ -97,42 +111,18 @@ template <auto call, class Byte>
 [[gnu::always_inline]] inline Status put_or_get(EndpointState& endpoint, std::span<Byte> bytes,
                                                 std::uint64_t address, const RemoteKey& remote,
                                                 const Local& local, Waiter waiter) {
-  const auto in_general = [&] {
+  KeyState* const key = Access::state(remote).get();
+  const WorkerState& worker = *endpoint.worker;
+  const ucp_request_param_t* const param =
+      is_plain(endpoint, key, address, bytes.size()) ? plain_param(worker, bytes, local) : nullptr;
+  if (param == nullptr) [[unlikely]]
     return put_or_get_in_general<call>(endpoint, bytes, address, remote, local, waiter.request,
                                        waiter.completion);
-  };
-  KeyState* const key = Access::state(remote).get();
-  WorkerState& worker = *endpoint.worker;
-  if (!is_plain(endpoint, key, address, bytes.size()) || bytes.empty() || worker.free == nullptr)
-      [[unlikely]]
-    return in_general();
-  ucp_request_param_t param;  // UCX reads only the fields in the mask.
-  param.op_attr_mask =
-      UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_MEMORY_TYPE;
-  param.memory_type = UCS_MEMORY_TYPE_HOST;
-  if (local.memory != nullptr) {
-    const MemoryState* const memory = Access::state(*local.memory).get();
-    if (memory == nullptr || memory->plain_for != worker.context.get() ||
-        !contains(*memory, bytes.data(), bytes.size())) [[unlikely]]
-      return in_general();
-    param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
-    param.memh = memory->native;
-  } else if (may_be_on_device(local.type)) {
-    return in_general();
-  } else if (local.type == MemoryType::detect) {
-    param.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
-  }
-  Operation& operation = worker.acquire();
-  operation.outcome.status = Status::in_progress();
-  param.cb.send = on_sent;
-  param.user_data = &operation;
-  const void* const mark = worker.mark.set();
-  void* const request =
-      call(endpoint.native, bytes.data(), bytes.size(), address, key->native, &param);
-  operation.worker->mark.restore(mark);
+  void* const request = worker.mark.around([&] {
+    return call(endpoint.native, bytes.data(), bytes.size(), address, key->native, param);
+  });
   if (request != nullptr) [[unlikely]]
-    return settle(request, operation, *key, local.memory, waiter.request, waiter.completion);
-  operation.worker->recycle(operation);
+    return settle(request, *key, local.memory, waiter.request, waiter.completion);
   return waiter.end_now({});
 }
 
@@ -280,13 +270,15 @@ void on_atomic(void* /*request*/, ucs_status_t status, void* argument) {
   if (!status.ok()) return status;
   status = check_target(endpoint, key, address, atomic.size, waiter);
   if (!status.ok()) return status;
+  status = check_protocols(endpoint, waiter);
+  if (!status.ok()) return status;
   if ((address & (atomic.size - 1)) != 0) [[unlikely]]
     return waiter.end_now(errc::misaligned, "the address is not a multiple of the atomic's size");
   if (key->on_gpu) [[unlikely]] {
     if (const char* const why = cannot_do_atomics(endpoint, *key))
       return waiter.end_now(errc::unsupported, why);
   }
-  if (endpoint.handles_errors && !endpoint.worker->context->atomics_with_error_handling) {
+  if (endpoint.handles_errors() && !endpoint.worker->context->atomics_with_error_handling) {
     return waiter.end_now(
         errc::unsupported,
         "this UCX has no atomics on an endpoint that handles errors; use "
@@ -314,11 +306,10 @@ void on_atomic(void* /*request*/, ucs_status_t status, void* argument) {
       worker.free_atomic == nullptr || worker.free == nullptr) [[unlikely]]
     return post_atomic_in_general(endpoint, atomic, address, remote, result, waiter.request,
                                   waiter.completion, waiter.previous);
-  const void* const mark = worker.mark.set();
-  const Status status =
-      start_atomic({atomic.op, atomic.operand, atomic.expected, 8}, address, *key, result, waiter);
-  worker.mark.restore(mark);
-  return status;
+  return worker.mark.around([&] {
+    return start_atomic({atomic.op, atomic.operand, atomic.expected, 8}, address, *key, result,
+                        waiter);
+  });
 }
 
 }  // namespace

@@ -14,6 +14,7 @@
 #include <ucp/api/ucp.h>
 
 #include <atomic>
+#include <climits>
 #include <deque>
 #include <map>
 #include <memory>
@@ -61,6 +62,10 @@ struct ContextState {
   std::atomic<bool> has_abandoned_operations = false;
 };
 
+/// A `plain_in` that is no `fork_generation`. Where a call needs neither a lock nor a GPU, that
+/// field has the worker's generation, so that one comparison rules out those and a fork.
+inline constexpr unsigned never_plain = UINT_MAX;
+
 struct MemoryState {
   MemoryState() = default;
   MemoryState(const MemoryState&) = delete;
@@ -76,6 +81,7 @@ struct MemoryState {
   std::optional<int> gpu;  // Where CUDA memory lies.
   bool imported = false;
   const ContextState* plain_for = nullptr;  // The context, if this is the process's host memory.
+  ucp_request_param_t plain_param{};        // For a put or get of such memory; see `adopt`.
 };
 
 /// An operation that UCX has not completed, or a queued callback. Each worker has a pool of them.
@@ -104,13 +110,14 @@ struct HandlerSlot {
 
 struct WorkerState {
   bool inherited() const { return generation != fork_generation(); }
+  bool is_plain() const { return plain_in == fork_generation(); }
   Operation& acquire() {
     if (free == nullptr) [[unlikely]]
       grow();
     return *std::exchange(free, free->next);
   }
   void recycle(Operation& operation) { operation.next = std::exchange(free, &operation); }
-  void grow();
+  [[gnu::noinline]] void grow();
 
   /// Releases a pending operation's dependencies, and reports `status` to its waiter.
   void finish(Operation& operation, Status status);
@@ -137,6 +144,7 @@ struct WorkerState {
   CallMark mark;
   std::unique_ptr<compat::GpuScopes> gpu;  // Null unless UCX has CUDA and `needs_one_gpu`.
   const unsigned generation = fork_generation();
+  unsigned plain_in = never_plain;
   Features features;
   Operation* free = nullptr;
   Operation* first_queued = nullptr;
@@ -147,6 +155,8 @@ struct WorkerState {
   unsigned holds = 1;
   bool dropped = false;  // The last hold is gone.
   bool sleeping = false;
+  bool hinted_at_modes = false;
+  std::uint64_t receives = 0;  // How many messages, or pieces of streams, it has received.
   std::deque<Operation> operations;
   std::deque<compat::AtomicSlot> atomics;
   compat::AtomicSlot* free_atomic = nullptr;
@@ -266,8 +276,14 @@ auto enter_ucx(WorkerState& worker, Call call) {
 
 struct EndpointState {
   bool inherited() const { return worker->inherited(); }
+  bool is_plain() const { return plain_in.load(std::memory_order_relaxed) == fork_generation(); }
+  bool handles_errors() const { return error_handling != ErrorHandling::none; }
   void release() {
     if (--users == 0) delete this;
+  }
+  void end_with(Status end) {
+    status = end;
+    plain_in = never_plain;
   }
   /// Follows the end of the last hold. It closes the endpoint, and lets go of the worker.
   void drop() noexcept;
@@ -275,14 +291,23 @@ struct EndpointState {
   WorkerState* worker = nullptr;
   ucp_ep_h native = nullptr;
   Status status;
+  std::atomic<unsigned> plain_in = never_plain;  // The worker's, for as long as `status` is ok.
+  bool plain_tags = false;                       // It can send tagged messages.
+  bool few_protocols = false;                    // See compat::has_few_protocols.
   unsigned holds = 1;
   unsigned users = 1;          // One for all holds, plus one for each pending operation or task.
   std::size_t gpu_copies = 0;  // How many of the worker's GpuCopies are this endpoint's.
-  bool handles_errors = false;
+  std::uint64_t receives_before = 0;  // The worker's `receives` when the endpoint was made.
+  ErrorHandling error_handling = ErrorHandling::none;
   bool closed_by_force = false;
   std::optional<compat::AtomicLane> atomic_lane;  // Looked up when first needed.
   std::function<void(std::error_code)> on_error;
 };
+
+/// Returns the count to which the Request of an operation adds.
+inline unsigned& holds_of(const Operation& operation) {
+  return operation.endpoint != nullptr ? operation.endpoint->holds : operation.worker->holds;
+}
 
 /// Ends one hold on `held`, which is `worker` or one of its endpoints.
 template <class State>
@@ -304,9 +329,8 @@ struct KeyState {
   ucp_rkey_h native = nullptr;
   RemoteRange range;
   unsigned users = 1;
-  // The generation in which `is_plain` holds, which is none unless the key is to host memory and
-  // its worker has RMA and no lock.
-  std::uint64_t plain_in = UINT64_MAX;
+  const EndpointState* plain_on =
+      nullptr;                 // The endpoint, if it has RMA and the memory is the host's.
   bool plain_atomics = false;  // An atomic of 8 bytes has passed the checks that never change.
   bool on_gpu = false;         // The peer's memory is CUDA's. The fields below matter only then.
   bool flush_misses_copies = false;
@@ -341,6 +365,8 @@ struct Access {
     request.operation_ = &operation;
     request.outcome_.status = Status::in_progress();
   }
+
+  static Status poll_in_general(RequestBase& request);
 
   static ucs_status_t deliver(void* slot, const void* header, std::size_t header_size, void* data,
                               std::size_t size, const ucp_am_recv_param_t* param);

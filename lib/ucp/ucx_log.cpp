@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "base/log.hpp"
+#include "ucp/compat/error_modes.hpp"
 #include "ucp/compat/workarounds.hpp"
 
 namespace farpoint::ucp::detail {
@@ -44,6 +45,7 @@ __attribute__((format(printf, 6, 0))) ucs_log_func_rc_t forward_log(
   (void)std::vsnprintf(line.data(), line.size(), format, arguments);
   const bool own = level <= UCS_LOG_LEVEL_WARN && in_own_call();
   if (own) compat::inspect_log_line(line.data());
+  if (own && capture == nullptr) compat::note_differing_modes(line.data());
   if (capture != nullptr && level <= UCS_LOG_LEVEL_WARN && capture->text.size() <= max_captured)
     capture->text.append(capture->text.empty() ? "" : "; ").append(line.data());
 

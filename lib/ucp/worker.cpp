@@ -158,6 +158,8 @@ Worker::Worker(const Context& context, const WorkerOptions& options)
   // A Lock looks for a GPU only if there is a mutex, which saves other workers that test.
   if (worker.thread_mode == ThreadMode::multi || worker.gpu) {
     worker.mutex = std::make_unique<std::recursive_mutex>();
+  } else {
+    worker.plain_in = worker.generation;
   }
   const ucp_worker_params_t params = worker_params(options, worker.thread_mode);
   call_or_throw("cannot make a worker",
@@ -206,8 +208,6 @@ std::size_t Worker::max_active_header() const {
 
 ucp_worker* Worker::native() const { return state_ ? state_->native : nullptr; }
 
-unsigned Worker::progress() const noexcept { return state_ ? state_->progress() : 0; }
-
 Request<> Worker::flush() const { return as_request<void>("a worker's flush", state_, flush_all); }
 
 Status Worker::flush(Completion& completion) const noexcept {
@@ -228,7 +228,7 @@ void Worker::fence() const {
       std::this_thread::yield();
   }
   worker.wake();  // That may have freed a flush that was held.
-  const compat::ProgressGuard guard(worker.partial_messages);  // A fence may progress the worker.
+  const compat::ProgressGuard guard(&worker.partial_messages);  // A fence may progress the worker.
   const ucs_status_t status = enter_ucx(worker, [&] { return ucp_worker_fence(worker.native); });
   if (status != UCS_OK) throw detail::ucx_error(status, "a fence failed");
 }

@@ -31,6 +31,28 @@ unsigned run_callbacks(WorkerState& worker, const CallbackLock& lock) {
   return ran;
 }
 
+/// Does what follows UCX's own progress, and returns the number of its steps.
+unsigned finish_progress(WorkerState& worker, const CallbackLock& lock) {
+  unsigned events = 0;
+  if (worker.gpu_copies.any_ready()) [[unlikely]]
+    events = enter_ucx(worker, [&] { return worker.gpu_copies.release(worker); });
+  return worker.queued == 0 ? events : events + run_callbacks(worker, lock);
+}
+
+[[gnu::noinline]] unsigned finish_plain_progress(WorkerState& worker, unsigned events) noexcept {
+  const CallbackLock lock(worker);
+  return events + finish_progress(worker, lock);
+}
+
+[[gnu::noinline]] unsigned progress_in_general(WorkerState& worker) noexcept {
+  const CallbackLock lock(worker);
+  if (worker.inside_ucx != 0 || worker.inherited()) [[unlikely]]
+    return 0;
+  const unsigned events =
+      enter_ucx(worker, [&] { return compat::guarded_progress(worker.partial_messages); });
+  return events + finish_progress(worker, lock);
+}
+
 /// Cancels tag receives, and lets those closes complete that need not wait for a peer.
 void drain(WorkerState& worker) {
   for (std::size_t i = 0; i < worker.operations.size(); ++i) worker.cancel(worker.operations[i]);
@@ -115,13 +137,18 @@ void WorkerState::defer(std::function<void()> task) {
 }
 
 unsigned WorkerState::progress() noexcept {
-  const CallbackLock lock(*this);
-  if (inside_ucx != 0 || inherited()) [[unlikely]]
-    return 0;
-  unsigned events = enter_ucx(*this, [this] { return compat::guarded_progress(partial_messages); });
-  if (gpu_copies.any_ready()) [[unlikely]]
-    events += enter_ucx(*this, [this] { return gpu_copies.release(*this); });
-  return queued == 0 ? events : events + run_callbacks(*this, lock);
+  if (!is_plain() || inside_ucx != 0) [[unlikely]]
+    return progress_in_general(*this);
+  // These are the steps of a CallbackLock and of `enter_ucx`, less those for a lock.
+  ++callback_locks;
+  inside_ucx = 1;
+  const unsigned events =
+      mark.around([this] { return compat::guarded_progress(partial_messages); });
+  inside_ucx = 0;
+  --callback_locks;
+  if (queued == 0 && !dropped && !gpu_copies.any_held()) [[likely]]
+    return events;
+  return finish_plain_progress(*this, events);
 }
 
 void WorkerState::destroy() noexcept {
@@ -163,3 +190,7 @@ void WorkerState::destroy() noexcept {
 }
 
 }  // namespace farpoint::ucp::detail
+
+[[gnu::flatten]] unsigned farpoint::ucp::Worker::progress() const noexcept {
+  return state_ ? state_->progress() : 0;
+}

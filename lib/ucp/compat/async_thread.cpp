@@ -12,7 +12,6 @@
 #include "ucp/own_calls.hpp"
 
 extern "C" {
-#include <ucs/async/async_fwd.h>
 #include <ucs/sys/event_set.h>
 }
 
@@ -22,12 +21,16 @@ namespace {
 /// UCX's `ucs_async_ops_t`, whose header is not installed. Each timer counts as a user of the
 /// thread, which starts with its first user and stops with its last.
 struct ThreadOperations {
-  std::array<void*, 12> others;
+  std::array<void*, 7> for_contexts;
+  int (*try_lock)(ucs_async_context_t*);
+  void (*unlock)(ucs_async_context_t*);
+  std::array<void*, 3> for_descriptors;
   ucs_status_t (*add_timer)(ucs_async_context_t*, int id, unsigned long interval);
   ucs_status_t (*remove_timer)(ucs_async_context_t*, int id);
 };
 
 const ThreadOperations* ucx_thread = nullptr;
+const ThreadOperations* ucx_thread_with_mutex = nullptr;  // It serves under USE_MT_MUTEX=y.
 void (*ucx_reset_handlers)() = nullptr;
 void (*ucx_wake_thread)(void* pipe) = nullptr;
 ucs_status_t (*ucx_dispatch)(int* ids, std::size_t count, ucs_event_set_types_t) = nullptr;
@@ -135,6 +138,7 @@ ucs_status_t dispatch(int* ids, std::size_t count, ucs_event_set_types_t events)
 bool redirect_thread_calls() {
   constexpr const char* library = "libucs.so";
   return find_symbol("ucs_async_thread_spinlock_ops", ucx_thread) &&
+         find_symbol("ucs_async_thread_mutex_ops", ucx_thread_with_mutex) &&
          find_symbol("ucs_async_global_init", ucx_reset_handlers) &&
          find_symbol("ucs_async_pipe_push", ucx_wake_thread) &&
          find_symbol("ucs_async_dispatch_handlers", ucx_dispatch) &&
@@ -148,7 +152,17 @@ bool redirect_thread_calls() {
          redirect_import(library, "ucs_event_set_create", create_event_set);
 }
 
+const ThreadOperations& operations_for(ucs_async_mode_t mode) {
+  return mode == UCS_ASYNC_MODE_THREAD_MUTEX ? *ucx_thread_with_mutex : *ucx_thread;
+}
+
 }  // namespace
+
+bool AsyncLock::available() { return ucx_thread_with_mutex != nullptr; }
+
+bool AsyncLock::try_lock() const { return operations_for(mode).try_lock(context) != 0; }
+
+void AsyncLock::unlock() const { operations_for(mode).unlock(context); }
 
 void prepare_async_thread() {
   static const bool redirected = [] {

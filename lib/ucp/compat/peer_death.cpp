@@ -1,6 +1,5 @@
 #include "ucp/compat/peer_death.hpp"
 
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <uct/api/uct.h>
 
@@ -13,33 +12,38 @@
 #include "base/format.hpp"
 #include "base/log.hpp"
 #include "ucp/compat/imports.hpp"
+#include "ucp/compat/socket_events.hpp"
 #include "ucp/compat/version.hpp"
 #include "ucp/compat/workarounds.hpp"
 
 extern "C" {
-#include <ucs/async/async_fwd.h>
 #include <ucs/sys/sock.h>
 }
 
 namespace farpoint::ucp::compat {
 namespace {
 
-thread_local PartialMessages* in_progress = nullptr;
-thread_local bool progress_again = false;
+struct ThreadProgress {
+  PartialMessages* messages = nullptr;  // Those of the innermost ProgressGuard.
+  bool again = false;                   // UCX has left work that must not wait.
+};
+
+thread_local ThreadProgress thread_progress;
 std::atomic<std::size_t> request_header_size = 0;
 
 // When UCX drops a queued reply to a get, a put or an atomic, it reads the request's datatype,
 // which it never set. In memory that is fresh from malloc, that can look like a list to free.
 void clear_request(void* request) {
   const std::size_t size = request_header_size;
-  std::memset(static_cast<std::byte*>(request) - size, 0, size);
+  std::memset(static_cast<std::byte*>(request) - size, 0, size + request_link_size);
 }
 
 // In all versions, a send that fails while UCX handles an event is fatal: a reply to a get, a put
 // or an atomic aborts, and a wire-up goes on to use the endpoint that the failure has freed. So a
 // dead socket seems full instead. UCX then finds the failure when it next reads from that socket.
 ucs_status_t postpone_failure(int fd, ucs_status_t status) {
-  if (status == UCS_OK || status == UCS_ERR_NO_PROGRESS || in_progress == nullptr) return status;
+  if (status == UCS_OK || status == UCS_ERR_NO_PROGRESS || thread_progress.messages == nullptr)
+    return status;
   pollfd socket{.fd = fd, .events = 0, .revents = 0};
   const bool dead = poll(&socket, 1, 0) == 1 && (socket.revents & POLLHUP) != 0;
   return dead ? UCS_ERR_NO_PROGRESS : status;
@@ -69,29 +73,10 @@ void purge(uct_pending_req_t* request, void* status) {
   std::memcpy(request->priv, &earlier, sizeof earlier);
 }
 
-ucs_async_event_cb_t ucx_handle_event = nullptr;
-
-bool is_established(int fd) {
-  tcp_info info{};
-  socklen_t size = sizeof info;
-  return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
-         info.tcpi_state == TCP_ESTABLISHED;
-}
-
-// A progress ends by replaying the events that UCX's own thread could not handle at the time.
-// Before 1.22, it aborts if one says that an accepted socket is writable, and it has just shut that
-// socket down. If such an event still holds, UCX's thread gets it again.
-void handle_event(int fd, ucs_event_set_types_t events, void* argument) {
-  if (in_progress != nullptr && events == UCS_EVENT_SET_EVWRITE && !is_established(fd)) return;
-  ucx_handle_event(fd, events, argument);
-}
-
 bool redirect_libuct() {
-  const char* const handler = "uct_tcp_sa_data_handler";
   return redirect_import("libuct.so", "ucs_socket_send_nb", send_bytes_or_postpone) &&
          redirect_import("libuct.so", "ucs_socket_sendv_nb", send_list_or_postpone) &&
-         (!older_than(22) || (find_symbol(handler, ucx_handle_event) &&
-                              redirect_import("libuct.so", handler, handle_event)));
+         follow_socket_events();
 }
 
 bool redirect_libucp() {
@@ -123,7 +108,7 @@ uct_pending_callback_t ucx_resume_flush = nullptr;
 // a forced close does not clear. That progress would use the freed endpoint, so it is made at once.
 ucs_status_t resume_flush(uct_pending_req_t* request) {
   const ucs_status_t status = ucx_resume_flush(request);
-  if (status == UCS_OK) progress_again = true;
+  if (status == UCS_OK) thread_progress.again = true;
   return status;
 }
 
@@ -148,10 +133,20 @@ void redirect_calls() {
   log::warn("{}", cannot_redirect("when a peer dies over tcp", uct ? "libucp.so" : "libuct.so"));
 }
 
+[[gnu::noinline]] unsigned finish_guarded_progress(PartialMessages& messages, unsigned events) {
+  constexpr int most_repeats = 16;
+  for (int repeat = 0; thread_progress.again && repeat < most_repeats; ++repeat) {
+    thread_progress.again = false;
+    events += ucp_worker_progress(messages.worker());
+  }
+  return messages.empty() ? events : events + messages.end_lost_receives(events);
+}
+
 }  // namespace
 
 void prepare_for_peer_deaths(ucp_params_t& params, Config& defaults) {
-  params.field_mask |= UCP_PARAM_FIELD_REQUEST_INIT;
+  params.field_mask |= UCP_PARAM_FIELD_REQUEST_INIT | UCP_PARAM_FIELD_REQUEST_SIZE;
+  params.request_size = request_link_size;
   params.request_init = clear_request;
   // If a blocking connect succeeds and the first send fails, UCX frees an endpoint that is in use.
   defaults.emplace("TCP_CONN_NB", "y");
@@ -175,22 +170,23 @@ void guard_against_peer_deaths(ucp_context_h context) {
   if (transports_of(context).contains("tcp")) std::call_once(once, redirect_calls);
 }
 
-ProgressGuard::ProgressGuard(PartialMessages& messages)
-    : outer_(std::exchange(in_progress, &messages)) {}
+ProgressGuard::ProgressGuard(PartialMessages* messages)
+    : outer_(std::exchange(thread_progress.messages, messages)) {}
 
-ProgressGuard::~ProgressGuard() { in_progress = outer_; }
+ProgressGuard::~ProgressGuard() { thread_progress.messages = outer_; }
 
-PartialMessages* ProgressGuard::current() { return in_progress; }
+PartialMessages* ProgressGuard::current() { return thread_progress.messages; }
 
-unsigned guarded_progress(PartialMessages& messages) {
-  const ProgressGuard guard(messages);
-  constexpr int most_repeats = 16;
+unsigned guarded_progress(PartialMessages& messages) noexcept {
+  ThreadProgress* thread = &thread_progress;
+  // In a shared library the compiler would otherwise call the dynamic linker for each access.
+  asm("" : "+r"(thread));
+  PartialMessages* const outer = std::exchange(thread->messages, &messages);
   unsigned events = ucp_worker_progress(messages.worker());
-  for (int repeat = 0; progress_again && repeat < most_repeats; ++repeat) {
-    progress_again = false;
-    events += ucp_worker_progress(messages.worker());
-  }
-  return messages.empty() ? events : events + messages.end_lost_receives(events);
+  if (thread->again || !messages.empty()) [[unlikely]]
+    events = finish_guarded_progress(messages, events);
+  thread->messages = outer;
+  return events;
 }
 
 }  // namespace farpoint::ucp::compat

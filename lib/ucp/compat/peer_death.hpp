@@ -10,6 +10,9 @@
 
 namespace farpoint::ucp::compat {
 
+/// Each of UCX's requests has this much room for Farpoint, which is zero in a new one.
+inline constexpr std::size_t request_link_size = sizeof(void*);
+
 /// Adds what a new context needs to its parameters and to its default settings.
 void prepare_for_peer_deaths(ucp_params_t& params, Config& defaults);
 
@@ -26,7 +29,8 @@ void guard_against_peer_deaths(ucp_context_h context);
 /// a send that finds its peer dead does not fail: a later progress finds that failure.
 class ProgressGuard {
  public:
-  explicit ProgressGuard(PartialMessages& messages);
+  /// With null, it suspends an outer guard.
+  explicit ProgressGuard(PartialMessages* messages);
   ProgressGuard(const ProgressGuard&) = delete;
   ProgressGuard& operator=(const ProgressGuard&) = delete;
   ~ProgressGuard();
@@ -39,6 +43,6 @@ class ProgressGuard {
 };
 
 /// Replaces ucp_worker_progress for the worker of `messages`.
-unsigned guarded_progress(PartialMessages& messages);
+unsigned guarded_progress(PartialMessages& messages) noexcept;
 
 }  // namespace farpoint::ucp::compat
