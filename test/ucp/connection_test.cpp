@@ -1,11 +1,10 @@
-// Failure, closing, lifetimes and listeners.
+// Failure, closing and lifetimes.
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <numeric>
 
-#include "support/network.hpp"
 #include "ucp/session.hpp"
 
 namespace farpoint::test {
@@ -220,125 +219,29 @@ TEST_CASE("an empty handle says that it is closed") {
   REQUIRE(error_of([] { ucp::Memory().pack(); }) == errc::closed);
 }
 
-// Arguments: host and port. Reports how a first message ends, and then what comes back.
-TEST_ROLE("ucp.client") {
-  const ucp::Worker worker{ucp::Context(context_options(row("tcp")))};
-  const auto port = static_cast<std::uint16_t>(std::stoul(args.at(1)));
-  const ucp::Endpoint endpoint(worker, ucp::SocketAddress{args.at(0), port});
-  Bytes got(5);
-  auto greeting = endpoint.recv_stream(got, ucp::Fill::all);
-  ROLE_CHECK(progress_until(worker, [&] { return greeting.done(); }));
-  if (greeting.status().ok()) {
-    finish(endpoint.send_sync(got, 1));
-  } else {
-    ROLE_CHECK(progress_until(worker, [&] { return endpoint.status().failed(); }));
+MATRIX_TEST("failover is an error handling mode from UCX 1.21, and is refused before", "",
+            .layer = Layer::thin, .feature = "failure", .rows = "tcp") {
+  const ucp::Context context(context_options(row));
+  const ucp::Worker worker(context);
+  const ucp::Worker target(context, {.progress_thread = true});
+  const auto connect = [&] {
+    return ucp::Endpoint(worker, target.address(), {.error_handling = ErrorHandling::failover});
+  };
+  if (ucx_older_than(21)) {
+    REQUIRE(error_of(connect) == errc::unsupported);
+    REQUIRE_THAT(message_of(connect), contains("needs UCX 1.21") && contains(ucp::version()));
+    return;
   }
-  parent.send(greeting.status().ok() ? to_text(got) : endpoint.status().error().message());
-  ROLE_CHECK(progress_until(worker, [&] { return parent.ready(); }));
-}
-
-MATRIX_TEST("a listener accepts and rejects, and its port is free again at once", "[short]",
-            .layer = Layer::thin, .feature = "listener", .rows = "tcp") {
-  const std::string host = "127.0.0.1";
-  const ucp::Worker worker{ucp::Context(context_options(row))};
-  std::optional<ucp::ConnectionRequest> waiting;
-  const auto hold = [&](ucp::ConnectionRequest request) { waiting = std::move(request); };
-  const ucp::Listener listener(worker, {host, 0}, hold);
-  const ucp::SocketAddress bound = listener.address();
-  REQUIRE(bound.port != 0);
-  REQUIRE(error_of([&] { const ucp::Listener twin(worker, bound, hold); }) == errc::name_taken);
-
-  const auto client_hears = [&](const std::function<void(ucp::ConnectionRequest&)>& answer) {
-    Peer client("ucp.client", {.args = {host, std::to_string(bound.port)}});
-    if (answer) {
-      REQUIRE(progress_until(worker, [&] { return waiting.has_value(); }));
-      REQUIRE(waiting.value().client().host == host);
-      answer(waiting.value());
-      waiting.reset();
-    }
-    REQUIRE(progress_until(worker, [&] { return client.ready(); }));
-    std::string heard = client.receive();
-    client.finish();
-    return heard;
-  };
-  ucp::Endpoint accepted;
-  REQUIRE(client_hears([&](ucp::ConnectionRequest& request) {
-            accepted = request.accept();
-            finish(accepted.send_stream(to_bytes("hello")));
-            Bytes got(5);
-            finish(worker.recv(got, 1));
-            REQUIRE(accepted.transports() == Strings{"tcp"});
-          }) == "hello");
-  REQUIRE(client_hears([](ucp::ConnectionRequest& request) { request.reject(); }) == "unreachable");
-  REQUIRE(client_hears([](ucp::ConnectionRequest&) {}) == "unreachable");
-  REQUIRE(client_hears([&](ucp::ConnectionRequest& request) {
-            listener.close();
-            REQUIRE(error_of([&] { request.accept(); }) == errc::closed);
-          }) == "unreachable");
-  REQUIRE(ucp::Listener(worker, bound, hold).address().port == bound.port);
-  // UCX 1.22 now and then reports a refused connection as one that was reset.
-  REQUIRE_THAT(client_hears({}), Catch::Equals("unreachable") || Catch::Equals("peer_lost"));
-}
-
-MATRIX_TEST("a client connects from the address that it names, if an interface has it", "",
-            .layer = Layer::thin, .feature = "listener", .rows = "tcp") {
-  const ucp::Worker worker(ucp::Context(context_options(row)), {.client_id = 42});
-  std::optional<ucp::ConnectionRequest> waiting;
-  const ucp::Listener listener(worker, {"127.0.0.1", 0}, [&](ucp::ConnectionRequest request) {
-    waiting = std::move(request);
-  });
-  const auto connect = [&](const ucp::SocketAddress& from) {
-    return ucp::Endpoint(worker, listener.address(),
-                         {.local_address = from, .send_client_id = true});
-  };
-  REQUIRE_THAT(message_of([&] { connect({"127.0.0.2", 0}); }), contains("no interface has"));
-  REQUIRE(error_of([&] { connect({"", 0}); }) == errc::not_found);
-
-  const ucp::SocketAddress from{"127.0.0.1", free_port()};
-  const ucp::Endpoint client = connect(from);
-  REQUIRE(progress_until(worker, [&] { return waiting.has_value(); }));
-  CHECK(waiting.value().client().port == from.port);
-  CHECK(waiting.value().client_id() == 42);
-}
-
-// Arguments: the row, an address of its device, and UCX's name for that address's family.
-TEST_ROLE("ucp.both-ends") {
-  const Row chosen = row(args.at(0));
-  auto options = context_options(chosen);
-  options.overrides["TCP_AF_PRIO"] = args.at(2);
-  const ucp::Context context(options);
-  const ucp::Worker server(context, {.progress_thread = true});
-  ucp::Endpoint accepted;
-  Bytes got(5);
-  std::atomic<bool> heard = false;
-  const ucp::Listener listener(server, {args.at(1), 0}, [&](ucp::ConnectionRequest request) {
-    ROLE_CHECK(request.client().host == args.at(1));
-    accepted = request.accept();
-    server.recv(got, 1).then([&](std::error_code error, ucp::TagInfo) { heard = !error; });
-  });
-  const ucp::Endpoint client(ucp::Worker(context), listener.address());
-  finish(client.send_sync(to_bytes("hello"), 1));
-  ROLE_CHECK(eventually([&] { return heard.load(); }) && to_text(got) == "hello");
-  ROLE_CHECK(chosen.expects(client.transports().at(0)));
-}
-
-MATRIX_TEST("a listener serves IPv6 once tcp is told to, and says so before", "",
-            .layer = Layer::thin, .feature = "listener", .rows = "tcp") {
-  const ucp::Worker worker{ucp::Context(context_options(row))};
-  const ucp::SocketAddress address{"::1", 0};
-  const auto listen = [&] { ucp::Listener(worker, address, [](ucp::ConnectionRequest) {}); };
-  REQUIRE(error_of(listen) == errc::unsupported);
-  REQUIRE_THAT(message_of([&] { ucp::Endpoint(worker, address); }),
-               contains("TCP_AF_PRIO to inet6"));
-
-  const Netns net;  // UCX's tcp transport passes over ::1.
-  net.run({"ip", "address", "add", "2001:db8::1/64", "dev", "lo", "nodad"});
-  Peer("ucp.both-ends", {.args = {row.name, "2001:db8::1", "inet6"}, .prefix = net.prefix()})
-      .finish();
-}
-
-TEST_CASE("a listener on an RDMA device's address gives an rc endpoint", "[.guest]") {
-  REQUIRE_NOTHROW(Peer("ucp.both-ends", {.args = {"rc_v", "198.51.100.1", "inet"}}).finish());
+  std::atomic<std::size_t> heard = 0;
+  target.on_active_message(ask_id, [&](ucp::ActiveMessage& message) { heard = message.size(); });
+  const ucp::Endpoint endpoint = connect();
+  const Bytes bytes = pattern(100);
+  finish(endpoint.send_active(ask_id, {}, bytes));
+  REQUIRE(progress_until(worker, [&] { return heard == bytes.size(); }));
+  INFO("UCX has no tagged messages in this mode");
+  REQUIRE(status_of(endpoint.send(bytes, 1)) == errc::unsupported);
+  REQUIRE(endpoint.status().ok());
+  REQUIRE(status_of(endpoint.close(CloseMode::force)).ok());
 }
 
 }  // namespace

@@ -129,6 +129,31 @@ MATRIX_TEST("a stream keeps its bytes in order, however they are cut", "", .laye
   REQUIRE(status_of(waiting) == errc::cancelled);
 }
 
+MATRIX_TEST("stream data is received in UCX's buffers, which outlive the endpoint", "[short]",
+            .layer = Layer::thin, .feature = "stream", .except = gpu_rows) {
+  std::vector<ucp::StreamData> pieces;
+  Session s(row, {.worker = {.thread_mode = ucp::ThreadMode::multi}});
+  REQUIRE_FALSE(s.endpoint.recv_stream_data());
+  const Bytes sent = pattern(100'000);
+  auto send = s.endpoint.send_stream(sent);
+  Bytes got(7);
+  auto first = s.endpoint.recv_stream(got, ucp::Fill::all);
+  std::size_t size = got.size();
+  REQUIRE(s.until([&] {
+    if (auto data = s.endpoint.recv_stream_data()) {
+      size += data->bytes().size();
+      pieces.push_back(std::move(*data));
+    }
+    return size == sent.size() && send.done();
+  }));
+  REQUIRE(first.status().ok());
+  finish(s.endpoint.close(row.self() ? ucp::CloseMode::graceful : ucp::CloseMode::force));
+  REQUIRE(error_of([&] { s.endpoint.recv_stream_data(); }) == errc::closed);
+  for (const ucp::StreamData& piece : pieces)
+    got.insert(got.end(), piece.bytes().begin(), piece.bytes().end());
+  REQUIRE((got == sent));
+}
+
 MATRIX_TEST("an active message that is kept can be received or dropped later", "",
             .layer = Layer::thin, .feature = "am", .except = gpu_rows) {
   Session s(row);
