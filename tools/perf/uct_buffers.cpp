@@ -12,7 +12,7 @@ namespace {
 // These follow each buffer, and no transfer may change them.
 constexpr std::size_t guard_bytes = 8;
 
-Workload workload_for(const Spec& spec) {
+Workload uct_workload(const Spec& spec) {
   return passes_pieces(spec) ? Workload::of_pieces(spec.pieces, spec.stride, 0)
                              : Workload::whole(spec.size);
 }
@@ -65,7 +65,7 @@ UctBuffers::UctBuffers(const Spec& spec, Role role, const uct::Interface& interf
     : spec_(spec),
       initiates_(role != Role::server || spec.test->shape == Test::Shape::ping_pong),
       is_target_(role != Role::client || spec.test->shape == Test::Shape::ping_pong),
-      data_(workload_for(spec)),
+      data_(uct_workload(spec)),
       local_(spec, interface, spec.send_memory, data_.extent),
       remote_(spec, interface, spec.receive_memory, spec.size),
       pieces_(*local_.memory, local_ranges(spec, data_, local_.bytes)) {}
