@@ -62,7 +62,7 @@ class EarlierRuns {
         runs_[{std::string(spec.test->name), spec.test->api == Api::uct,
                stored_name(join(run.names, "/"), spec.size), spec.size, spec.blocks, spec.threads}];
     if (same.empty()) return {};
-    const Figures first = same.front();
+    Figures first = std::move(same.front());
     same.pop_front();
     return first;
   }

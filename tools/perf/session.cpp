@@ -133,9 +133,10 @@ class ClientRun {
   /// Runs bursts until `wanted` iterations are done or `time` has passed.
   Results bursts(std::uint64_t wanted, Duration time,
                  const std::function<void(const Results&)>& progress) {
-    const bool ping_pong = spec_.test->shape == Test::Shape::ping_pong;
+    // In one process there is no time in flight during which the clock could be read for free.
+    const bool ping_pong = spec_.test->shape == Test::Shape::ping_pong && self_.control != nullptr;
     Results results;
-    results.messages_per_iteration = ping_pong && self_.control != nullptr ? 2 : 1;
+    results.messages_per_iteration = ping_pong ? 2 : 1;
     double total = 0;
     std::pair<double, std::uint64_t> reported;  // The time and the count at the last report.
     const auto sum_up = [&] {
