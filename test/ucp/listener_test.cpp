@@ -227,7 +227,9 @@ void keep_connecting(const ucp::Context& context, std::uint16_t port, unsigned s
     if (!client || client.status().failed() || random() % 8 == 0) {
       client = {};
       // The port may refuse a client at once.
-      error_of([&] { client = ucp::Endpoint(worker, ucp::SocketAddress{"127.0.0.1", port}); });
+      std::ignore = error_of([&] {
+        client = ucp::Endpoint(worker, ucp::SocketAddress{"127.0.0.1", port});
+      });
     }
     if (worker.progress() == 0) worker.wait(std::chrono::microseconds(random() % 100));
   }
