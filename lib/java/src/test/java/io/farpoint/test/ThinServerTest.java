@@ -30,6 +30,7 @@ import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 
 /** What a server does on the thin layer: it takes clients, turns them away and answers them. */
@@ -63,6 +64,26 @@ class ThinServerTest {
       }
       stop.set(true);
       thread.join();
+    }
+  }
+
+  @Test
+  void clientsAreTurnedAwayAtAnyStageOfConnecting() {
+    try (Workers w = new Workers(Row.TCP)) {
+      for (int round = 0; round < 60; round++) {
+        List<ConnectionRequest> waiting = new ArrayList<>();
+        Listener listener = w.far.listen(LOOPBACK, waiting::add);
+        List<Endpoint> clients =
+            Stream.generate(() -> w.near.connect(listener.address(), GUARDED)).limit(4).toList();
+        int offered = round % 5;
+        w.until(() -> waiting.size() >= offered);
+        if (round % 3 == 0) clients.forEach(Endpoint::close);
+        if (round % 2 == 0) waiting.forEach(ConnectionRequest::reject);
+        listener.close();
+        w.until(() -> clients.stream().allMatch(client -> client.status().isPresent()));
+        for (ConnectionRequest late : waiting) fails(CLOSED, () -> late.accept(GUARDED));
+        clients.forEach(Endpoint::close);
+      }
     }
   }
 
