@@ -55,7 +55,6 @@ class ThinServerTest {
       fails(INVALID_ARGUMENT, () -> waiting.acceptOn(w.near, GUARDED));
       try (Endpoint server = waiting.acceptOn(pooled, GUARDED)) {
         fails(CLOSED, () -> waiting.accept(GUARDED));
-        listener.close();
         ByteBuffer into = zeros(9);
         Request received = server.recvStream(into, Fill.ALL, new Request());
         client.sendStream(pattern(9, 1), null);
