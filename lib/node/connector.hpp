@@ -9,9 +9,6 @@ namespace farpoint::detail {
 
 class PendingConnect;
 
-/// What `connect` and `open` do about a name that is not there.
-enum class IfAbsent { wait, fail };
-
 struct NameWait {
   IfAbsent if_absent;
   Duration timeout;

@@ -22,43 +22,19 @@ struct OpenRequest final : TimedRequest<RemoteSegment> {
   std::shared_ptr<ImportedSegment> segment;
 };
 
-/// Makes the request expire as soon as the owner has answered that it has no such segment.
-void expire_when_absent(OpenRequest& request, EventLoop& loop, std::uint64_t id,
-                        const std::string& name, Duration timeout) {
-  constexpr Duration shortest_pause = std::chrono::microseconds(100);
-  Link& link = *request.link;
-  // While the link awaits no answer, `expire` only describes the open, and fails nothing.
-  const auto absent = [&link, id] {
-    return !link.imports().awaits_answer() &&
-           link.imports().expire(id, {}).code() == errc::not_found;
-  };
-  request.extended = [&loop, absent, shortest_pause, start = loop.now(), timeout] {
-    const Duration waited = loop.now() - start;
-    return waited >= timeout || absent() ? start : loop.now() + shortest_pause + waited / 8;
-  };
-  request.begin(shortest_pause, [&link, absent, id, name, timeout] {
-    if (!absent()) return link.imports().expire(id, timeout);
-    return make_error(errc::not_found,
-                      "{} has no segment {}; `farpoint ls` shows those that it has",
-                      quote(link.peer().name), quote(name));
-  });
-}
-
 void begin_open(NodeCore& core, const std::shared_ptr<OpenRequest>& request,
                 const std::string& name, NameWait wait) {
   Link& link = *request->link;
   const Duration timeout = wait.timeout;
   const std::uint64_t id = link.imports().begin(
-      name, [request](std::shared_ptr<ImportedSegment> segment, std::optional<Error> error) {
+      name,
+      [request](std::shared_ptr<ImportedSegment> segment, std::optional<Error> error) {
         request->segment = std::move(segment);
         request->end(std::move(error));
-      });
+      },
+      wait.if_absent);
   request->on_end = [&link, id] { link.imports().forget(id); };
-  if (wait.if_absent == IfAbsent::fail) {
-    expire_when_absent(*request, core.reactor(), id, name, timeout);
-  } else {
-    request->begin(timeout, [&link, id, timeout] { return link.imports().expire(id, timeout); });
-  }
+  request->begin(timeout, [&link, id, timeout] { return link.imports().expire(id, timeout); });
   if (!core.has_store()) {
     link.imports().ask(id, std::nullopt);
     return;

@@ -18,8 +18,9 @@ Error withdrawn_error(const Import& import) {
                     quote(import.segment.name));
 }
 
-std::uint64_t Imports::begin(std::string name, Opened opened) {
-  opens_[++last_id_] = {.name = std::move(name), .opened = std::move(opened), .stored = {}};
+std::uint64_t Imports::begin(std::string name, Opened opened, IfAbsent if_absent) {
+  opens_[++last_id_] = {
+      .name = std::move(name), .opened = std::move(opened), .if_absent = if_absent, .stored = {}};
   return last_id_;
 }
 
@@ -95,6 +96,12 @@ void Imports::opened(std::uint64_t id, std::uint32_t handle, std::string_view re
   if (handle == 0) {
     found->second.stage = Open::Stage::absent;
     found->second.was_absent = true;
+    if (found->second.if_absent == IfAbsent::wait) return;
+    const Open failed = found->second;
+    forget(id);
+    failed.opened(nullptr, make_error(errc::not_found,
+                                      "{} has no segment {}; `farpoint ls` shows those that it has",
+                                      link_.name(), quote(failed.name)));
     return;
   }
   Open open = std::move(opens_.extract(found).mapped());

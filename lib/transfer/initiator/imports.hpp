@@ -6,6 +6,9 @@
 
 namespace farpoint::detail {
 
+/// What `connect` and `open` do about a name that is not there.
+enum class IfAbsent { wait, fail };
+
 /// The segments that a link has opened, and the opens that are still pending.
 class Imports {
  public:
@@ -17,7 +20,7 @@ class Imports {
       : link_(link), lanes_(lanes), meters_(meters) {}
 
   /// Begins an open, which `ask` continues once the store has been read.
-  std::uint64_t begin(std::string name, Opened opened);
+  std::uint64_t begin(std::string name, Opened opened, IfAbsent if_absent = IfAbsent::wait);
   void ask(std::uint64_t id, std::optional<SegmentInfo> stored);
   /// Sends the opens that have waited for the link to choose its transport.
   void ask_waiting();
@@ -52,6 +55,7 @@ class Imports {
     enum class Stage { reading, awaiting_transport, asked, absent };
     std::string name;
     Opened opened;
+    IfAbsent if_absent;
     Stage stage = Stage::reading;
     bool was_absent = false;
     std::optional<SegmentInfo> stored;
