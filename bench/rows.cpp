@@ -215,7 +215,7 @@ class Table {
     rows.push_back({fmt::format("perf {} {}", transport, flags[1]),
                     {},
                     run({built("tools/farpoint"), "perf", "--listen", "127.0.0.1"}),
-                    {{"ucx_perftest", run({theirs})}}});
+                    {{"ucx_perftest", run({theirs}), 0.95}}});
   }
 
   std::vector<Row> rows;
