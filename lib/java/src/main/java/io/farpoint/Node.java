@@ -1,14 +1,15 @@
 package io.farpoint;
 
-import static io.farpoint.VirtualThreads.onPlatformThread;
 import static io.farpoint.internal.Checks.nanos;
 import static io.farpoint.internal.Fields.utf8;
+import static io.farpoint.internal.VirtualThreads.onPlatformThread;
 
 import io.farpoint.Operation.Kind;
 import io.farpoint.internal.Checks;
 import io.farpoint.internal.Fields;
 import io.farpoint.internal.Handle;
 import io.farpoint.internal.Library;
+import io.farpoint.internal.VirtualThreads;
 import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.time.Duration;

@@ -2,6 +2,7 @@ package io.farpoint;
 
 import io.farpoint.internal.Fields;
 import io.farpoint.internal.Handle;
+import io.farpoint.internal.VirtualThreads;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CancellationException;

@@ -3,6 +3,7 @@ package io.farpoint;
 import io.farpoint.internal.Checks;
 import io.farpoint.internal.Fields;
 import io.farpoint.internal.Handle;
+import io.farpoint.internal.VirtualThreads;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;

@@ -6,6 +6,7 @@ import io.farpoint.Operation.Kind;
 import io.farpoint.internal.Checks;
 import io.farpoint.internal.Fields;
 import io.farpoint.internal.Handle;
+import io.farpoint.internal.VirtualThreads;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.HashMap;

@@ -6,7 +6,6 @@ import java.lang.ref.Cleaner;
 import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.util.concurrent.atomic.AtomicLong;
-import java.util.concurrent.locks.LockSupport;
 import java.util.function.LongConsumer;
 import java.util.function.LongFunction;
 
@@ -103,18 +102,18 @@ public final class Handle {
     if ((state.getAndUpdate(seen -> (seen & OPEN) == 0 ? seen : seen - OPEN + USER) & OPEN) == 0) {
       return;
     }
-    while (state.get() != USER) LockSupport.parkNanos(PAUSE_NANOS);
+    while (state.get() != USER) VirtualThreads.parkUninterruptibly(PAUSE_NANOS);
     release();
   }
 
   /** Waits for a moment at which no call uses it. */
   public void awaitIdle() {
-    while (state.get() >= USER) LockSupport.parkNanos(PAUSE_NANOS);
+    while (state.get() >= USER) VirtualThreads.parkUninterruptibly(PAUSE_NANOS);
   }
 
   /** Call this only after a close. */
   public void awaitFreed() {
-    while (!freed) LockSupport.parkNanos(PAUSE_NANOS);
+    while (!freed) VirtualThreads.parkUninterruptibly(PAUSE_NANOS);
   }
 
   /** Returns a buffer over this object's memory, which keeps that memory until it is collected. */

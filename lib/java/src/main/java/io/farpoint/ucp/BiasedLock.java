@@ -1,9 +1,9 @@
 package io.farpoint.ucp;
 
+import io.farpoint.internal.VirtualThreads;
 import java.lang.invoke.MethodHandles;
 import java.lang.invoke.VarHandle;
 import java.lang.ref.WeakReference;
-import java.util.concurrent.locks.LockSupport;
 
 /**
  * A reentrant lock that costs no atomic instruction while only one thread uses it. The two of a
@@ -67,7 +67,8 @@ class BiasedLock {
     } else if (round < SPINS * YIELDS) {
       Thread.yield();
     } else {
-      LockSupport.parkNanos(Math.min(round * PARK_NANOS_PER_ROUND, LONGEST_PARK_NANOS));
+      VirtualThreads.parkUninterruptibly(
+          Math.min(round * PARK_NANOS_PER_ROUND, LONGEST_PARK_NANOS));
     }
   }
 

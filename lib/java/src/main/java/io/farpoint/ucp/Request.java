@@ -3,6 +3,7 @@ package io.farpoint.ucp;
 import io.farpoint.ErrorCode;
 import io.farpoint.FarpointException;
 import io.farpoint.internal.Checks;
+import io.farpoint.internal.VirtualThreads;
 import java.lang.invoke.MethodHandles;
 import java.lang.invoke.VarHandle;
 import java.time.Duration;
@@ -17,6 +18,8 @@ public final class Request {
   // A wait counts the calls of progress that have found nothing to do.
   private static final int YIELD_AFTER = 500;
   private static final int PARK_AFTER = 2500;
+  /** How long a virtual thread progresses a busy worker before it gives up its carrier. */
+  private static final long TURN_NANOS = 1_000_000;
   private static final VarHandle PENDING;
 
   static {
@@ -129,6 +132,8 @@ public final class Request {
   public Request await(Duration timeout) {
     long limit = Checks.nanos(timeout);
     long start = limit < 0 ? 0 : System.nanoTime();
+    boolean virtual = VirtualThreads.isCurrent();
+    long turnStart = virtual ? System.nanoTime() : 0;
     for (int round = 1, idle = 0; !isDone(); round++) {
       idle = worker.progressFor(this) == 0 ? Math.min(idle + 1, PARK_AFTER) : 0;
       if (isDone() || (idle < YIELD_AFTER && round % 64 != 0)) continue;
@@ -140,9 +145,11 @@ public final class Request {
             "a request is still pending after " + timeout
                 + ": is the peer progressing its worker?");
       }
-      // Most waits are short; after that the core is better left to the peer.
-      if (idle == PARK_AFTER) {
+      // Most waits are short; after that the core is better left to the peer. Nothing preempts a
+      // virtual thread, and after a yield its carrier may pick it again, so it also parks in turns.
+      if (idle == PARK_AFTER || (virtual && System.nanoTime() - turnStart > TURN_NANOS)) {
         LockSupport.parkNanos(50_000);
+        turnStart = System.nanoTime();
       } else if (idle >= YIELD_AFTER) {
         Thread.yield();
       }

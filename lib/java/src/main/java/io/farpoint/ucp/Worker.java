@@ -2,6 +2,7 @@ package io.farpoint.ucp;
 
 import io.farpoint.internal.Checks;
 import io.farpoint.internal.Fields;
+import io.farpoint.internal.VirtualThreads;
 import io.farpoint.ucp.Jni.Verb;
 import java.lang.ref.Reference;
 import java.net.InetSocketAddress;
@@ -24,11 +25,26 @@ public final class Worker implements AutoCloseable {
 
   /** The JDK's one way to learn of an interrupt during a native call. */
   private final class Sleep extends AbstractInterruptibleChannel {
+    private boolean over;
+
     boolean sleep(int descriptor, long nanos) {
+      try {
+        if (nanos == 0) return block(descriptor, 0);
+        return VirtualThreads.onPlatformThread(() -> block(descriptor, nanos));
+      } finally {
+        // No thread could be started.
+        if (!over) state.sleeping = false;
+      }
+    }
+
+    private boolean block(int descriptor, long nanos) {
       begin();
       try {
         return !Thread.currentThread().isInterrupted() && Jni.sleep(descriptor, nanos);
       } finally {
+        // A close waits for this, perhaps on the carrier that a virtual sleeper needs to go on.
+        over = true;
+        state.sleeping = false;
         try {
           end(true);
         } catch (AsynchronousCloseException interrupted) {
@@ -219,6 +235,7 @@ public final class Worker implements AutoCloseable {
   public boolean awaitEvents(Duration timeout) throws InterruptedException {
     long nanos = timeout == null ? Long.MAX_VALUE : Checks.nanos(timeout);
     if (Thread.interrupted()) throw new InterruptedException();
+    Sleep sleep = new Sleep();
     int descriptor;
     state.lock();
     try {
@@ -230,12 +247,7 @@ public final class Worker implements AutoCloseable {
     } finally {
       state.unlock();
     }
-    boolean woken;
-    try {
-      woken = new Sleep().sleep(descriptor, nanos);
-    } finally {
-      state.sleeping = false;
-    }
+    boolean woken = sleep.sleep(descriptor, nanos);
     if (Thread.interrupted()) throw new InterruptedException();
     return woken;
   }

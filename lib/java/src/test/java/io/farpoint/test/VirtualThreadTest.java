@@ -7,7 +7,12 @@ import static io.farpoint.test.Support.futureFails;
 import static io.farpoint.test.Support.outcome;
 import static io.farpoint.test.Support.require;
 import static io.farpoint.test.Support.zeros;
+import static io.farpoint.ucp.Feature.TAG;
+import static io.farpoint.ucp.Feature.WAKEUP;
+import static io.farpoint.ucp.Worker.EXACT_TAG;
+import static org.junit.jupiter.api.Assertions.assertDoesNotThrow;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
@@ -15,8 +20,12 @@ import io.farpoint.Endpoint;
 import io.farpoint.ErrorCode;
 import io.farpoint.Limits;
 import io.farpoint.Queue;
+import io.farpoint.ucp.Context;
+import io.farpoint.ucp.Request;
+import io.farpoint.ucp.Worker;
 import java.io.File;
 import java.io.IOException;
+import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -25,9 +34,12 @@ import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executors;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.Consumer;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import org.junit.jupiter.api.Test;
@@ -46,6 +58,13 @@ class VirtualThreadTest {
         fullLink(n);
       }
       closing();
+      try (Workers w = new Workers(Row.SELF)) {
+        requests(w);
+        workerLock(w);
+      }
+      try (Context context = new Context(Row.SELF.contextOptions().features(TAG, WAKEUP))) {
+        events(context.newWorker());
+      }
       System.out.println("done");
     }
 
@@ -139,6 +158,63 @@ class VirtualThreadTest {
         return null;
       }).result();
       posting.result();
+    }
+
+    private static void requests(Workers w) throws Exception {
+      Task<?> idle = start(() -> w.far.recv(zeros(8), 1, EXACT_TAG).await()).parked();
+      start(() -> w.out.send(zeros(8), 1));
+      idle.result();
+
+      // Each receive posts the next, so every progress finds work.
+      Request awaited = w.far.recv(zeros(8), 2, EXACT_TAG);
+      ByteBuffer empty = zeros(0);
+      AtomicLong rounds = new AtomicLong();
+      Consumer<Request> again = request -> {
+        if (awaited.isDone()) return;
+        rounds.incrementAndGet();
+        w.far.recv(empty, 3, EXACT_TAG, request);
+        w.out.send(empty, 3, null);
+      };
+      again.accept(new Request(again));
+      Task<?> busy = start(awaited::await);
+      eventually(() -> rounds.get() > 1000);
+      start(() -> w.out.send(zeros(8), 2));
+      busy.result();
+    }
+
+    private static void workerLock(Workers w) throws Exception {
+      FutureTask<Boolean> waiter = new FutureTask<>(() -> {
+        Thread.currentThread().interrupt();
+        w.far.maxActiveHeader();
+        return Thread.interrupted();
+      });
+      // On `self` a handler runs inside the send, with the lock held.
+      w.far.onActiveMessage(1, message -> assertDoesNotThrow(() -> {
+        start(Executors.callable(waiter)).parked();
+        start(() -> null).result();
+      }));
+      w.finish(w.out.sendActive(1, new byte[0], zeros(0), new Request()));
+      assertTrue(waiter.get());
+    }
+
+    private static void events(Worker worker) throws Exception {
+      Callable<Boolean> sleep = () -> worker.awaitEvents(Duration.ofHours(1));
+      eventually(() -> worker.progress() == 0 && worker.arm());
+      assertFalse(start(() -> worker.awaitEvents(Duration.ofMillis(1))).result());
+
+      Task<Boolean> signalled = start(sleep).parked();
+      start(Executors.callable(worker::signal));
+      assertTrue(signalled.result());
+
+      eventually(worker::arm);
+      Task<?> stopped = start(() -> assertThrows(InterruptedException.class, sleep::call));
+      stopped.parked().thread.interrupt();
+      stopped.result();
+
+      eventually(worker::arm);
+      Task<Boolean> closed = start(sleep).parked();
+      start(Executors.callable(worker::close)).result();
+      assertTrue(closed.result());
     }
 
     /** A long message keeps its endpoint, or its node, from closing until it has been received. */

@@ -1,14 +1,16 @@
-package io.farpoint;
+package io.farpoint.internal;
 
+import io.farpoint.FarpointException;
 import java.lang.invoke.MethodHandle;
 import java.lang.invoke.MethodHandles;
 import java.lang.invoke.MethodType;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.FutureTask;
+import java.util.concurrent.locks.LockSupport;
 import java.util.function.Supplier;
 
 /** Keeps blocking native calls off virtual threads, whose carriers they would occupy. */
-final class VirtualThreads {
+public final class VirtualThreads {
   private static final MethodHandle IS_VIRTUAL = findIsVirtual();
 
   private VirtualThreads() {}
@@ -22,7 +24,7 @@ final class VirtualThreads {
     }
   }
 
-  static boolean isCurrent() {
+  public static boolean isCurrent() {
     try {
       return IS_VIRTUAL != null && (boolean) IS_VIRTUAL.invokeExact(Thread.currentThread());
     } catch (RuntimeException | Error e) {
@@ -32,11 +34,20 @@ final class VirtualThreads {
     }
   }
 
+  /** Parks even if the thread is interrupted. A polling loop would otherwise keep its carrier. */
+  public static void parkUninterruptibly(long nanos) {
+    boolean interrupted = Thread.interrupted();
+    // An interrupt also leaves a permit, which ends the first park at once.
+    if (interrupted) LockSupport.parkNanos(1);
+    LockSupport.parkNanos(nanos);
+    if (interrupted) Thread.currentThread().interrupt();
+  }
+
   /**
    * Makes the call on a platform thread: this one, or else a new one to which interrupts are passed
    * on. A pool would keep its idle threads, and with them the class loader.
    */
-  static <T> T onPlatformThread(Supplier<T> call) {
+  public static <T> T onPlatformThread(Supplier<T> call) {
     if (!isCurrent()) return call.get();
     FutureTask<T> task = new FutureTask<>(call::get);
     Thread helper = new Thread(task, "farpoint-blocking");
@@ -62,7 +73,7 @@ final class VirtualThreads {
     }
   }
 
-  static void runOnPlatformThread(Runnable call) {
+  public static void runOnPlatformThread(Runnable call) {
     onPlatformThread(() -> {
       call.run();
       return null;
