@@ -25,7 +25,8 @@ errc diagnose(const EndpointState& endpoint, ucs_status_t status) {
   // tcp and verbs may report a broken connection as a mere I/O error or timeout.
   if (code != errc::io_error && code != errc::timed_out && code != errc::peer_lost) return code;
   // The end that finds the modes to differ drops the connection, and does not tell the other why.
-  // A request's message has this hint, but a tag receive does not fail with its endpoint.
+  // A request's message has this hint, but a tag receive does not fail with its endpoint. It is no
+  // warning, because a rejection or a death looks the same.
   WorkerState& worker = *endpoint.worker;
   const auto waits = [](const Operation& each) {
     return each.request != nullptr && each.endpoint == nullptr;
@@ -34,9 +35,9 @@ errc diagnose(const EndpointState& endpoint, ucs_status_t status) {
       worker.receives == endpoint.receives_before &&
       std::ranges::any_of(worker.operations, waits)) {
     worker.hinted_at_modes = true;
-    log::warn(
-        "a peer ended a connection before any message came from it. If it did not die, the two "
-        "ends may differ in error handling: this one has {}, and the peer must choose the same",
+    log::info(
+        "a connection ended before any message came. If the peer neither died nor refused it, the "
+        "two ends may differ in error handling: this one has {}, and the peer must choose the same",
         compat::name_of(endpoint.error_handling));
   }
   return errc::peer_lost;

@@ -103,6 +103,12 @@ struct detail::ListenerState : std::enable_shared_from_this<ListenerState> {
     compat::set_error_handling(params, options.error_handling, what);
     waiting.erase(request.request_);
     request.listener_.reset();
+    if (const auto device = compat::missing_device(target.context->native, request.request_)) {
+      native.reject(request.request_);
+      throw make_error(errc::unreachable,
+                       "{}: it came over {}, which the context does not use; see NET_DEVICES", what,
+                       *device);
+    }
     return make_endpoint(target, params, std::move(options), what);
   }
 

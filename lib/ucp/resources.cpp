@@ -70,16 +70,21 @@ OpenDomain open(const MemoryDomain& domain) {
   return OpenDomain(opened);
 }
 
+/// Only an open domain tells which transports and devices it has.
+std::vector<Resource> resources_of(const OpenDomain& domain) {
+  uct_tl_resource_desc_t* list = nullptr;
+  unsigned count = 0;
+  if (!domain || uct_md_query_tl_resources(domain.get(), &list, &count) != UCS_OK) return {};
+  const Owned<uct_tl_resource_desc_t, uct_release_tl_resource_list> owner(list);
+  std::vector<Resource> all;
+  for (const auto& found : std::span(list, count)) all.push_back({found.tl_name, found.dev_name});
+  return all;
+}
+
 std::vector<Resource> query_resources() {
   std::vector<Resource> all;
-  for (const MemoryDomain& domain : list_domains()) {
-    const OpenDomain opened = open(domain);
-    uct_tl_resource_desc_t* list = nullptr;
-    unsigned count = 0;
-    if (!opened || uct_md_query_tl_resources(opened.get(), &list, &count) != UCS_OK) continue;
-    for (const auto& found : std::span(list, count)) all.push_back({found.tl_name, found.dev_name});
-    uct_release_tl_resource_list(list);
-  }
+  for (const MemoryDomain& domain : list_domains())
+    std::ranges::move(resources_of(open(domain)), std::back_inserter(all));
   return all;
 }
 
@@ -123,6 +128,18 @@ std::vector<Resource> refresh_resources() {
   ResourceCache& cache = resource_cache();
   const std::lock_guard lock(cache.mutex);
   return cache.resources.emplace(query_resources());
+}
+
+std::pair<uct_component*, uct_md*> detail::open_domain_of(const Resource& resource) {
+  const auto is_wanted = [&](const Resource& each) {
+    return each.transport == resource.transport && each.device == resource.device;
+  };
+  for (const MemoryDomain& domain : list_domains()) {
+    OpenDomain opened = open(domain);
+    if (std::ranges::any_of(resources_of(opened), is_wanted))
+      return {domain.component, opened.release()};
+  }
+  return {};
 }
 
 bool detail::has_verbs() {

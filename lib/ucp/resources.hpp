@@ -2,7 +2,14 @@
 
 #include "farpoint/ucp/context.hpp"
 
+struct uct_component;
+struct uct_md;
+
 namespace farpoint::ucp::detail {
+
+/// Opens the memory domain that has the resource, and returns it after its component. The caller
+/// must close it. Both are null if there is none.
+std::pair<uct_component*, uct_md*> open_domain_of(const Resource& resource);
 
 /// Loads UCX's transport modules. UCX knows a transport's settings only after that.
 void load_transports();

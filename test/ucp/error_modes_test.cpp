@@ -38,7 +38,9 @@ TEST_CASE("both ends are told when they differ in error handling", "[short]") {
   const ucp::EndpointOptions options{handles_errors ? ucp::ErrorHandling::peer
                                                     : ucp::ErrorHandling::none};
   ucp::Worker worker{ucp::Context(context_options(row("tcp")))};
-  Peer peer("ucp.other-mode", {.args = {mode_name(!handles_errors), way}, .capture = true});
+  Peer peer(
+      "ucp.other-mode",
+      {.args = {mode_name(!handles_errors), way}, .env = {"FARPOINT_LOG=info"}, .capture = true});
   const Bytes address = to_bytes(peer.receive());
   std::optional<ucp::ConnectionRequest> waiting;
   ucp::Listener listener(worker, {"127.0.0.1", 0},
@@ -105,6 +107,38 @@ TEST_CASE("an endpoint fails with both modes' names if the peer then connects wi
   if (endpoint.status() == errc::incompatible_peer) CHECK_THAT(log, names_both(handles_errors));
   CHECK_THAT(message, contains("ErrorHandling"));
   if (handles_errors) CHECK(status_of(call) == endpoint.status());
+}
+
+// A tag receive waits, and the connections end before any message.
+TEST_ROLE("ucp.turned-away") {
+  const ucp::Context context(context_options(row("tcp")));
+  const ucp::Worker server(context);
+  const ucp::Worker worker(context);
+  const auto answer = worker.recv({}, 1);
+  std::optional<ucp::ConnectionRequest> waiting;
+  const ucp::Listener listener(server, {"127.0.0.1", 0}, [&](ucp::ConnectionRequest request) {
+    waiting = std::move(request);
+  });
+  const auto run_until = [&](const auto& condition) {
+    ROLE_CHECK(progress_until(worker, [&] { return server.progress() == 0 && condition(); }));
+  };
+  for (const bool accepted : {false, true}) {
+    const ucp::Endpoint client(worker, listener.address());
+    run_until([&] { return waiting.has_value(); });
+    if (accepted) {
+      const ucp::Endpoint dropped = waiting.value().accept();
+      auto flush = dropped.flush();
+      run_until([&] { return flush.done(); });
+    }
+    waiting.reset();
+    run_until([&] { return client.status().failed(); });
+  }
+}
+
+TEST_CASE("a rejection or the end of a peer gives no warning of error handling", "[short]") {
+  Peer peer("ucp.turned-away", {.env = {"FARPOINT_LOG=warn"}, .capture = true});
+  peer.finish();
+  CHECK_THAT(peer.err(), !contains("error handling"));
 }
 
 }  // namespace

@@ -160,6 +160,31 @@ MATRIX_TEST("a request is accepted on another worker of the context, and on no o
   client.finish();
 }
 
+// The listener's address is that of eth0, which only the client's context has.
+TEST_ROLE("ucp.other-device") {
+  auto options = context_options(row("tcp"));
+  const ucp::Worker server{ucp::Context(options)};
+  std::optional<ucp::ConnectionRequest> waiting;
+  const ucp::Listener listener(server, {"198.51.100.1", 0}, [&](ucp::ConnectionRequest request) {
+    waiting = std::move(request);
+  });
+  options.overrides["NET_DEVICES"] = "eth0";
+  const ucp::Endpoint client(ucp::Worker(ucp::Context(options), {.progress_thread = true}),
+                             listener.address());
+  ROLE_CHECK(progress_until(server, [&] { return waiting.has_value(); }));
+  parent.send(message_of([&] { waiting.value().accept(); }));
+  ROLE_CHECK(progress_until(server, [&] { return client.status().failed(); }));
+}
+
+TEST_CASE("a client fails if it is accepted on a device that the context lacks", "[short]") {
+  const Netns here;
+  const Netns elsewhere;
+  wire(here, "198.51.100.1/24", elsewhere, "198.51.100.2/24");
+  Peer both("ucp.other-device", {.prefix = here.prefix()});
+  CHECK_THAT(both.receive(), contains("cannot accept") && contains("eth0"));
+  both.finish();
+}
+
 // This makes a use of freed memory crash. The many clients that vanish would fill the log.
 const Strings scrambled_heap{"FARPOINT_LOG=error", "MALLOC_PERTURB_=85",
                              "GLIBC_TUNABLES=glibc.malloc.tcache_count=0"};
@@ -210,10 +235,32 @@ TEST_ROLE("ucp.crowded-listener") {
   ROLE_CHECK(progress_until(server, all_failed_or_kept));
 }
 
+// Here the sockets leave the listener's worker one by one, for a worker that becomes full.
+TEST_ROLE("ucp.crowded-server") {
+  const ucp::Context context(context_options(row("tcp")));
+  const ucp::Worker listening(context);
+  const ucp::Worker serving(context);
+  std::optional<ucp::ConnectionRequest> waiting;
+  const ucp::Listener listener(listening, {"127.0.0.1", 0}, [&](ucp::ConnectionRequest request) {
+    waiting = std::move(request);
+  });
+  const std::array workers{ucp::Worker(context), ucp::Worker(context)};
+  std::vector<ucp::Endpoint> ends;
+  for (std::size_t i = 0; i < 18; ++i) {
+    const ucp::Worker& worker = workers.at(i % workers.size());
+    const ucp::Endpoint client = ends.emplace_back(worker, listener.address());
+    ROLE_CHECK(progress_until(worker, [&] { return listening.progress() == 0 && waiting; }));
+    if (error_of([&] { ends.push_back(waiting.value().accept_on(serving)); }))
+      ROLE_CHECK(progress_until(worker, [&] { return client.status().failed(); }));
+    waiting.reset();
+  }
+}
+
 TEST_CASE("a listener turns away the clients whose sockets UCX cannot watch", "[short]") {
   Strings settings = scrambled_heap;
   settings.emplace_back("UCX_ASYNC_MAX_EVENTS=16");
-  REQUIRE_NOTHROW(Peer("ucp.crowded-listener", {.env = settings}).finish());
+  const std::string role = GENERATE("ucp.crowded-listener", "ucp.crowded-server");
+  REQUIRE_NOTHROW(Peer(role, {.env = settings}).finish());
 }
 
 /// Keeps a few clients connecting to the port until `stop`, and ends each at a random step.

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <fstream>
 #include <mutex>
@@ -98,6 +99,24 @@ bool can_connect_from(const IpAddress& local) {
   const std::string host = local.host();
   const auto has_it = [&](const InterfaceAddress& each) { return each.address.host() == host; };
   return host == "0.0.0.0" || host == "::" || std::ranges::any_of(interface_addresses(), has_it);
+}
+
+std::optional<std::string> missing_device(ucp_context_h context, ucp_conn_request_h request) {
+  // This is how a request starts in those versions.
+  struct RequestStart {
+    std::array<void*, 3> handles;
+    std::uint8_t manager;
+    char device;
+  };
+  using Transports = std::array<std::uint64_t, 2>;
+  void (*transports_on)(ucp_context_h, const char* device, Transports*) = nullptr;
+  if (!older_than(17) || !find_symbol("ucp_context_dev_tl_bitmap", transports_on))
+    return std::nullopt;
+  const char* const device =
+      reinterpret_cast<const char*>(request) + offsetof(RequestStart, device);
+  Transports found{};
+  transports_on(context, device, &found);
+  return found == Transports{} ? std::optional<std::string>(device) : std::nullopt;
 }
 
 std::span<std::byte> whole_huge_pages(std::span<std::byte> bytes) {

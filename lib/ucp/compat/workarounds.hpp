@@ -4,6 +4,7 @@
 
 #include <ucp/api/ucp.h>
 
+#include <optional>
 #include <set>
 
 #include "base/network.hpp"
@@ -54,6 +55,10 @@ int safe_address_family(ucp_context_h context, std::string_view tcp_af_prio);
 /// The kernel can bind to an address that no interface has, such as 127.0.0.2. All versions of UCX
 /// then drop the connection without reporting an error.
 bool can_connect_from(const IpAddress& local);
+
+/// Before 1.17, an accept fails without answering the client if the request came over a device that
+/// the context lacks. This returns that device's name in such a case.
+std::optional<std::string> missing_device(ucp_context_h context, ucp_conn_request_h request);
 
 /// Widens a range to the huge pages in which it starts and ends, if any. After `ibv_fork_init`,
 /// which UCX 1.13 always calls, libibverbs cannot register part of such a page. This is slow.

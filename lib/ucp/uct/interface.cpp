@@ -1,6 +1,5 @@
 #include "ucp/uct/interface.hpp"
 
-#include <algorithm>
 #include <vector>
 
 #include "base/format.hpp"
@@ -15,49 +14,14 @@ namespace {
 
 using ucp::detail::call_or_throw;
 
-std::vector<uct_md_resource_desc_t> domains_of(uct_component_h component) {
-  uct_component_attr_t query{};
-  query.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT;
-  if (uct_component_query(component, &query) != UCS_OK) return {};
-  std::vector<uct_md_resource_desc_t> domains(query.md_resource_count);
-  query.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCES;
-  query.md_resources = domains.data();
-  if (!domains.empty() && uct_component_query(component, &query) != UCS_OK) domains.clear();
-  return domains;
-}
-
-bool offers(uct_md_h domain, const InterfaceOptions& options) {
-  uct_tl_resource_desc_t* list = nullptr;
-  unsigned count = 0;
-  if (uct_md_query_tl_resources(domain, &list, &count) != UCS_OK) return false;
-  const Owned<uct_tl_resource_desc_t, uct_release_tl_resource_list> owner(list);
-  return std::any_of(list, list + count, [&](const uct_tl_resource_desc_t& each) {
-    return each.tl_name == options.transport && each.dev_name == options.device;
-  });
-}
-
-/// Only an open domain tells which transports and devices it has, so this tries each in turn.
 void open_domain(InterfaceState& state, const InterfaceOptions& options) {
   const SignalBlock block;
   const ucp::detail::LogCapture log(ucp::detail::LogCapture::hide_warnings);
-  uct_component_h* components = nullptr;
-  unsigned count = 0;
-  call_or_throw(state.cannot("find the memory domain"),
-                [&] { return uct_query_components(&components, &count); });
-  const Owned<uct_component_h, uct_release_component_list> list(components);
-  for (uct_component_h component : std::span(components, count)) {
-    for (const uct_md_resource_desc_t& each : domains_of(component)) {
-      uct_md_config_t* config = nullptr;
-      if (uct_md_config_read(component, nullptr, nullptr, &config) != UCS_OK) continue;
-      const Owned<uct_md_config_t, uct_config_release> owner(config);
-      uct_md_h domain = nullptr;
-      if (uct_md_open(component, each.md_name, config, &domain) != UCS_OK) continue;
-      state.component = component;
-      state.domain.reset(domain);
-      if (offers(domain, options)) return;
-    }
-  }
-  throw make_error(errc::not_found, "UCX does not have {}; see `ucx_info -d`", state.name);
+  const auto [component, domain] = ucp::detail::open_domain_of({options.transport, options.device});
+  if (domain == nullptr)
+    throw make_error(errc::not_found, "UCX does not have {}; see `ucx_info -d`", state.name);
+  state.component = component;
+  state.domain.reset(domain);
 }
 
 void create_worker(InterfaceState& state, const InterfaceOptions& options) {
