@@ -9,8 +9,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// How long a lane may take to answer, while the owner answers on the first lane.
-constexpr Duration join_time = 4s;
 // When a busy lane is silent, all lanes are pinged. If the peer answers on another of the same
 // transport and this one stays silent, the link fails. With a single lane a cut cable looks like a
 // stopped peer, so the operations' timeouts decide.
@@ -22,6 +20,11 @@ constexpr Duration longest_silence = 6s;
 constexpr Duration ping_again_after = 8s;
 // The id of the ping whose answer ends a link that has run out of lanes.
 constexpr std::uint64_t last_ping = 1;
+
+/// Returns how long a lane may take to answer, while the owner answers on the first lane.
+Duration join_time(const LinkBase& link) {
+  return std::clamp<Duration>(link.node().timeout / 8, 4s, 30s);
+}
 
 }  // namespace
 
@@ -165,7 +168,7 @@ void Lanes::send_join(std::shared_ptr<Connection> connection, LanePair& pair,
   pair.lane->channel->control(FrameType::join, {.id = other_end(link_.epoch())}, text);
   // The answer to this tells a lane that does not work from an owner that is stopped.
   control_->channel->control(FrameType::ping);
-  link_.wake_at(link_.now() + join_time);
+  link_.wake_at(link_.now() + join_time(link_));
 }
 
 void Lanes::pair_failed(LanePair& pair, const Error& why) {
@@ -292,10 +295,10 @@ void Lanes::expire_joins(Deadline now) {
     if (lane->state != Lane::State::joining) continue;
     // Time counts from when the owner was last known to be silent on the first lane too.
     if (control_->answered < lane->began) lane->silent_since = now;
-    if (now >= lane->silent_since + join_time) {
+    if (now >= lane->silent_since + join_time(link_)) {
       drop(*lane, Error(errc::unreachable, "no answer"));
     } else {
-      link_.wake_at(lane->silent_since + join_time);
+      link_.wake_at(lane->silent_since + join_time(link_));
     }
   }
 }
