@@ -176,7 +176,8 @@ std::vector<Block> random_blocks(std::mt19937_64& random, std::size_t limit) {
   return blocks;
 }
 
-VARIANT_TEST("random batches agree with a local model", "[node][verbs]", .feature = "batches") {
+VARIANT_TEST("random batches agree with a local model", "[node][verbs]", .feature = "batches",
+             .paths = "all") {
   constexpr std::size_t size = 256 * KiB;
   const std::uint64_t seed = env_number("FARPOINT_TEST_SEED", 1);
   CAPTURE(seed);

@@ -38,12 +38,15 @@ void for_each_variant(const VariantFilter& scope, void (*body)(const Variant&)) 
                         .except = scope.except + ",cuda_copy,cuda_ipc,rocm"};
   const Strings paths = split_list(scope.paths);
   const auto listed = [&](const std::string& item) { return std::ranges::count(paths, item) > 0; };
+  // In the guest, each path costs seconds. A test that names the path `all` still takes them all.
+  const bool one_path = environment("FARPOINT_TEST_ONE_PATH") == "1" && !listed("all");
   for_each_row(feature, [&](const Row& row) {
     const std::vector<Variant> variants = variants_of(row);
     bool any = false;
     for (const Variant& variant : variants) {
       const std::string path(to_string(variant.path));
-      if (paths.empty() || listed(path) || listed(row.name + " " + path) ||
+      if (any && one_path) break;
+      if (paths.empty() || listed("all") || listed(path) || listed(row.name + " " + path) ||
           (listed("first") && &variant == variants.data())) {
         any = true;
         SECTION(path) { body(variant); }

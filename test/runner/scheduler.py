@@ -27,6 +27,8 @@ class Job:
     background: bool = False
     # Of the jobs that are ready, the one with the lowest rank starts first.
     rank: int = 0
+    # How many threads it spins on. They wait for each other, so each needs a core of its own.
+    threads: int = 1
 
     ended: bool = False
     # Stays None if the job is dropped, because one that it needs has failed.
@@ -47,7 +49,10 @@ def start(job: Job) -> subprocess.Popen[bytes]:
 
 
 def may_start(job: Job, waiting: list[Job], running: list[Job], cores: int) -> bool:
-    alike = sum(each.background == job.background for each in running)
+    alike = sum(each.threads for each in running if each.background == job.background)
+    spinning = sum(each.threads for each in running if each.threads > 1)
+    if job.threads > 1 and spinning and spinning + job.threads > cores:
+        return False
     if not job.background:
         return alike < cores + 1  # Tests often sleep.
     # A background job keeps its place for long, so it must not take that of a more urgent one.

@@ -32,7 +32,7 @@ PACKAGES: dict[str, list[str]] = {
     "package": ["package", "consumers"], "lint": ["lint"], "device": [], "models": [],
     "pip": ["package", "peers"],
 }
-GUEST_SECONDS = 2400
+GUEST_SECONDS = 3600
 # Emulation is slow, so the other folders meet UCX 1.22 in the guest only if they are asked for.
 GUEST_FOLDERS_WITH_UCX_1_22 = ["ucp", "node"]
 # The tests of each folder that the stage `device` runs with UCX 1.22, and with each older one.
@@ -240,7 +240,7 @@ class Pipeline:
         command = ["test/guest/run", "--timeout", str(GUEST_SECONDS), *options, "--",
                    "bash", "-c", "\n".join(script)]
         return Job(stage, name, command, self.file(stage, name, ".log"), on_end,
-                   rank=ORDER.index(stage))
+                   rank=ORDER.index(stage), threads=2)
 
     def file(self, stage: str, name: str, suffix: str) -> Path:
         return (self.output / stage / (re.sub(r"\W+", "-", name).strip("-") + suffix)).resolve()

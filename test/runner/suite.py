@@ -116,7 +116,9 @@ class Build:
 
     def guest_runs(self, folders: list[str], tag: str) -> list[Run]:
         """The tests that have `tag`, on the rows that Soft-RoCE offers."""
-        rows = ",".join(GUEST_ROWS)
+        whole = bool(os.environ.get("FARPOINT_TEST_WHOLE_GUEST"))
+        # Emulation is slow, so a second UCX meets only the transport that a node prefers.
+        rows = ",".join(GUEST_ROWS[:1] if self.ucx and not whole else GUEST_ROWS)
         env = GUEST_QUEUES | {"FARPOINT_TEST_ROWS": rows, "FARPOINT_TEST_REQUIRE": rows,
                               "FARPOINT_TEST_TIME_SCALE": "5"}
         # UCX needs these on Soft-RoCE. A Node sets them itself, but the thin layer adds no tuning.
@@ -124,10 +126,11 @@ class Build:
                     else {"UCX_FENCE_MODE": "weak"})
         selections = [tag]
         if tag == "[matrix]":
-            # Emulation is slow, so a folder that tags some tests [verbs] runs only those.
+            # A folder that tags some tests [verbs] runs only those, and most on only one path.
             selections = ["[matrix]~[.]"]
-            if not os.environ.get("FARPOINT_TEST_WHOLE_GUEST"):
+            if not whole:
                 selections.insert(0, "[verbs]")
+                env["FARPOINT_TEST_ONE_PATH"] = "1"
         runs = []
         for test in self.tests("catch", folders):
             test_env = env | thin_env if test["name"] == "ucp" else env
