@@ -283,6 +283,7 @@ TEST_CASE("a segment of the most regions and metadata has one record, and opens"
   const std::string metadata(limits::metadata_size / 2, 'm');
   const Segment kv = owner.expose("kv", std::span(regions).first(limits::regions),
                                   {.unlisted = unlisted, .metadata = metadata});
+  REQUIRE(outcome(kv.publish()) == ok);
   CHECK(job.records().size() == records + (unlisted ? 0 : 1));
   const Endpoint ep = result(Node(job.options("user")).connect("owner"));
   const RemoteSegment remote = result(ep.open("kv"));
