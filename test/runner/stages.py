@@ -271,7 +271,7 @@ class Pipeline:
             if not found:
                 found.append(Result("failed", "the suite", reason="no test ran"))
             # Java's tests run on rc alone.
-            rows = ["rc_v"] if self.folders == ["java"] else suite.GUEST_ROWS
+            rows = ["rc_v"] if self.folders == ["java"] else suite.guest_rows(stage != "guest")
             for row in rows if stage.startswith("guest") else []:
                 if not any(each.row == row and each.outcome == "passed" for each in found):
                     found.append(Result("failed", "the guest", reason=f"nothing passed on {row}"))

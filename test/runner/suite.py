@@ -14,7 +14,7 @@ import results
 from results import Result
 
 TESTS_PER_SHARD = 12
-GUEST_ROWS = ["rc_v", "ud_v"]
+WHOLE_GUEST = bool(os.environ.get("FARPOINT_TEST_WHOLE_GUEST"))
 # An emulated processor takes seconds to register UCX's default queues.
 GUEST_QUEUES = {
     "UCX_IB_RX_QUEUE_LEN": "256", "UCX_IB_RX_BUFS_GROW": "128", "UCX_IB_TX_BUFS_GROW": "64",
@@ -116,9 +116,7 @@ class Build:
 
     def guest_runs(self, folders: list[str], tag: str) -> list[Run]:
         """The tests that have `tag`, on the rows that Soft-RoCE offers."""
-        whole = bool(os.environ.get("FARPOINT_TEST_WHOLE_GUEST"))
-        # Emulation is slow, so a second UCX meets only the transport that a node prefers.
-        rows = ",".join(GUEST_ROWS[:1] if self.ucx and not whole else GUEST_ROWS)
+        rows = ",".join(guest_rows(other_ucx=self.ucx is not None))
         env = GUEST_QUEUES | {"FARPOINT_TEST_ROWS": rows, "FARPOINT_TEST_REQUIRE": rows,
                               "FARPOINT_TEST_TIME_SCALE": "5"}
         # UCX needs these on Soft-RoCE. A Node sets them itself, but the thin layer adds no tuning.
@@ -128,7 +126,7 @@ class Build:
         if tag == "[matrix]":
             # A folder that tags some tests [verbs] runs only those, and most on only one path.
             selections = ["[matrix]~[.]"]
-            if not whole:
+            if not WHOLE_GUEST:
                 selections.insert(0, "[verbs]")
                 env["FARPOINT_TEST_ONE_PATH"] = "1"
         runs = []
@@ -146,6 +144,11 @@ class Build:
                               "FARPOINT_TEST_TIME_SCALE": "2"}
         return [Run("java [matrix]", [*test["cmd"], "matrix"], test["env"] | env)
                 for test in self.tests("java", folders)]
+
+
+def guest_rows(other_ucx: bool) -> list[str]:
+    """Emulation is slow, so a second UCX meets only the transport that a node prefers."""
+    return ["rc_v"] if other_ucx and not WHOLE_GUEST else ["rc_v", "ud_v"]
 
 
 def pkg_config(*arguments: str) -> str:
